@@ -1,0 +1,38 @@
+.PHONY: test lint demo bench crds image
+
+IMAGE ?= keelson:0.1.0
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+# The tests mostly wait on clusters, so they run four at a time whatever the number of cores.
+test:
+	cargo test --workspace --locked -- --test-threads=4 $(ONLY)
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- --deny warnings
+
+# KEEP=1 keeps the cluster up afterwards and prints its kubeconfig.
+demo:
+	cargo build --workspace --locked --bins --examples
+	exec $(TARGET)/debug/examples/demo $(TARGET)/debug/keelson $(if $(KEEP),--keep)
+
+# ONLY=name runs one benchmark.
+bench:
+	cargo build --release --locked
+	cargo build --workspace --locked --bins --examples
+	exec $(TARGET)/debug/examples/bench $(TARGET)/release/keelson $(ONLY)
+
+crds:
+	KEELSON_WRITE_CRDS=1 cargo test --workspace --bin keelson committed_crds
+
+# BUILD_BASE and RUNTIME_BASE replace the Dockerfile's bases.
+image:
+	docker build $(DOCKER_FLAGS) $(foreach base,BUILD_BASE RUNTIME_BASE,$(if $($(base)),--build-arg '$(base)=$($(base))')) --tag '$(IMAGE)' .
+	mkdir -p dist/deploy
+	printf '%s\n' 'apiVersion: kustomize.config.k8s.io/v1beta1' 'kind: Kustomization' 'resources: [../../deploy]' 'images:' \
+		'- {name: keelson, newName: "$(IMAGE_NAME)", newTag: "$(IMAGE_TAG)"}' > dist/deploy/kustomization.yaml
+	@echo "Push $(IMAGE), then install it with: kubectl apply -k dist/deploy/"
+
+# A colon before the last slash is a registry's port, not a tag.
+IMAGE_TAG = $(or $(word 2,$(subst :, ,$(notdir $(IMAGE)))),latest)
+IMAGE_NAME = $(patsubst %:$(IMAGE_TAG),%,$(IMAGE))

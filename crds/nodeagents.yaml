@@ -1,0 +1,188 @@
+# Generated from src/api by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeagents.keelson.dev
+spec:
+  group: keelson.dev
+  names:
+    categories:
+    - keelson
+    kind: NodeAgent
+    plural: nodeagents
+    shortNames:
+    - nag
+    singular: nodeagent
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.running
+      name: Running
+      type: boolean
+    - jsonPath: .status.need
+      name: Need
+      type: string
+    - jsonPath: .status.bootedAt
+      name: Booted
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Where the operator and one node's agent meet. The operator makes it; do not
+          edit it.
+        properties:
+          spec:
+            default: {}
+            description: What the operator tells the agent, and remembers about the node.
+            properties:
+              announced:
+                description: The last report that was announced in an Event.
+                type: string
+              nodeUID:
+                default: ""
+                description: The Node that this object belongs to.
+                type: string
+              order:
+                description: The order to reboot.
+                properties:
+                  bootID:
+                    description: The boot to end.
+                    type: string
+                  claimBy:
+                    description: The agent does not claim the order after this time.
+                    format: date-time
+                    type: string
+                  expiresAt:
+                    description: A restarted agent does not repeat the order after this time.
+                    format: date-time
+                    type: string
+                  nodeUID:
+                    description: The Node to reboot.
+                    type: string
+                  triggers:
+                    description: The triggers that asked for the reboot.
+                    items:
+                      type: string
+                    type: array
+                  turn:
+                    description: The turn that placed the order.
+                    type: string
+                required:
+                - bootID
+                - claimBy
+                - expiresAt
+                - nodeUID
+                - turn
+                type: object
+              ping:
+                description: >-
+                  The agent copies this to status.pong, which shows that it runs without any
+                  heartbeat.
+                type: string
+              quarantinedBootID:
+                description: >-
+                  A boot that began with the need still there. The operator asks for no reboot
+                  until the need clears.
+                type: string
+              snoozedUntil:
+                description: A person cancelled a turn, and the operator asks for no reboot before this time.
+                format: date-time
+                type: string
+              turn:
+                description: The turn under way. Only that turn can place an order.
+                type: string
+            type: object
+          status:
+            description: What the agent reports. It is written on change only.
+            properties:
+              bootID:
+                description: The boot that this report describes.
+                maxLength: 128
+                type: string
+              bootedAt:
+                description: When that boot began.
+                format: date-time
+                type: string
+              claim:
+                description: The order that the agent took on.
+                properties:
+                  attempts:
+                    description: How often the agent has begun to carry it out.
+                    format: int32
+                    type: integer
+                  refusal:
+                    description: The host's answer, if it definitely will not reboot.
+                    maxLength: 512
+                    type: string
+                  turn:
+                    description: The turn whose order this is.
+                    maxLength: 128
+                    type: string
+                required:
+                - attempts
+                - turn
+                type: object
+              message:
+                description: Why a reboot is required, and what the agent cannot do or tell.
+                maxLength: 2048
+                type: string
+              need:
+                description: >-
+                  Required if any trigger says so, else Unknown if any cannot tell, else
+                  NotRequired.
+                enum:
+                - Required
+                - NotRequired
+                - Unknown
+                type: string
+              needSince:
+                description: Since when a reboot has been required.
+                format: date-time
+                type: string
+              pong:
+                description: The last spec.ping that the agent saw.
+                maxLength: 128
+                type: string
+              running:
+                description: False once the agent has shut down.
+                type: boolean
+              triggers:
+                description: Each trigger's answer.
+                items:
+                  properties:
+                    message:
+                      description: What it saw.
+                      maxLength: 512
+                      type: string
+                    name:
+                      description: sentinel, sentinel-command or update-engine.
+                      maxLength: 64
+                      type: string
+                    need:
+                      description: Unknown means that it cannot tell.
+                      enum:
+                      - Required
+                      - NotRequired
+                      - Unknown
+                      type: string
+                  required:
+                  - name
+                  - need
+                  type: object
+                maxItems: 8
+                type: array
+              version:
+                description: The agent's version.
+                maxLength: 64
+                type: string
+            type: object
+        title: NodeAgent
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

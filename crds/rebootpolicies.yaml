@@ -1,0 +1,417 @@
+# Generated from src/api by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rebootpolicies.keelson.dev
+spec:
+  group: keelson.dev
+  names:
+    categories:
+    - keelson
+    kind: RebootPolicy
+    plural: rebootpolicies
+    shortNames:
+    - rbp
+    singular: rebootpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.needReboot
+      name: Need Reboot
+      type: integer
+    - jsonPath: .status.inTurn
+      name: In Turn
+      type: integer
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Lets Keelson reboot the nodes that it selects, when their agents report the
+          need.
+        properties:
+          spec:
+            default: {}
+            description: Which nodes may reboot, when, and how many at once.
+            properties:
+              allowControlPlaneOutage:
+                default: false
+                description: >-
+                  Lets a control-plane node go although the others cannot keep quorum. Implied
+                  when it is the only one.
+                type: boolean
+              drain:
+                default:
+                  mode: Auto
+                  retryAfter: 1h
+                  timeout: 15m
+                  unmanagedPods: Evict
+                description: How pods leave the node.
+                properties:
+                  mode:
+                    default: Auto
+                    description: "Evict, Skip, or Auto: evict unless the cluster has one node."
+                    enum:
+                    - Auto
+                    - Evict
+                    - Skip
+                    type: string
+                  retryAfter:
+                    default: 1h
+                    description: The wait before the next attempt. It doubles each time, up to 24h.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  timeout:
+                    default: 15m
+                    description: >-
+                      After this long the turn is undone and other nodes go first. That is not a
+                      failure.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  unmanagedPods:
+                    default: Evict
+                    description: Evict pods that have no controller, or Block the turn until they are gone.
+                    enum:
+                    - Evict
+                    - Block
+                    type: string
+                type: object
+              freezes:
+                description: When no node may be drained or rebooted, whatever the windows say.
+                items:
+                  properties:
+                    from:
+                      description: When the freeze begins, in RFC 3339.
+                      format: date-time
+                      type: string
+                    reason:
+                      description: Shown to whoever asks why nothing reboots.
+                      maxLength: 256
+                      type: string
+                    until:
+                      description: When it ends, in RFC 3339.
+                      format: date-time
+                      type: string
+                  required:
+                  - from
+                  - until
+                  type: object
+                maxItems: 256
+                type: array
+              historyLimit:
+                default: 3
+                description: Finished NodeReboots kept per node.
+                format: int32
+                maximum: 100
+                minimum: 0
+                type: integer
+              maxConcurrent:
+                default: 1
+                description: "Turns at once: a number, or a percentage of the governed nodes (rounded down, at least 1)."
+                maxLength: 10
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a number of nodes, or a whole percentage such as 10%
+                  rule: "type(self) == int ? self >= 0 : self.matches('^([0-9]+|(100|[0-9]{1,2})%)$')"
+              maxFailures:
+                default: 1
+                description: After this many failed turns the policy halts until `keelson resume`.
+                format: int32
+                maximum: 1000
+                minimum: 1
+                type: integer
+              maxUnavailable:
+                default: 10%
+                description: >-
+                  Turns plus nodes that are down or cordoned for any reason. Rounded up, and
+                  never below maxConcurrent.
+                maxLength: 10
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a number of nodes, or a whole percentage such as 10%
+                  rule: "type(self) == int ? self >= 0 : self.matches('^([0-9]+|(100|[0-9]{1,2})%)$')"
+              mode:
+                default: Reboot
+                description: Reboot, or Observe to report the need and touch no node.
+                enum:
+                - Reboot
+                - Observe
+                type: string
+              nodeSelector:
+                description: "The nodes that this policy governs. Absent: every node."
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              priority:
+                default: 0
+                description: >-
+                  Of the policies that select a node, the highest governs it. A tie holds the
+                  node.
+                format: int32
+                type: integer
+              rebootTimeout:
+                default: 15m
+                description: How long a node has, from the order, to show a new boot id.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 15m or 1h30m
+                  rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+              recovery:
+                default:
+                  soak: 0s
+                  timeout: 15m
+                description: What must be back before the next node goes.
+                properties:
+                  namespaceSelector:
+                    description: "The namespaces whose workloads must come back. Absent: all."
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                  soak:
+                    default: 0s
+                    description: >-
+                      How long to wait once they are back, before checking them again and freeing the
+                      slot.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  timeout:
+                    default: 15m
+                    description: >-
+                      How long the node, its DaemonSets and the displaced workloads have to come back
+                      after the boot.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                type: object
+              windows:
+                description: "When a node may be drained and rebooted. Absent: at any time."
+                items:
+                  properties:
+                    days:
+                      description: "The days on which the window opens; it may run past midnight. Absent: every day."
+                      items:
+                        description: In the order of the ISO week.
+                        enum:
+                        - Mon
+                        - Tue
+                        - Wed
+                        - Thu
+                        - Fri
+                        - Sat
+                        - Sun
+                        type: string
+                      maxItems: 7
+                      minItems: 1
+                      type: array
+                    duration:
+                      description: How long it stays open, in elapsed time. At most 168h.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 90s, 15m or 1h30m
+                        rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                    start:
+                      description: The local time at which it opens, as "HH:MM".
+                      pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
+                      type: string
+                    timeZone:
+                      default: UTC
+                      description: An IANA zone such as Europe/Berlin.
+                      maxLength: 64
+                      type: string
+                  required:
+                  - duration
+                  - start
+                  type: object
+                maxItems: 64
+                type: array
+            type: object
+          status:
+            description: What the policy governs and what holds it.
+            properties:
+              conditions:
+                description: Ready, Stalled (the spec has a fault) and Halted.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              failures:
+                description: Failed turns since the last `keelson resume`.
+                format: int32
+                type: integer
+              inTurn:
+                description: Of those, the ones whose turn it is.
+                format: int32
+                type: integer
+              message:
+                description: The state in words, with what a person can do.
+                type: string
+              needReboot:
+                description: Of those, the ones whose agent reports a need.
+                format: int32
+                type: integer
+              nextWindow:
+                description: When windows and freezes next allow a turn. Absent while they do.
+                format: date-time
+                type: string
+              nodes:
+                description: Nodes that the policy governs.
+                format: int32
+                type: integer
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              state:
+                description: >-
+                  Idle, Rolling, Waiting, Observing, or the reason that holds every node, such as
+                  Halted.
+                type: string
+            type: object
+        title: RebootPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

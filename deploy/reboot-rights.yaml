@@ -1,0 +1,76 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: keelson-reboot
+  namespace: keelson-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: keelson-reboot
+rules:
+- apiGroups: [keelson.dev]
+  resources: [rebootpolicies]
+  verbs: [list, watch]
+- apiGroups: [keelson.dev]
+  resources: [nodereboots, nodeagents]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [keelson.dev]
+  resources: [rebootledgers]
+  verbs: [get, list, watch, create, patch]
+- apiGroups: [keelson.dev]
+  resources: [rebootpolicies/status, nodereboots/status]
+  verbs: [patch]
+# reboot-limits.yaml narrows the patch to the cordon and Keelson's marks.
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [pods/eviction, events]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [namespaces, persistentvolumeclaims]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [deployments, statefulsets, daemonsets, replicasets]
+  verbs: [get, list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list, watch]
+- apiGroups: [storage.k8s.io]
+  resources: [volumeattachments]
+  verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: keelson-reboot
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: keelson-reboot}
+subjects:
+- {kind: ServiceAccount, name: keelson-reboot, namespace: keelson-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: keelson-reboot
+  namespace: keelson-system
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [keelson-reboot]
+  verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: keelson-reboot
+  namespace: keelson-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: keelson-reboot}
+subjects:
+- {kind: ServiceAccount, name: keelson-reboot, namespace: keelson-system}

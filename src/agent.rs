@@ -1,0 +1,143 @@
+//! The agent on each host. It watches its own NodeAgent, reports whether the host needs a reboot, and carries out
+//! the order that it finds there. It sends no heartbeat, and it can neither cordon nor evict.
+
+mod boot;
+pub mod command;
+mod reboot;
+mod report;
+pub mod triggers;
+mod update_engine;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+
+pub use self::boot::KERNEL_BOOT_ID;
+use self::{
+    command::CommandLine,
+    report::{Errand, Sight},
+    triggers::{TriggerOptions, Triggers},
+};
+use crate::{
+    api::{
+        NodeAgent,
+        node_agent::{Need, NodeAgentStatus},
+    },
+    cluster::{
+        ApiError, Cluster, Target,
+        backoff::Backoff,
+        cache::{Bell, Cache},
+    },
+};
+
+pub struct Options {
+    pub node: String,
+    pub triggers: TriggerOptions,
+    /// `None`: through logind.
+    pub reboot_command: Option<CommandLine>,
+    pub boot_id_file: PathBuf,
+}
+
+pub struct Agent {
+    cluster: Cluster,
+    options: Options,
+    target: Target,
+    bell: Bell,
+    cache: Arc<Cache<NodeAgent>>,
+    required: Gauge,
+}
+
+impl Agent {
+    pub fn start(cluster: &Cluster, options: Options, registry: &mut Registry) -> Self {
+        let (target, bell, required) =
+            (Target::all::<NodeAgent>().named(&options.node), Bell::default(), Gauge::default());
+        registry.register("agent_reboot_required", "1 while this host needs a reboot", required.clone());
+        let cache = Arc::new(Cache::watch(cluster, &target, &bell));
+        Self { cluster: cluster.clone(), options, target, bell, cache, required }
+    }
+
+    pub fn readiness(&self) -> impl Fn() -> bool + use<> {
+        let cache = self.cache.clone();
+        move || cache.is_current()
+    }
+
+    pub async fn run(&self) -> std::convert::Infallible {
+        let Options { node, triggers: options, boot_id_file, .. } = &self.options;
+        let mut changes = self.bell.subscribe();
+        let mut triggers = Triggers::start(options, boot_id_file, &self.bell);
+        let mut boot = boot::read(boot_id_file);
+        let mut errand: Option<Errand> = None;
+        let mut rebooting: LocalBoxFuture<Option<String>> = futures::future::pending().boxed_local();
+        let mut backoff = Backoff::default();
+        loop {
+            changes.mark_unchanged();
+            // Read before the triggers, so that no answer from the old boot is reported for a new one.
+            let earlier_boot = std::mem::replace(&mut boot, boot::read(boot_id_file));
+            if boot != earlier_boot {
+                triggers = Triggers::start(options, boot_id_file, &self.bell);
+            }
+            let mut wait = options.interval;
+            match (self.cache.get(node).filter(|_| self.cache.is_current()), triggers.answers()) {
+                (Some(object), Some(answers)) => {
+                    let sight = Sight { boot: &boot, answers, errand: errand.as_ref(), now: jiff::Timestamp::now() };
+                    let (status, claimed) = report::decide(&object, sight);
+                    self.required.set((status.need == Need::Required).into());
+                    match self.report(&object, &status).await {
+                        Ok(()) => {
+                            backoff.reset();
+                            if let Some(claim) = status.claim.filter(|_| claimed) {
+                                tracing::info!(turn = claim.turn, attempt = claim.attempts, "rebooting");
+                                rebooting = reboot::reboot(self.options.reboot_command.as_ref(), claim.attempts > 1)
+                                    .boxed_local();
+                                errand = Some(Errand { turn: claim.turn, refusal: None });
+                            }
+                        }
+                        Err(error) => {
+                            if !error.is_race() && backoff.is_news(&error.to_string()) {
+                                tracing::warn!("{error}");
+                            }
+                            wait = backoff.next_wait();
+                        }
+                    }
+                }
+                (None, _) if self.cache.is_current() && backoff.is_news("absent") => {
+                    tracing::info!(
+                        "waiting for NodeAgent {node}; the operator makes it if there is a Node of that name"
+                    );
+                }
+                _ => {}
+            }
+            tokio::select! {
+                _ = tokio::time::timeout(wait, changes.changed()) => {}
+                refusal = &mut rebooting => {
+                    rebooting = futures::future::pending().boxed_local();
+                    if let (Some(errand), Some(refusal)) = (&mut errand, refusal) {
+                        tracing::error!("the host refused to reboot: {refusal}");
+                        errand.refusal = Some(refusal);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn report(&self, seen: &NodeAgent, status: &NodeAgentStatus) -> Result<(), ApiError> {
+        if seen.status.as_ref() == Some(status) {
+            return Ok(());
+        }
+        self.cache
+            .remember(self.cluster.swap_status(&self.target, seen.metadata.resource_version.as_deref(), status).await?);
+        if seen.status.as_ref().is_none_or(|before| (before.need, &before.message) != (status.need, &status.message)) {
+            tracing::info!(need = ?status.need, "{}", status.message);
+        }
+        Ok(())
+    }
+
+    /// Lets `keelson status` say at once that this node has no agent. The host may be going down, so it tries once.
+    pub async fn say_goodbye(&self) {
+        let Some(object) = self.cache.get(&self.options.node) else { return };
+        let Some(status) = object.status.clone() else { return };
+        let status = NodeAgentStatus { running: false, ..status };
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.report(&object, &status)).await;
+    }
+}

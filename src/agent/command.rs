@@ -1,0 +1,129 @@
+//! Commands given as flags. They are split into words as a shell would split them, but no shell runs them.
+
+use std::{
+    fmt,
+    process::{ExitStatus, Stdio},
+    str::FromStr,
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::AsyncReadExt;
+
+use crate::text::{clip, one_line};
+
+const OUTPUT_KEPT: u64 = 4096;
+const SHELL_WORDS: [&str; 9] = ["!", "&", "&&", "|", "||", ";", "<", ">", ">>"];
+
+#[derive(Clone, Debug)]
+pub struct CommandLine {
+    program: String,
+    arguments: Vec<String>,
+}
+
+impl FromStr for CommandLine {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut words = shlex::split(text).ok_or("it has an unclosed quote")?;
+        // Quoted, such a word is an argument. Bare, it would silently become one.
+        let is_operator =
+            |word: &&String| SHELL_WORDS.contains(&word.as_str()) && text.split_whitespace().any(|raw| raw == *word);
+        if let Some(operator) = words.iter().find(is_operator) {
+            return Err(format!("no shell runs it, so {operator:?} would mean nothing; write it as sh -c '...'"));
+        }
+        if words.is_empty() {
+            return Err("it is empty".into());
+        }
+        Ok(Self { program: words.remove(0), arguments: words })
+    }
+}
+
+impl fmt::Display for CommandLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words = std::iter::once(&self.program).chain(&self.arguments).map(String::as_str);
+        write!(f, "`{}`", clip(&shlex::try_join(words).unwrap_or_default(), 160))
+    }
+}
+
+pub struct Finished {
+    pub status: ExitStatus,
+    pub stderr: String,
+}
+
+impl fmt::Display for Finished {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ended with {}", self.status)?;
+        if self.stderr.is_empty() { Ok(()) } else { write!(f, ": {}", clip(&self.stderr, 256)) }
+    }
+}
+
+/// Ends a command's whole process group when dropped.
+struct Leash(Option<Pid>);
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+impl CommandLine {
+    /// If `leashed`, dropping the future ends the command. An error means that it did not start.
+    pub async fn run(&self, leashed: bool) -> Result<Finished, String> {
+        let mut command = tokio::process::Command::new(&self.program);
+        command.args(&self.arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        if leashed {
+            command.process_group(0);
+        }
+        let mut child = command.spawn().map_err(|error| format!("cannot run {self}: {error}"))?;
+        let mut leash = Leash(child.id().filter(|_| leashed).and_then(|id| Pid::from_raw(id as i32)));
+
+        let (pipe, mut stderr) = (child.stderr.take(), Vec::new());
+        let read = async {
+            if let Some(mut pipe) = pipe {
+                let _ = (&mut pipe).take(OUTPUT_KEPT).read_to_end(&mut stderr).await;
+                let _ = tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await;
+            }
+        };
+        let status = {
+            let mut read = std::pin::pin!(futures::FutureExt::fuse(read));
+            let status = loop {
+                tokio::select! {
+                    status = child.wait() => break status,
+                    () = &mut read => {}
+                }
+            };
+            // Something that it left running may hold the pipe open.
+            if !futures::future::FusedFuture::is_terminated(&*read) {
+                let _ = tokio::time::timeout(Duration::from_millis(200), read).await;
+            }
+            status
+        };
+        leash.0 = None;
+        let status = status.map_err(|error| format!("cannot wait for {self}: {error}"))?;
+        Ok(Finished { status, stderr: one_line(&String::from_utf8_lossy(&stderr)) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shell_syntax_is_refused_unless_quoted() {
+        for bad in ["! needs-restarting -r", "sync && reboot", "echo 'x", " "] {
+            assert!(bad.parse::<CommandLine>().is_err(), "{bad}");
+        }
+        let wrapped: CommandLine = "sh -c 'sync && reboot' '$HOME'".parse().unwrap();
+        assert_eq!(wrapped.arguments, ["-c", "sync && reboot", "$HOME"]);
+    }
+
+    #[tokio::test]
+    async fn endless_output_is_cut_and_does_not_block_the_command() {
+        let noisy: CommandLine = "sh -c 'head -c 1000000 /dev/zero | tr \"\\0\" x >&2; exit 3'".parse().unwrap();
+        let finished = noisy.run(true).await.unwrap();
+        assert_eq!((finished.status.code(), finished.stderr.len()), (Some(3), OUTPUT_KEPT as usize));
+    }
+}

@@ -1,0 +1,59 @@
+//! Reboots the host. A shutdown cuts connections and kills commands, so only a definite "no" counts as a refusal.
+
+use std::time::Duration;
+
+use super::command::CommandLine;
+
+const BUS_DEADLINE: Duration = Duration::from_secs(25);
+/// A command can fail because the shutdown has begun. If so, the agent is gone before it would say so.
+const SHUTDOWN_SHOWS_WITHIN: Duration = Duration::from_secs(2);
+/// How a shell passes on that its child got SIGHUP, SIGINT, SIGKILL or SIGTERM.
+const KILLED_BY_SIGNAL: [i32; 4] = [129, 130, 137, 143];
+const NOT_REFUSALS: [&str; 5] = ["NoReply", "Timeout", "Disconnected", "OperationInProgress", "ShuttingDown"];
+
+/// Honours `DBUS_SYSTEM_BUS_ADDRESS`.
+pub async fn system_bus() -> zbus::Result<zbus::Connection> {
+    let connect = zbus::connection::Builder::system().method_timeout(BUS_DEADLINE).build();
+    tokio::time::timeout(BUS_DEADLINE, connect)
+        .await
+        .map_err(|_| zbus::Error::Failure("the bus does not answer".into()))?
+}
+
+/// Returns the host's refusal, if it gave one.
+pub async fn reboot(command: Option<&CommandLine>, is_repeat: bool) -> Option<String> {
+    match command {
+        Some(command) => by_command(command).await,
+        None => by_logind(is_repeat).await,
+    }
+}
+
+async fn by_command(command: &CommandLine) -> Option<String> {
+    let finished = match command.run(false).await {
+        Ok(finished) => finished,
+        Err(error) => return Some(error),
+    };
+    finished.status.code().filter(|code| *code != 0 && !KILLED_BY_SIGNAL.contains(code))?;
+    tokio::time::sleep(SHUTDOWN_SHOWS_WITHIN).await;
+    Some(format!("{command} {finished}"))
+}
+
+async fn by_logind(is_repeat: bool) -> Option<String> {
+    let bus = match system_bus().await {
+        Ok(bus) => bus,
+        // On a repeat, the first attempt may be what took the bus away.
+        Err(error) => return (!is_repeat).then(|| format!("cannot reach the system bus: {error}; check its mount")),
+    };
+    let (name, path, interface) =
+        ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager");
+    let interactive = false;
+    match bus.call_method(Some(name), path, Some(interface), "Reboot", &interactive).await {
+        Ok(_) => None,
+        Err(zbus::Error::MethodError(error, detail, _)) if !NOT_REFUSALS.iter().any(|word| error.ends_with(word)) => {
+            Some(format!("logind answered {error}: {}", detail.unwrap_or_default()))
+        }
+        Err(error) => {
+            tracing::warn!("logind gave no clear answer, so the host may be going down: {error}");
+            None
+        }
+    }
+}

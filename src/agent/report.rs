@@ -1,0 +1,115 @@
+//! What the agent reports, and whether it reboots. Pure.
+//!
+//! The agent reboots only after a write that claims the order, conditional on the object in which it saw that order.
+
+use jiff::Timestamp;
+
+use super::boot::Boot;
+use crate::{
+    api::{
+        NodeAgent,
+        node_agent::{Claim, Need, NodeAgentStatus, TriggerAnswer},
+        values::stored_time,
+    },
+    text::{clip, one_line},
+};
+
+/// The order that this process has begun to carry out.
+pub struct Errand {
+    pub turn: String,
+    pub refusal: Option<String>,
+}
+
+pub struct Sight<'a> {
+    pub boot: &'a Result<Boot, String>,
+    pub answers: Vec<TriggerAnswer>,
+    pub errand: Option<&'a Errand>,
+    pub now: Timestamp,
+}
+
+/// The status to hold, and whether to reboot once it is written.
+pub fn decide(object: &NodeAgent, sight: Sight) -> (NodeAgentStatus, bool) {
+    let boot_id = sight.boot.as_ref().map_or("", |boot| &boot.id);
+    let before = object.report_for(boot_id);
+    let need = if sight.boot.is_ok() { Need::of_all(sight.answers.iter()) } else { Need::Unknown };
+    let new_claim = claim(object, boot_id, &sight);
+    let mut claim = new_claim.clone().or_else(|| object.claim().cloned());
+    if let Some((claim, errand)) = claim.as_mut().zip(sight.errand).filter(|(claim, errand)| claim.turn == errand.turn)
+    {
+        claim.refusal = errand.refusal.as_ref().map(|refusal| clip(&one_line(refusal), 512));
+    }
+
+    let remarks = sight.boot.as_ref().err().into_iter().chain(sight.answers.iter().map(|answer| &answer.message));
+    let remarks: Vec<_> = remarks.filter(|remark| !remark.is_empty()).map(String::as_str).collect();
+    let booted_at = || Some(stored_time(sight.boot.as_ref().ok()?.began?));
+    let need_since = || before.and_then(|before| before.need_since.clone()).unwrap_or(stored_time(sight.now));
+    let status = NodeAgentStatus {
+        running: true,
+        version: env!("CARGO_PKG_VERSION").into(),
+        boot_id: boot_id.into(),
+        // The kernel's figure wanders as the clock is adjusted, and the agent writes on change only.
+        booted_at: before.and_then(|before| before.booted_at.clone()).or_else(booted_at),
+        need,
+        need_since: (need == Need::Required).then(need_since),
+        message: clip(&one_line(&remarks.join("; ")), 2048),
+        pong: object.spec.ping.clone(),
+        claim,
+        triggers: sight.answers,
+    };
+    (status, new_claim.is_some())
+}
+
+fn claim(object: &NodeAgent, boot_id: &str, sight: &Sight) -> Option<Claim> {
+    let (spec, order) = (&object.spec, object.spec.order.as_ref()?);
+    let is_for_us = spec.turn.as_ref() == Some(&order.turn) && order.node_uid == spec.node_uid;
+    let ends_this_boot = !boot_id.is_empty() && order.boot_id == boot_id;
+    let under_way = sight.errand.is_some_and(|errand| errand.turn == order.turn);
+    if !is_for_us || !ends_this_boot || under_way {
+        return None;
+    }
+    let attempts = match object.claim() {
+        None if sight.now < order.claim_by.0 => 1,
+        // An earlier process claimed it, and may have died before it acted.
+        Some(claim) if claim.refusal.is_none() && sight.now < order.expires_at.0 => claim.attempts.saturating_add(1),
+        _ => return None,
+    };
+    Some(Claim { turn: order.turn.clone(), attempts, refusal: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn reboots(change: impl FnOnce(&mut Value), errand: Option<&Errand>, minute: u8) -> bool {
+        let order = json!({
+            "turn": "t", "nodeUID": "n", "bootID": "b", "claimBy": "2027-01-01T00:02:00Z", "expiresAt": "2027-01-01T00:15:00Z",
+        });
+        let mut object = json!({"metadata": {}, "spec": {"nodeUID": "n", "turn": "t", "order": order}});
+        change(&mut object);
+        let boot = Ok(Boot { id: "b".into(), began: None });
+        let now = format!("2027-01-01T00:{minute:02}:00Z").parse().unwrap();
+        decide(&serde_json::from_value(object).unwrap(), Sight { boot: &boot, answers: Vec::new(), errand, now }).1
+    }
+
+    #[test]
+    fn an_order_is_taken_only_for_this_turn_node_and_boot_and_in_time() {
+        assert!(reboots(|_| (), None, 1));
+        assert!(!reboots(|_| (), None, 2));
+        for field in ["turn", "nodeUID", "bootID"] {
+            assert!(!reboots(|object| object["spec"]["order"][field] = json!("other"), None, 1), "{field}");
+        }
+    }
+
+    #[test]
+    fn a_claimed_order_is_repeated_only_by_a_new_process_until_it_expires_or_is_refused() {
+        let claimed = |object: &mut Value| object["status"] = json!({"claim": {"turn": "t", "attempts": 1}});
+        assert!(reboots(claimed, None, 14));
+        assert!(!reboots(claimed, None, 15));
+        assert!(!reboots(claimed, Some(&Errand { turn: "t".into(), refusal: None }), 1));
+        let refused =
+            |object: &mut Value| object["status"] = json!({"claim": {"turn": "t", "attempts": 1, "refusal": "no"}});
+        assert!(!reboots(refused, None, 1));
+    }
+}

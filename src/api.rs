@@ -1,0 +1,19 @@
+//! Keelson's custom resources and marks. What these types store is a contract: add fields, never rename them.
+
+pub mod marks;
+pub mod node_agent;
+pub mod node_reboot;
+pub mod reboot_ledger;
+pub mod reboot_policy;
+#[cfg(test)]
+mod schema;
+pub mod values;
+
+pub use node_agent::NodeAgent;
+pub use node_reboot::NodeReboot;
+pub use reboot_ledger::RebootLedger;
+pub use reboot_policy::RebootPolicy;
+
+pub const GROUP: &str = "keelson.dev";
+/// Where `deploy/` installs the controllers.
+pub const NAMESPACE: &str = "keelson-system";

@@ -1,0 +1,56 @@
+//! Every label, annotation and finalizer key that Keelson reads or writes.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+pub const PREFIX: &str = "keelson.dev/";
+
+/// Node annotation: the turn that marked the node.
+pub const TURN: &str = "keelson.dev/turn";
+/// Node annotation: the cordon is Keelson's to lift. Written in the same patch as the cordon.
+pub const CORDONED: &str = "keelson.dev/cordoned";
+/// Node label or annotation, set by people: no turn starts here.
+pub const HOLD: &str = "keelson.dev/hold";
+
+/// RebootPolicy annotation. Not a field, so that a GitOps tool does not undo it.
+pub const PAUSED: &str = "keelson.dev/paused";
+
+/// NodeReboot label: the operator made this request, and withdraws it when the need goes.
+pub const AUTOMATIC: &str = "keelson.dev/automatic";
+/// NodeReboot annotation: hand the drained node back.
+pub const RELEASED: &str = "keelson.dev/released";
+/// NodeAgent annotation: a person gave up on the named turn although its order was claimed.
+pub const ABANDONED: &str = "keelson.dev/abandoned";
+/// On a NodeReboot and a NodeAgent for as long as a turn has something to undo.
+pub const TURN_FINALIZER: &str = "keelson.dev/turn";
+
+/// Lease annotation: for how many milliseconds, in total, the Lease has had a working holder.
+pub const SERVED: &str = "keelson.dev/served-ms";
+
+pub const CONTROL_PLANE_ROLES: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
+pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+/// The label that `deploy/` puts on the reboot controller's pods, and its value.
+pub const REBOOT_CONTROLLER_POD: (&str, &str) = ("app.kubernetes.io/name", "keelson-reboot");
+
+pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    meta.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn label<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    meta.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+/// A switch is on with any value but `false`, so that `hold=kernel-bug` holds too.
+pub fn is_on(value: Option<&str>) -> bool {
+    value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+}
+
+pub fn has_finalizer(meta: &ObjectMeta, finalizer: &str) -> bool {
+    meta.finalizers.iter().flatten().any(|present| present == finalizer)
+}
+
+/// The object's finalizers with one added or removed, and everyone else's kept.
+pub fn finalizers(meta: &ObjectMeta, finalizer: &str, present: bool) -> Vec<String> {
+    let others = meta.finalizers.iter().flatten().filter(|other| *other != finalizer).cloned();
+    others.chain(present.then(|| finalizer.to_owned())).collect()
+}

@@ -1,0 +1,210 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::values::{AmountText, DurationText};
+
+/// Which nodes may reboot, when, and how many at once.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "keelson.dev", version = "v1alpha1", kind = "RebootPolicy", plural = "rebootpolicies")]
+#[kube(status = "RebootPolicyStatus", shortname = "rbp", category = "keelson", derive = "PartialEq")]
+#[kube(doc = "Lets Keelson reboot the nodes that it selects, when their agents report the need.")]
+#[kube(printcolumn(name = "Mode", type_ = "string", json_path = ".spec.mode"))]
+#[kube(printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes"))]
+#[kube(printcolumn(name = "Need Reboot", type_ = "integer", json_path = ".status.needReboot"))]
+#[kube(printcolumn(name = "In Turn", type_ = "integer", json_path = ".status.inTurn"))]
+#[kube(printcolumn(name = "State", type_ = "string", json_path = ".status.state"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[serde(default, rename_all = "camelCase")]
+pub struct RebootPolicySpec {
+    /// The nodes that this policy governs. Absent: every node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
+    /// Of the policies that select a node, the highest governs it. A tie holds the node.
+    pub priority: i32,
+    /// Reboot, or Observe to report the need and touch no node.
+    pub mode: Mode,
+    /// Turns at once: a number, or a percentage of the governed nodes (rounded down, at least 1).
+    pub max_concurrent: AmountText,
+    /// Turns plus nodes that are down or cordoned for any reason. Rounded up, and never below maxConcurrent.
+    pub max_unavailable: AmountText,
+    /// Lets a control-plane node go although the others cannot keep quorum. Implied when it is the only one.
+    pub allow_control_plane_outage: bool,
+    /// When a node may be drained and rebooted. Absent: at any time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub windows: Vec<Window>,
+    /// When no node may be drained or rebooted, whatever the windows say.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub freezes: Vec<Freeze>,
+    /// How pods leave the node.
+    pub drain: Drain,
+    /// How long a node has, from the order, to show a new boot id.
+    pub reboot_timeout: DurationText,
+    /// What must be back before the next node goes.
+    pub recovery: Recovery,
+    /// After this many failed turns the policy halts until `keelson resume`.
+    #[schemars(range(min = 1, max = 1000))]
+    pub max_failures: i32,
+    /// Finished NodeReboots kept per node.
+    #[schemars(range(min = 0, max = 100))]
+    pub history_limit: i32,
+}
+
+impl Default for RebootPolicySpec {
+    fn default() -> Self {
+        Self {
+            node_selector: None,
+            priority: 0,
+            mode: Mode::Reboot,
+            max_concurrent: AmountText::Number(1),
+            max_unavailable: AmountText::Text("10%".into()),
+            allow_control_plane_outage: false,
+            windows: Vec::new(),
+            freezes: Vec::new(),
+            drain: Drain::default(),
+            reboot_timeout: "15m".into(),
+            recovery: Recovery::default(),
+            max_failures: 1,
+            history_limit: 3,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Mode {
+    Reboot,
+    Observe,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Window {
+    /// The days on which the window opens; it may run past midnight. Absent: every day.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 7))]
+    pub days: Vec<Day>,
+    /// The local time at which it opens, as "HH:MM".
+    #[schemars(regex(pattern = "^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
+    pub start: String,
+    /// How long it stays open, in elapsed time. At most 168h.
+    pub duration: DurationText,
+    /// An IANA zone such as Europe/Berlin.
+    #[serde(default = "utc")]
+    #[schemars(length(max = 64))]
+    pub time_zone: String,
+}
+
+fn utc() -> String {
+    "UTC".into()
+}
+
+/// In the order of the ISO week.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Day {
+    Mon,
+    Tue,
+    Wed,
+    Thu,
+    Fri,
+    Sat,
+    Sun,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Freeze {
+    /// When the freeze begins, in RFC 3339.
+    #[schemars(extend("format" = "date-time"))]
+    pub from: String,
+    /// When it ends, in RFC 3339.
+    #[schemars(extend("format" = "date-time"))]
+    pub until: String,
+    /// Shown to whoever asks why nothing reboots.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 256))]
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Drain {
+    /// Evict, Skip, or Auto: evict unless the cluster has one node.
+    pub mode: DrainMode,
+    /// After this long the turn is undone and other nodes go first. That is not a failure.
+    pub timeout: DurationText,
+    /// The wait before the next attempt. It doubles each time, up to 24h.
+    pub retry_after: DurationText,
+    /// Evict pods that have no controller, or Block the turn until they are gone.
+    pub unmanaged_pods: UnmanagedPods,
+}
+
+impl Default for Drain {
+    fn default() -> Self {
+        Self {
+            mode: DrainMode::Auto,
+            timeout: "15m".into(),
+            retry_after: "1h".into(),
+            unmanaged_pods: UnmanagedPods::Evict,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum DrainMode {
+    Auto,
+    Evict,
+    Skip,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum UnmanagedPods {
+    Evict,
+    Block,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Recovery {
+    /// How long the node, its DaemonSets and the displaced workloads have to come back after the boot.
+    pub timeout: DurationText,
+    /// How long to wait once they are back, before checking them again and freeing the slot.
+    pub soak: DurationText,
+    /// The namespaces whose workloads must come back. Absent: all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<LabelSelector>,
+}
+
+impl Default for Recovery {
+    fn default() -> Self {
+        Self { timeout: "15m".into(), soak: "0s".into(), namespace_selector: None }
+    }
+}
+
+/// What the policy governs and what holds it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RebootPolicyStatus {
+    /// The generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Idle, Rolling, Waiting, Observing, or the reason that holds every node, such as Halted.
+    pub state: String,
+    /// The state in words, with what a person can do.
+    pub message: String,
+    /// Nodes that the policy governs.
+    pub nodes: i32,
+    /// Of those, the ones whose agent reports a need.
+    pub need_reboot: i32,
+    /// Of those, the ones whose turn it is.
+    pub in_turn: i32,
+    /// Failed turns since the last `keelson resume`.
+    pub failures: i32,
+    /// When windows and freezes next allow a turn. Absent while they do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_window: Option<Time>,
+    /// Ready, Stalled (the spec has a fault) and Halted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}

@@ -1,0 +1,73 @@
+//! Generates `crds/` from the types, and fails when the committed files differ.
+
+use std::{fs, path::Path};
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use super::{NodeAgent, NodeReboot, RebootLedger, RebootPolicy};
+
+fn definitions() -> Vec<Value> {
+    let crds = [RebootPolicy::crd(), NodeReboot::crd(), NodeAgent::crd(), RebootLedger::crd()];
+    crds.iter().map(|crd| finish(json!(crd))).collect()
+}
+
+fn finish(mut crd: Value) -> Value {
+    let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    // A spec whose fields are all optional may be left out.
+    if root["properties"]["spec"].get("required").is_none() {
+        root.as_object_mut().unwrap().remove("required");
+        root["properties"]["spec"]["default"] = json!({});
+    }
+    // Defaults belong to what people write. In a status they would invent answers.
+    if let Some(status) = root["properties"].get_mut("status") {
+        walk(status, &mut |schema| drop(schema.as_object_mut().unwrap().remove("default")));
+    }
+    walk(root, &mut |schema| {
+        let schema = schema.as_object_mut().unwrap();
+        schema.remove("nullable");
+        // The API server reads bounds as floats, but people read integers.
+        for bound in ["minimum", "maximum"] {
+            if let Some(number) = schema.get(bound).and_then(Value::as_f64) {
+                schema.insert(bound.into(), json!(number as i64));
+            }
+        }
+    });
+    crd
+}
+
+fn walk(schema: &mut Value, visit: &mut dyn FnMut(&mut Value)) {
+    visit(schema);
+    for (key, child) in schema.as_object_mut().unwrap() {
+        match (key.as_str(), child) {
+            ("properties", Value::Object(fields)) => fields.values_mut().for_each(|field| walk(field, visit)),
+            ("items" | "additionalProperties", child @ Value::Object(_)) => walk(child, visit),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn committed_crds_match_the_types() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crds");
+    for crd in definitions() {
+        let path = folder.join(format!("{}.yaml", crd["spec"]["names"]["plural"].as_str().unwrap()));
+        let yaml = format!("# Generated from src/api by `make crds`.\n{}", serde_saphyr::to_string(&crd).unwrap());
+        if std::env::var_os("KEELSON_WRITE_CRDS").is_some() {
+            fs::write(&path, &yaml).unwrap();
+        }
+        assert!(fs::read_to_string(&path).is_ok_and(|file| file == yaml), "{path:?} is stale: run `make crds`");
+    }
+    assert_eq!(fs::read_dir(folder).unwrap().count(), definitions().len(), "crds/ holds a file of no type");
+}
+
+#[test]
+fn every_field_is_described() {
+    for mut crd in definitions() {
+        walk(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], &mut |schema| {
+            for (name, field) in schema["properties"].clone().as_object().into_iter().flatten() {
+                assert!(field["description"].is_string(), "{name} has no description");
+            }
+        });
+    }
+}

@@ -1,0 +1,144 @@
+//! The command line. Exit 0: done; 1: failed or timed out; 2: bad usage or unreadable input.
+
+mod agent;
+mod cleanup;
+mod follow;
+mod operator;
+mod output;
+mod pause;
+mod release;
+mod request;
+mod status;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Args, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::{
+    api,
+    cluster::{
+        ApiError, Cluster,
+        connect::{ConnectError, connect},
+    },
+    operator::{StartError, logs},
+};
+
+/// Keeps applications serving while the cluster changes under them.
+#[derive(Parser)]
+#[command(name = "keelson", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show who needs a reboot, who is next, and what blocks
+    Status(status::Options),
+    /// Ask for nodes to be drained and rebooted, within their policy's budget
+    Reboot(request::RebootOptions),
+    /// Empty nodes, and hold them until they are released
+    Drain(request::DrainOptions),
+    /// Hand drained nodes back, or call off their turns
+    Release(release::Options),
+    /// Stop a policy from starting turns, and undo those that have not given their order
+    Pause(pause::PauseOptions),
+    /// Let a paused or halted policy go on
+    Resume(pause::ResumeOptions),
+    /// Undo everything that Keelson has done to nodes, before an uninstall
+    Cleanup(cleanup::Options),
+    /// Run a controller
+    Operator(operator::Options),
+    /// Run the agent for one node
+    Agent(agent::Options),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+struct Access {
+    /// The kubeconfig to use instead of KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace; for `operator` and `cleanup`, the one that holds the Lease
+    #[arg(short, long, global = true)]
+    namespace: Option<String>,
+}
+
+impl Access {
+    async fn connect(&self) -> Result<Cluster, Failure> {
+        Ok(connect(self.kubeconfig.clone(), self.context.clone()).await?)
+    }
+
+    fn operator_namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(api::NAMESPACE)
+    }
+}
+
+#[derive(Args)]
+struct LogOptions {
+    /// How log lines are written
+    #[arg(long, value_enum, default_value = "plain")]
+    log_format: logs::Format,
+    /// error, warn, info or debug
+    #[arg(long, default_value = "info", value_name = "LEVEL")]
+    log_level: LevelFilter,
+}
+
+impl LogOptions {
+    fn init(&self) {
+        logs::init(self.log_format, self.log_level);
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error("{0}")]
+    Failed(String),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, access } = Cli::parse();
+    // One thread is enough for all of it, and keeps an agent small.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(|error| Failure::Failed(format!("cannot start: {error}"))).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command, &access));
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    output::complain(&failure.to_string());
+    ExitCode::from(if matches!(failure, Failure::Usage(_) | Failure::Connect(_)) { 2 } else { 1 })
+}
+
+async fn run(command: Command, access: &Access) -> Result<(), Failure> {
+    match command {
+        Command::Status(options) => Box::pin(status::run(access, options)).await,
+        Command::Reboot(options) => Box::pin(request::reboot(access, options)).await,
+        Command::Drain(options) => Box::pin(request::drain(access, options)).await,
+        Command::Release(options) => Box::pin(release::run(access, options)).await,
+        Command::Pause(options) => Box::pin(pause::pause(access, options)).await,
+        Command::Resume(options) => Box::pin(pause::resume(access, options)).await,
+        Command::Cleanup(options) => Box::pin(cleanup::run(access, options)).await,
+        Command::Operator(options) => Box::pin(operator::run(access, options)).await,
+        Command::Agent(options) => Box::pin(agent::run(access, options)).await,
+    }
+}
+
+#[test]
+fn the_command_line_is_consistent() {
+    <Cli as clap::CommandFactory>::command().debug_assert();
+}

@@ -1,0 +1,60 @@
+//! `keelson agent`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::builder::NonEmptyStringValueParser;
+
+use super::{Access, Failure, LogOptions};
+use crate::{
+    agent::{self, command::CommandLine, triggers::TriggerOptions},
+    api::values::parse_duration,
+    operator::{self, server::Listen},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The name of this host's Node
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    node: String,
+    /// A reboot is needed while this file exists
+    #[arg(long, value_name = "FILE")]
+    sentinel: Option<PathBuf>,
+    /// A reboot is needed if this exits 0, and not if it exits 1. No shell runs it
+    #[arg(long, value_name = "CMD")]
+    sentinel_command: Option<CommandLine>,
+    /// A reboot is needed once update_engine has staged an update
+    #[arg(long)]
+    update_engine: bool,
+    /// How often the sentinel command runs, and the watched triggers are checked all the same
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = interval)]
+    check_interval: Duration,
+    /// Reboot by this command instead of through logind. No shell runs it
+    #[arg(long, value_name = "CMD")]
+    reboot_command: Option<CommandLine>,
+    /// Where the boot id is; it must be the one that the kubelet reports
+    #[arg(long, value_name = "FILE", default_value = agent::KERNEL_BOOT_ID)]
+    boot_id_file: PathBuf,
+    /// Serve /metrics, /healthz and /readyz on HOST:PORT or :PORT
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<Listen>,
+    #[command(flatten)]
+    logs: LogOptions,
+}
+
+fn interval(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|interval| interval.as_millis() >= 100)
+        .ok_or_else(|| "it must be at least 100ms".into())
+}
+
+pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
+    options.logs.init();
+    let Options { node, sentinel, sentinel_command, update_engine, reboot_command, boot_id_file, .. } = options;
+    if sentinel.is_none() && sentinel_command.is_none() && !update_engine {
+        tracing::warn!("no trigger is set, so this node reboots only on request; see --sentinel");
+    }
+    let triggers =
+        TriggerOptions { sentinel, command: sentinel_command, update_engine, interval: options.check_interval };
+    let agent = agent::Options { node, triggers, reboot_command, boot_id_file };
+    Ok(operator::agent::run(&access.connect().await?, agent, options.listen.as_ref()).await?)
+}

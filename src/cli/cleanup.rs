@@ -1,0 +1,70 @@
+//! `keelson cleanup`. It needs no operator.
+
+use super::{Access, Failure, output, pause::set_paused};
+use crate::{
+    cluster::lease,
+    operator,
+    reboot::{cleanup, fleet::Fleet},
+    text::some_of,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Say what would be undone, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(access: &Access, Options { dry_run }: Options) -> Result<(), Failure> {
+    let cluster = access.connect().await?;
+    let mut fleet = Fleet::read(&cluster).await?;
+    // A running operator would start the next turn as soon as this one is undone.
+    if lease::has_leader(&cluster, access.operator_namespace(), operator::reboot::NAME).await? {
+        for name in
+            fleet.policies.declared.iter().filter(|policy| !policy.is_paused()).filter_map(|policy| policy.name())
+        {
+            if dry_run {
+                output::say(format!("would pause rebootpolicy/{name}, because the operator is running"));
+            } else {
+                set_paused(&cluster, name, true).await?;
+                output::say(format!(
+                    "paused rebootpolicy/{name}, because the operator is running; `keelson resume {name}` undoes that"
+                ));
+            }
+        }
+        fleet = Fleet::read(&cluster).await?;
+    }
+
+    // Those who wait go first, so that none of them takes a slot that has just been freed.
+    let busy = fleet.busy_nodes();
+    let mut nodes = Vec::from_iter(cleanup::untidy_nodes(&fleet));
+    nodes.sort_by_key(|node| busy.contains_key(node));
+    let mut kept = Vec::new();
+    for node in &nodes {
+        let findings = cleanup::inspect(&cluster, node).await?;
+        if findings.in_flight || (!dry_run && !cleanup::undo(&cluster, node).await?) {
+            kept.push(node);
+        } else if !findings.items.is_empty() {
+            output::say(format!(
+                "{node}: {} {}",
+                if dry_run { "would remove" } else { "removed" },
+                findings.items.join(", ")
+            ));
+        }
+    }
+    if nodes.is_empty() {
+        output::say("no node has a mark or a turn of Keelson's");
+    }
+    if kept.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "{} may be rebooting, and keeps its cordon. Run this again once it is back, or after `keelson release NODE --abandon`",
+        some_of(kept)
+    );
+    if dry_run {
+        output::warn(&message);
+        return Ok(());
+    }
+    Err(Failure::Failed(message))
+}

@@ -1,0 +1,96 @@
+//! Everything that commands print. Text from the cluster cannot steer the terminal, and a closed pipe is no error.
+
+use std::io::{IsTerminal, Write};
+
+use crate::text::one_line;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+fn write_raw(text: &str) {
+    let mut stdout = std::io::stdout().lock();
+    let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
+}
+
+pub fn say(line: impl AsRef<str>) {
+    write_raw(&format!("{}\n", one_line(line.as_ref())));
+}
+
+pub fn say_json(value: &impl serde::Serialize) {
+    write_raw(&format!("{}\n", serde_json::to_string_pretty(value).unwrap_or_default()));
+}
+
+pub fn warn(line: &str) {
+    let _ = writeln!(std::io::stderr(), "warning: {}", one_line(line));
+}
+
+pub fn complain(message: &str) {
+    let lines: Vec<_> = message.lines().map(one_line).collect();
+    let _ = writeln!(std::io::stderr(), "error: {}", lines.join("\n"));
+}
+
+/// Aligned columns. The first row is the heading.
+pub fn table(rows: &[Vec<String>]) -> Vec<String> {
+    let mut widths: Vec<usize> = Vec::new();
+    for row in rows {
+        widths.resize(widths.len().max(row.len()), 0);
+        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+    }
+    let line = |row: &Vec<String>| {
+        one_line(&row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect::<String>())
+    };
+    rows.iter().map(line).collect()
+}
+
+pub fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(String::from).into()
+}
+
+/// Progress: a table that is redrawn on a terminal, and a line per change in a pipe.
+pub struct Progress {
+    heading: Vec<String>,
+    shown: Vec<Vec<String>>,
+    lines_drawn: usize,
+}
+
+impl Progress {
+    pub fn new(heading: Vec<String>) -> Self {
+        Self { heading, shown: Vec::new(), lines_drawn: 0 }
+    }
+
+    /// Rows keep their places from call to call.
+    pub fn show(&mut self, rows: Vec<Vec<String>>) {
+        if rows == self.shown {
+            return;
+        }
+        match terminal_size() {
+            Some((width, height)) if rows.len() + 2 <= height => self.redraw(&rows, width),
+            _ => {
+                let changed = rows.iter().enumerate().filter(|(index, row)| self.shown.get(*index) != Some(row));
+                changed.for_each(|(_, row)| say(row.join("  ")));
+                self.lines_drawn = 0;
+            }
+        }
+        self.shown = rows;
+    }
+
+    fn redraw(&mut self, rows: &[Vec<String>], width: usize) {
+        let lines = table(&[std::slice::from_ref(&self.heading), rows].concat());
+        let mut frame = if self.lines_drawn > 0 { format!("\x1b[{}F\x1b[J", self.lines_drawn) } else { String::new() };
+        for line in &lines {
+            // A line that wrapped would throw off the count of lines to erase.
+            frame.extend(line.chars().take(width - 1).chain(['\n']));
+        }
+        write_raw(&frame);
+        self.lines_drawn = lines.len();
+    }
+}
+
+fn terminal_size() -> Option<(usize, usize)> {
+    let capable = std::io::stdout().is_terminal() && std::env::var("TERM").map_or(true, |term| term != "dumb");
+    let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|_| capable)?;
+    Some(if size.ws_col == 0 || size.ws_row == 0 { (80, 24) } else { (size.ws_col.into(), size.ws_row.into()) })
+}

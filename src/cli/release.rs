@@ -1,0 +1,86 @@
+//! `keelson release`: hands back a drained node, calls off a turn that has given no order, or abandons one that has.
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{
+    Access, Failure,
+    follow::{self, WaitOptions},
+    output,
+    request::named_nodes,
+};
+use crate::{
+    api::{
+        NodeReboot, marks,
+        node_reboot::{Action, Phase},
+    },
+    cluster::{Cluster, Target},
+    reboot::{fleet::Fleet, objects::Stored},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The nodes, by name
+    #[arg(value_name = "NODE", required = true)]
+    nodes: Vec<String>,
+    /// Uncordon the node and free its slot although its agent has the order. Make sure first that it will not reboot
+    #[arg(long)]
+    abandon: bool,
+    #[command(flatten)]
+    wait: WaitOptions,
+}
+
+pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
+    let cluster = access.connect().await?;
+    let fleet = Fleet::read(&cluster).await?;
+    let names = named_nodes(&options.nodes, |name| fleet.nodes.contains_key(name))?;
+    let (mut released, mut refusals) = (Vec::new(), Vec::new());
+    for name in names {
+        match release(&cluster, &fleet, name, options.abandon).await {
+            Ok(request) => released.extend(request),
+            Err(failure) => refusals.push(failure.to_string()),
+        }
+    }
+    follow::wait(&cluster, access, &options.wait, &released, Phase::Succeeded).await?;
+    if refusals.is_empty() { Ok(()) } else { Err(Failure::Failed(refusals.join("\n"))) }
+}
+
+/// Returns the request that now recovers, if there is one.
+async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) -> Result<Option<NodeReboot>, Failure> {
+    let requests = || fleet.requests.iter().filter(|request| request.spec.node_name == node);
+    let in_turn = requests().find(|request| request.turn().is_some());
+    let agent = fleet.agents.get(node);
+    let claimed = agent.and_then(|agent| agent.claim()).map(|claim| &claim.turn);
+    let phase = in_turn.map(|request| request.phase());
+    let ordered =
+        in_turn.filter(|_| matches!(phase, Some(Phase::Rebooting | Phase::Failed))).and_then(|request| request.turn());
+
+    if let Some((agent, turn)) = agent.zip(ordered.map(|turn| &turn.id).or(claimed)) {
+        if !abandon {
+            return Err(Failure::Failed(format!(
+                "{node} has been ordered to reboot, and may go down at any moment. \
+                 If you are sure that it will not, run `keelson release {node} --abandon`"
+            )));
+        }
+        let patch = json!({"metadata": {"annotations": {marks::ABANDONED: turn}}});
+        cluster.merge::<IgnoredAny>(&Target::of(&**agent), patch).await?;
+        output::say(format!("{node}: its turn is abandoned"));
+        return Ok(None);
+    }
+    if let Some(request) = in_turn.filter(|_| matches!(phase, Some(Phase::Drained | Phase::Recovering))) {
+        let patch = json!({"metadata": {"annotations": {marks::RELEASED: "true"}}});
+        output::say(format!("{node} is released, and is uncordoned as soon as it is Ready"));
+        return Ok(Some(cluster.merge(&Target::of(&**request), patch).await?));
+    }
+
+    let queued_drains = requests().filter(|request| request.is_waiting() && request.spec.action == Action::Drain);
+    let called_off: Vec<_> = in_turn.into_iter().chain(queued_drains).collect();
+    for request in &called_off {
+        cluster.delete(&Target::of(&***request), json!({"uid": request.id()})).await?;
+        output::say(format!("nodereboot/{} cancelled", request.title()));
+    }
+    if called_off.is_empty() {
+        output::say(format!("{node} is not held by Keelson; nothing to release"));
+    }
+    Ok(None)
+}

@@ -1,0 +1,205 @@
+//! `keelson status`. It runs the operator's own decisions on a live read, so it is right even while no operator runs.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::Serialize;
+
+use super::{
+    Access, Failure,
+    output::{self, Format, row},
+};
+use crate::{
+    api::{
+        NodeReboot,
+        node_agent::Need,
+        node_reboot::{BlockedPod, Phase},
+        reboot_policy::RebootPolicyStatus,
+    },
+    cluster::lease,
+    operator,
+    reboot::{
+        fleet::Fleet,
+        holds::Standing,
+        objects::Stored,
+        queue::{Entry, Place, Survey},
+        summary,
+    },
+    text::counted,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How to print
+    #[arg(short, long, value_enum, default_value = "table")]
+    output: Format,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    /// Absent if the Lease may not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    operator_running: Option<bool>,
+    policies: Vec<PolicyReport>,
+    nodes: Vec<NodeReport>,
+    next: Option<String>,
+    nodes_without_agent: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct PolicyReport {
+    name: String,
+    #[serde(flatten)]
+    status: RebootPolicyStatus,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct NodeReport {
+    name: String,
+    policy: Option<String>,
+    agent_running: bool,
+    need: Need,
+    need_since: Option<Time>,
+    request: Option<String>,
+    phase: Option<Phase>,
+    /// From 1, among the nodes that wait.
+    position: Option<usize>,
+    reason: String,
+    message: String,
+    blocked_pods: Vec<BlockedPod>,
+}
+
+pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
+    let cluster = access.connect().await?;
+    let leader = lease::has_leader(&cluster, access.operator_namespace(), operator::reboot::NAME);
+    let (fleet, leader) = futures::join!(Fleet::read(&cluster), leader);
+    let report = report(&fleet?, leader.ok(), Timestamp::now());
+    match options.output {
+        Format::Json => output::say_json(&report),
+        Format::Table => print(&report, access.operator_namespace()),
+    }
+    Ok(())
+}
+
+fn report(fleet: &Fleet, operator_running: Option<bool>, now: Timestamp) -> Report {
+    let survey = Survey::new(fleet, now);
+    let queue = survey.queue();
+    let mut waiting = BTreeMap::new();
+    for (index, entry) in queue.iter().enumerate() {
+        waiting.entry(entry.standing.node.title()).or_insert((index + 1, entry));
+    }
+    // Of a node's requests, the one in its turn, or else the latest.
+    let mut latest: Vec<&NodeReboot> = fleet.requests.iter().map(|request| &**request).collect();
+    latest.sort_by_key(|request| request.turn().is_some());
+    let latest: BTreeMap<_, _> = latest.into_iter().map(|request| (request.spec.node_name.as_str(), request)).collect();
+
+    let node_report = |(name, node): (&String, &std::sync::Arc<_>)| {
+        node_report(&survey.standing(node), latest.get(name.as_str()).copied(), waiting.get(name.as_str()).copied())
+    };
+    let nodes: Vec<_> = fleet.nodes.iter().map(node_report).collect();
+    let can_go = |entry: &&Entry| match &entry.place {
+        Place::Starts => true,
+        Place::Held(hold) => hold.fleet_wide || hold.reason == crate::reboot::reasons::QUEUED,
+        Place::SetBack => false,
+    };
+    let policies = summary::statuses(&survey, &queue).into_iter();
+    Report {
+        operator_running,
+        policies: policies
+            .map(|(policy, status)| PolicyReport { name: policy.source.title().into(), status })
+            .collect(),
+        next: queue.iter().find(can_go).map(|entry| entry.standing.node.title().into()),
+        nodes_without_agent: nodes.iter().filter(|node| !node.agent_running).map(|node| node.name.clone()).collect(),
+        nodes,
+    }
+}
+
+fn node_report(standing: &Standing, latest: Option<&NodeReboot>, waiting: Option<(usize, &Entry)>) -> NodeReport {
+    let agent_report = standing.agent.and_then(|agent| agent.report_for(standing.node.boot_id()));
+    let absence = standing.agent_absence();
+    let mut report = NodeReport {
+        name: standing.node.title().into(),
+        policy: standing.governor.policy.name().map(Into::into),
+        agent_running: absence.is_none(),
+        need: standing.need().unwrap_or_default(),
+        need_since: agent_report.and_then(|report| report.need_since.clone()),
+        ..NodeReport::default()
+    };
+    let failed = |request: &&NodeReboot| request.phase() == Phase::Failed && request.means(standing.node.id());
+    let in_turn = latest.filter(|request| request.turn().is_some());
+    let waiting = waiting.filter(|_| in_turn.is_none());
+    match in_turn.or(waiting.map(|(_, entry)| &**entry.request)).or(latest.filter(failed)) {
+        Some(request) => {
+            let status = request.status.clone().unwrap_or_default();
+            (report.request, report.phase) = (Some(request.title().into()), Some(status.phase));
+            (report.reason, report.message, report.blocked_pods) = (status.reason, status.message, status.blocked_pods);
+        }
+        None => {
+            let remark = agent_report.map(|report| report.message.clone());
+            let restraint = standing.restraint().filter(|_| report.need == Need::Required);
+            report.message = absence.or(restraint).or(remark).unwrap_or_default();
+        }
+    }
+    if let Some((position, entry)) = waiting {
+        report.position = Some(position);
+        match &entry.place {
+            Place::Held(hold) => (report.reason, report.message) = (hold.reason.into(), hold.message.clone()),
+            Place::Starts => report.message = "nothing holds it".into(),
+            Place::SetBack => {}
+        }
+    }
+    report
+}
+
+fn print(report: &Report, namespace: &str) {
+    if report.operator_running == Some(false) {
+        output::warn(&format!(
+            "no operator holds the Lease in {namespace}, so nothing moves; check its pods, or pass -n"
+        ));
+    }
+    let mut policies = vec![row(["POLICY", "NODES", "NEED REBOOT", "IN TURN", "NEXT WINDOW", "STATE", "DETAIL"])];
+    policies.extend(report.policies.iter().map(|PolicyReport { name, status }| {
+        let window = status.next_window.as_ref().map_or_else(|| "now".into(), |opens| opens.0.to_string());
+        let counts = [status.nodes, status.need_reboot, status.in_turn].map(|count| count.to_string());
+        row([name, &counts[0], &counts[1], &counts[2], &window, &status.state, &status.message])
+    }));
+    match report.policies.is_empty() {
+        true => output::say("There is no RebootPolicy, so nodes reboot only on request."),
+        false => output::table(&policies).into_iter().for_each(output::say),
+    }
+
+    /// Past this many, nodes with nothing to report are only counted.
+    const QUIET_NODES_LISTED: usize = 20;
+    let (quiet, mut listed): (Vec<_>, Vec<_>) =
+        report.nodes.iter().partition(|node| node.message.is_empty() && node.phase.is_none());
+    listed.sort_by_key(|node| (node.phase.is_none(), node.position));
+    let unlisted = if quiet.len() > QUIET_NODES_LISTED { quiet.len() } else { 0 };
+    listed.extend(quiet.into_iter().skip(unlisted));
+    let mut nodes = vec![row(["NODE", "POLICY", "REBOOT", "AGENT", "PHASE", "DETAIL"])];
+    nodes.extend(listed.iter().map(|node| {
+        let need = match node.need {
+            Need::Required => "required",
+            Need::NotRequired => "no",
+            Need::Unknown => "cannot tell",
+        };
+        let phase = match (node.phase, node.position) {
+            (Some(phase), Some(position)) => format!("{phase:?} #{position}"),
+            (Some(phase), None) => format!("{phase:?}"),
+            (None, _) => "-".into(),
+        };
+        let agent = if node.agent_running { "running" } else { "missing" };
+        row([&node.name, node.policy.as_deref().unwrap_or("-"), need, agent, &phase, &node.message])
+    }));
+    output::say("");
+    output::table(&nodes).into_iter().for_each(output::say);
+    if unlisted > 0 {
+        output::say(format!("{} need nothing; `-o json` lists all.", counted(unlisted, "more node")));
+    }
+    if let Some(next) = &report.next {
+        output::say("");
+        output::say(format!("Next: {next}"));
+    }
+}

@@ -1,0 +1,22 @@
+//! Plumbing that every feature shares: calls, watches, the Lease, Events and conditions.
+
+pub mod backoff;
+pub mod cache;
+pub mod client;
+pub mod conditions;
+pub mod connect;
+pub mod error;
+pub mod events;
+pub mod lease;
+pub mod metrics;
+pub mod rights;
+pub mod target;
+
+pub use client::Cluster;
+pub use error::ApiError;
+pub use target::Target;
+
+/// Sixteen random hex digits.
+pub fn random_id() -> String {
+    format!("{:016x}", fastrand::u64(..))
+}

@@ -1,0 +1,131 @@
+//! Calls to the API server. Each has a deadline, none is retried here, and every error says what was tried.
+
+use std::time::Duration;
+
+use http::{Method, Request, header::CONTENT_TYPE};
+use kube::Resource;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{ApiError, Target, error::Cause};
+
+const DEADLINE: Duration = Duration::from_secs(15);
+const FIELD_MANAGER: (&str, &str) = ("fieldManager", "keelson");
+const JSON: &str = "application/json";
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+}
+
+#[derive(Deserialize)]
+struct Page<K> {
+    metadata: kube::core::ListMeta,
+    items: Option<Vec<K>>,
+}
+
+impl Cluster {
+    pub fn new(client: kube::Client) -> Self {
+        Self { client }
+    }
+
+    pub(super) fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    pub async fn get<K: DeserializeOwned>(&self, target: &Target) -> Result<Option<K>, ApiError> {
+        match self.call("get", target, &[], JSON, None).await {
+            Err(error) if error.is_absent() => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    pub async fn list<K: DeserializeOwned>(&self, target: &Target) -> Result<Vec<K>, ApiError> {
+        let (mut all, mut next) = (Vec::new(), String::new());
+        loop {
+            let page: Page<K> = self.call("list", target, &[("limit", "500"), ("continue", &next)], JSON, None).await?;
+            all.extend(page.items.unwrap_or_default());
+            next = page.metadata.continue_.unwrap_or_default();
+            if next.is_empty() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Whether the collection can be listed, at the cost of one object.
+    pub async fn probe(&self, target: &Target) -> Result<(), ApiError> {
+        self.call::<serde::de::IgnoredAny>("list", target, &[("limit", "1")], JSON, None).await.map(drop)
+    }
+
+    pub async fn create<K: DeserializeOwned>(&self, target: &Target, body: &impl Serialize) -> Result<K, ApiError> {
+        self.call("create", target, &[FIELD_MANAGER], JSON, Some(json!(body))).await
+    }
+
+    /// A merge patch. It is a compare-and-swap if it carries a resourceVersion.
+    pub async fn merge<K: DeserializeOwned>(&self, target: &Target, patch: Value) -> Result<K, ApiError> {
+        self.call("patch", target, &[FIELD_MANAGER], "application/merge-patch+json", Some(patch)).await
+    }
+
+    pub async fn json_patch<K: DeserializeOwned>(&self, target: &Target, patch: Value) -> Result<K, ApiError> {
+        self.call("patch", target, &[FIELD_MANAGER], "application/json-patch+json", Some(patch)).await
+    }
+
+    /// A merge patch that applies only if the object is still exactly as it was seen.
+    pub async fn swap<K>(&self, seen: &K, mut patch: Value) -> Result<K, ApiError>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        patch["metadata"]["resourceVersion"] = json!(seen.meta().resource_version);
+        self.merge(&Target::of(seen), patch).await
+    }
+
+    /// Replaces the status, if the object is still exactly as it was seen.
+    pub async fn swap_status<K: DeserializeOwned>(
+        &self,
+        target: &Target,
+        seen_version: Option<&str>,
+        status: &impl Serialize,
+    ) -> Result<K, ApiError> {
+        let patch = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen_version},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        self.json_patch(&target.clone().subresource("status"), patch).await
+    }
+
+    /// Deletes the object unless it fails the preconditions (`uid`, `resourceVersion`). An absent one counts as deleted.
+    pub async fn delete(&self, target: &Target, preconditions: Value) -> Result<(), ApiError> {
+        let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
+        match self.call::<serde::de::IgnoredAny>("delete", target, &[], JSON, Some(options)).await {
+            Err(error) if !error.is_absent() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn call<K: DeserializeOwned>(
+        &self,
+        verb: &'static str,
+        target: &Target,
+        query: &[(&str, &str)],
+        content_type: &str,
+        body: Option<Value>,
+    ) -> Result<K, ApiError> {
+        let text = self.send(verb, target.url(query), content_type, body).await;
+        text.and_then(|text| serde_json::from_str(&text).map_err(|error| Cause::Unreadable(error.to_string())))
+            .map_err(|cause| ApiError::new(verb, target, cause))
+    }
+
+    async fn send(&self, verb: &str, url: String, content_type: &str, body: Option<Value>) -> Result<String, Cause> {
+        let method = match verb {
+            "create" => Method::POST,
+            "patch" => Method::PATCH,
+            "delete" => Method::DELETE,
+            _ => Method::GET,
+        };
+        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        let request = Request::builder().method(method).uri(url).header(CONTENT_TYPE, content_type).body(body);
+        let request = request.map_err(|error| Cause::Unreachable(error.to_string()))?;
+        let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
+        Ok(answer.map_err(|_| Cause::silence(DEADLINE))??)
+    }
+}

@@ -1,0 +1,114 @@
+//! A failed call, worded with its remedy.
+
+use std::{fmt, time::Duration};
+
+use kube::core::Status;
+
+use super::Target;
+use crate::{api, text};
+
+pub const INSTALL_CRDS: &str = "install them with `kubectl apply --server-side -f crds/`";
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct ApiError {
+    pub verb: &'static str,
+    pub target: Box<Target>,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Debug)]
+pub enum Cause {
+    Refused(Box<Status>),
+    /// The call may or may not have taken effect.
+    Unreachable(String),
+    Unreadable(String),
+}
+
+impl From<kube::Error> for Cause {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused(status),
+            kube::Error::SerdeError(error) => Self::Unreadable(error.to_string()),
+            kube::Error::Service(error) => Self::Unreachable(text::causes(&*error)),
+            other => Self::Unreachable(text::causes(&other)),
+        }
+    }
+}
+
+impl Cause {
+    pub fn silence(waited: Duration) -> Self {
+        Self::Unreachable(format!("no answer in {}s", waited.as_secs()))
+    }
+}
+
+impl ApiError {
+    pub const CLASSES: [&str; 6] = ["unreachable", "unreadable", "forbidden", "throttled", "server", "refused"];
+
+    pub fn new(verb: &'static str, target: &Target, cause: Cause) -> Self {
+        Self { verb, target: Box::new(target.clone()), cause }
+    }
+
+    pub fn status(&self) -> Option<&Status> {
+        match &self.cause {
+            Cause::Refused(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    pub fn code(&self) -> u16 {
+        self.status().map_or(0, |status| status.code)
+    }
+
+    /// The object is absent. A 404 that names no object means that its whole kind is.
+    pub fn is_absent(&self) -> bool {
+        let names_object = |status: &Status| status.details.as_ref().is_some_and(|details| !details.name.is_empty());
+        self.code() == 404 && self.status().is_some_and(names_object)
+    }
+
+    /// Someone else wrote first. Not a fault: observe again and decide again.
+    pub fn is_race(&self) -> bool {
+        self.code() == 409 || self.is_absent()
+    }
+
+    /// Refused by the authorizer, rather than by a quota or an admission policy.
+    pub fn lacks_right(&self) -> bool {
+        self.code() == 403 && self.status().is_some_and(|status| status.message.contains("\" cannot "))
+    }
+
+    /// One of [`Self::CLASSES`], fit for a metric label.
+    pub fn class(&self) -> &'static str {
+        match (&self.cause, self.code()) {
+            (Cause::Unreachable(_), _) => "unreachable",
+            (Cause::Unreadable(_), _) => "unreadable",
+            (_, 401 | 403) => "forbidden",
+            (_, 429) => "throttled",
+            (_, 500..) => "server",
+            _ => "refused",
+        }
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { verb, target, cause } = self;
+        write!(f, "cannot {verb} {target}: ")?;
+        match cause {
+            Cause::Unreachable(why) => write!(f, "the API server cannot be reached ({why})"),
+            Cause::Unreadable(why) => write!(f, "the object cannot be read ({why}); correct or delete it"),
+            Cause::Refused(_) if self.lacks_right() => write!(
+                f,
+                "forbidden. Add this rule to the account's {}: {{apiGroups: [{:?}], resources: [{}], verbs: [{verb}]}}",
+                if target.namespace.is_some() { "Role" } else { "ClusterRole" },
+                target.group,
+                target.resource(),
+            ),
+            Cause::Refused(status) if status.code == 404 && !self.is_absent() && target.group == api::GROUP => {
+                write!(f, "Keelson's CRDs are missing; {INSTALL_CRDS}")
+            }
+            Cause::Refused(status) if status.code == 401 => {
+                f.write_str("the API server does not accept these credentials; renew the token or certificate")
+            }
+            Cause::Refused(status) => f.write_str(status.message.trim_end()),
+        }
+    }
+}

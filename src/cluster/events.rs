@@ -1,0 +1,151 @@
+//! Events, posted in order from a bounded queue. Nothing waits for one, and nothing fails because one did.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta, Time},
+};
+use kube::Resource;
+use serde::de::IgnoredAny;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Cluster, Target, backoff::Backoff};
+use crate::text::{clip, one_line};
+
+const QUEUE: usize = 4096;
+const MESSAGE_BYTES: usize = 1024;
+const ATTEMPTS: usize = 4;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub about: Vec<ObjectReference>,
+    pub warning: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Notice {
+    pub fn normal(about: Vec<ObjectReference>, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { about, warning: false, reason, message: message.into() }
+    }
+
+    pub fn warning(about: Vec<ObjectReference>, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { warning: true, ..Self::normal(about, reason, message) }
+    }
+}
+
+/// With `apiVersion` and `uid`, without which `kubectl describe` does not find the Event.
+pub fn reference<K: Resource<DynamicType = ()>>(
+    namespace: Option<&str>,
+    name: &str,
+    uid: Option<&str>,
+) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(K::api_version(&()).into()),
+        kind: Some(K::kind(&()).into()),
+        namespace: namespace.map(Into::into),
+        name: Some(name.into()),
+        uid: uid.map(Into::into),
+        ..ObjectReference::default()
+    }
+}
+
+enum Queued {
+    Notice(Notice, Timestamp),
+    Flush(oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub struct Recorder {
+    queue: mpsc::Sender<Queued>,
+}
+
+impl Recorder {
+    pub fn start(cluster: &Cluster, component: &str, instance: &str) -> Self {
+        let (queue, mut queued) = mpsc::channel(QUEUE);
+        let mut poster = Poster {
+            cluster: cluster.clone(),
+            component: component.into(),
+            instance: clip(instance, 128),
+            faults: Backoff::default(),
+        };
+        tokio::spawn(async move {
+            while let Some(next) = queued.recv().await {
+                match next {
+                    Queued::Notice(notice, at) => poster.post(&notice, at).await,
+                    Queued::Flush(done) => drop(done.send(())),
+                }
+            }
+        });
+        Self { queue }
+    }
+
+    pub fn record(&self, mut notice: Notice) {
+        notice.message = clip(&one_line(&notice.message), MESSAGE_BYTES);
+        let object = notice.about.first().and_then(|about| about.name.as_deref());
+        tracing::info!(reason = notice.reason, object, "{}", notice.message);
+        if self.queue.try_send(Queued::Notice(notice, Timestamp::now())).is_err() {
+            tracing::debug!("an Event was dropped because the queue is full");
+        }
+    }
+
+    /// Gives queued Events a moment to go out before the process ends.
+    pub async fn flush(&self) {
+        let (done, flushed) = oneshot::channel();
+        if self.queue.try_send(Queued::Flush(done)).is_ok() {
+            let _ = tokio::time::timeout(Duration::from_secs(2), flushed).await;
+        }
+    }
+}
+
+struct Poster {
+    cluster: Cluster,
+    component: String,
+    instance: String,
+    faults: Backoff,
+}
+
+impl Poster {
+    async fn post(&mut self, notice: &Notice, at: Timestamp) {
+        for about in &notice.about {
+            // kubectl looks for the Events of cluster-scoped objects in `default`.
+            let target = Target::all::<Event>().within(about.namespace.as_deref().unwrap_or("default"));
+            let event = self.event(notice, about, at);
+            let mut backoff = Backoff::default();
+            for _ in 0..ATTEMPTS {
+                let Err(error) = self.cluster.create::<IgnoredAny>(&target, &event).await else { break };
+                if !error.is_race() && self.faults.is_news(error.class()) {
+                    tracing::warn!("{error}");
+                }
+                if matches!(error.code(), 400..=428) {
+                    break;
+                }
+                tokio::time::sleep(backoff.next_wait()).await;
+            }
+        }
+    }
+
+    fn event(&self, notice: &Notice, about: &ObjectReference, at: Timestamp) -> Event {
+        let stem: String = about.name.iter().flat_map(|name| name.chars()).take(200).collect();
+        let stem = stem.trim_end_matches(['-', '.']);
+        let name = format!("{stem}.{:x}{:04x}", at.as_nanosecond(), fastrand::u16(..));
+        Event {
+            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            involved_object: about.clone(),
+            type_: Some(if notice.warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(notice.reason.into()),
+            action: Some(notice.reason.into()),
+            message: Some(notice.message.clone()),
+            count: Some(1),
+            event_time: Some(MicroTime(at)),
+            first_timestamp: Some(Time(at)),
+            last_timestamp: Some(Time(at)),
+            source: Some(EventSource { component: Some(self.component.clone()), host: None }),
+            reporting_component: Some(self.component.clone()),
+            reporting_instance: Some(self.instance.clone()),
+            ..Event::default()
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! What a call is aimed at: enough to build its URL, and to say which right it needs.
+
+use std::fmt;
+
+use kube::Resource;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    pub group: String,
+    pub version: String,
+    pub plural: String,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub subresource: Option<&'static str>,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+}
+
+impl Target {
+    pub fn new(api_version: &str, plural: &str) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        Self { group: group.into(), version: version.into(), plural: plural.into(), ..Self::default() }
+    }
+
+    pub fn all<K: Resource<DynamicType = ()>>() -> Self {
+        Self::new(&K::api_version(&()), &K::plural(&()))
+    }
+
+    pub fn of<K: Resource<DynamicType = ()>>(object: &K) -> Self {
+        Self { namespace: object.meta().namespace.clone(), name: object.meta().name.clone(), ..Self::all::<K>() }
+    }
+
+    pub fn within(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    pub fn subresource(self, subresource: &'static str) -> Self {
+        Self { subresource: Some(subresource), ..self }
+    }
+
+    pub fn labelled(self, selector: &str) -> Self {
+        Self { labels: Some(selector.into()), ..self }
+    }
+
+    pub fn with_field(self, field: &str, value: &str) -> Self {
+        let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        Self { fields: Some(format!("{field}={value}")), ..self }
+    }
+
+    /// The collection that holds only this object, which is how one object is watched.
+    pub fn as_collection(&self) -> Self {
+        let collection = Self { name: None, ..self.clone() };
+        match &self.name {
+            Some(name) => collection.with_field("metadata.name", name),
+            None => collection,
+        }
+    }
+
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    /// As an RBAC rule spells it: `pods/eviction`.
+    pub fn resource(&self) -> String {
+        self.subresource.map_or_else(|| self.plural.clone(), |subresource| format!("{}/{subresource}", self.plural))
+    }
+
+    pub fn url(&self, query: &[(&str, &str)]) -> String {
+        let root = if self.group.is_empty() { "api" } else { "apis" };
+        let mut segments = vec![root, &self.group, &self.version];
+        segments.extend(self.namespace.iter().flat_map(|namespace| ["namespaces", namespace]));
+        segments.push(&self.plural);
+        segments.extend(self.name.as_deref());
+        segments.extend(self.subresource);
+        let escape = |text| utf8_percent_encode(text, ESCAPED);
+        let mut url: String =
+            segments.into_iter().filter(|part| !part.is_empty()).map(|part| format!("/{}", escape(part))).collect();
+
+        let selectors = [("labelSelector", &self.labels), ("fieldSelector", &self.fields)];
+        let selectors = selectors.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?)));
+        for (index, (key, value)) in selectors.chain(query.iter().copied()).enumerate() {
+            url += &format!("{}{key}={}", if index == 0 { '?' } else { '&' }, escape(value));
+        }
+        url
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.resource())?;
+        if !self.group.is_empty() {
+            write!(f, " ({})", self.group)?;
+        }
+        if let Some(name) = &self.name {
+            write!(f, " {name:?}")?;
+        }
+        match &self.namespace {
+            Some(namespace) => write!(f, " in namespace {namespace}"),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_selectors_stay_text_in_urls() {
+        let pods = Target::new("v1", "pods").within("shop");
+        assert_eq!(pods.clone().named("a/status?x").url(&[]), "/api/v1/namespaces/shop/pods/a%2Fstatus%3Fx");
+        assert_eq!(
+            pods.with_field("spec.nodeName", "a,b=c").url(&[("limit", "5")]),
+            "/api/v1/namespaces/shop/pods?fieldSelector=spec.nodeName%3Da%5C%2Cb%5C%3Dc&limit=5"
+        );
+    }
+}

@@ -1,0 +1,44 @@
+//! Wiring for the long-running commands: leadership, shutdown, logs, `/metrics` and health.
+
+pub mod agent;
+mod leadership;
+pub mod logs;
+pub mod reboot;
+pub mod server;
+
+use std::time::Duration;
+
+use prometheus_client::registry::Registry;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::server::Listen;
+
+pub struct Options {
+    pub namespace: String,
+    pub listen: Option<Listen>,
+    pub lease_duration: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {0}: {1}; choose another address with --listen")]
+    Listen(String, std::io::Error),
+    #[error("cannot handle signals: {0}")]
+    Signals(#[from] std::io::Error),
+}
+
+fn registry() -> Registry {
+    Registry::with_prefix("keelson")
+}
+
+/// Resolves on SIGTERM or SIGINT. The handlers are in place as soon as this returns.
+fn shutdown() -> Result<impl Future<Output = ()>, StartError> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("shutting down");
+    })
+}

@@ -1,0 +1,216 @@
+//! Windows and freezes. A window belongs to the day on which it opens and lasts its duration in elapsed time.
+//! A start that a clock change skips moves forward by the gap; one that it repeats means the first of the two.
+
+use std::time::Duration;
+
+use jiff::{Span, Timestamp, civil, tz::TimeZone};
+
+use crate::api::reboot_policy as api;
+
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Clone, Debug)]
+pub struct Window {
+    days: Vec<api::Day>,
+    start: civil::Time,
+    duration: Duration,
+    zone: TimeZone,
+}
+
+#[derive(Clone, Debug)]
+pub struct Freeze {
+    pub from: Timestamp,
+    pub until: Timestamp,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Calendar {
+    pub windows: Vec<Window>,
+    pub freezes: Vec<Freeze>,
+}
+
+impl Window {
+    /// An error starts with the name of the field at fault.
+    pub fn parse(window: &api::Window) -> Result<Self, String> {
+        let time = |(hour, minute): (&str, &str)| civil::Time::new(hour.parse().ok()?, minute.parse().ok()?, 0, 0).ok();
+        let start = window.start.split_once(':').and_then(time);
+        let start = start.ok_or_else(|| format!("start: {:?} is not a time; write it like \"22:00\"", window.start))?;
+        let duration = window.duration.parse().map_err(|error| format!("duration: {error}"))?;
+        if duration.is_zero() || duration > WEEK {
+            return Err("duration: must be above zero and at most 168h".into());
+        }
+        let zone = TimeZone::get(&window.time_zone).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+            format!("timeZone: {:?} is not a known zone; use an IANA name such as Europe/Berlin", window.time_zone)
+        })?;
+        Ok(Self { days: window.days.clone(), start, duration, zone })
+    }
+
+    /// Its openings, in order, from over a week before `time` to over a week after.
+    fn openings(&self, time: Timestamp) -> impl Iterator<Item = Timestamp> {
+        let today = self.zone.to_datetime(time).date();
+        let dates = (-8..=8).filter_map(move |days| today.checked_add(Span::new().days(days)).ok());
+        let opens_on = |date: &civil::Date| {
+            self.days.is_empty() || self.days.iter().any(|day| *day as i8 == date.weekday().to_monday_zero_offset())
+        };
+        dates.filter(opens_on).filter_map(|date| self.zone.to_timestamp(date.to_datetime(self.start)).ok())
+    }
+
+    fn spans(&self, time: Timestamp) -> impl Iterator<Item = (Timestamp, Timestamp)> {
+        self.openings(time).filter_map(|opening| Some((opening, opening.checked_add(self.duration).ok()?)))
+    }
+}
+
+impl Calendar {
+    pub fn freeze_at(&self, time: Timestamp) -> Option<&Freeze> {
+        self.freezes
+            .iter()
+            .filter(|freeze| freeze.from <= time && time < freeze.until)
+            .max_by_key(|freeze| freeze.until)
+    }
+
+    pub fn in_window(&self, time: Timestamp) -> bool {
+        self.windows.is_empty() || self.spans(time).any(|(opens, closes)| opens <= time && time < closes)
+    }
+
+    /// The first moment from `time` on that is in a window and in no freeze.
+    pub fn next_open(&self, mut time: Timestamp) -> Option<Timestamp> {
+        loop {
+            time = match self.freeze_at(time) {
+                Some(freeze) => freeze.until,
+                None if self.in_window(time) => return Some(time),
+                None => self.spans(time).map(|(opens, _)| opens).filter(|opens| *opens > time).min()?,
+            };
+        }
+    }
+
+    /// No answer of this calendar changes between `time` and then.
+    pub fn next_change(&self, time: Timestamp) -> Option<Timestamp> {
+        let freezes = self.freezes.iter().map(|freeze| (freeze.from, freeze.until));
+        self.spans(time).chain(freezes).flat_map(|(from, until)| [from, until]).filter(|edge| *edge > time).min()
+    }
+
+    fn spans(&self, time: Timestamp) -> impl Iterator<Item = (Timestamp, Timestamp)> {
+        self.windows.iter().flat_map(move |window| window.spans(time))
+    }
+}
+
+impl Freeze {
+    /// An error starts with the name of the field at fault.
+    pub fn parse(freeze: &api::Freeze) -> Result<Self, String> {
+        let time = |field, text: &str| {
+            text.parse().map_err(|_| format!("{field}: {text:?} is not a time; write it like 2027-11-25T00:00:00Z"))
+        };
+        let (from, until) = (time("from", &freeze.from)?, time("until", &freeze.until)?);
+        if until <= from {
+            return Err("until: must be later than from".into());
+        }
+        Ok(Self { from, until, reason: freeze.reason.clone() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample};
+
+    use super::*;
+    use crate::api::reboot_policy::Day::{self, *};
+
+    const DAYS: [Day; 7] = [Mon, Tue, Wed, Thu, Fri, Sat, Sun];
+    const MINUTE: Duration = Duration::from_secs(60);
+    /// Clock changes: forward and back, by half an hour, at midnight, and one that skipped a whole day.
+    const CHANGES: [(&str, &str); 8] = [
+        ("Europe/Berlin", "2027-03-28T01:00:00Z"),
+        ("Europe/Berlin", "2027-10-31T01:00:00Z"),
+        ("America/New_York", "2027-03-14T07:00:00Z"),
+        ("America/New_York", "2027-11-07T06:00:00Z"),
+        ("Australia/Lord_Howe", "2027-10-02T15:30:00Z"),
+        ("America/Santiago", "2027-09-05T04:00:00Z"),
+        ("America/Santiago", "2027-04-04T03:00:00Z"),
+        ("Pacific/Apia", "2011-12-30T10:00:00Z"),
+    ];
+
+    fn at(text: &str) -> Timestamp {
+        text.parse().unwrap()
+    }
+
+    fn calendar(days: &[Day], start: &str, duration: &str, zone: &str) -> Calendar {
+        let window =
+            api::Window { days: days.into(), start: start.into(), duration: duration.into(), time_zone: zone.into() };
+        Calendar { windows: vec![Window::parse(&window).unwrap()], freezes: Vec::new() }
+    }
+
+    #[test]
+    fn an_overnight_window_belongs_to_the_day_on_which_it_opens() {
+        let saturday_night = calendar(&[Sat], "22:00", "6h", "Europe/Berlin");
+        assert!(saturday_night.in_window(at("2027-01-03T02:59:59Z")));
+        assert!(!saturday_night.in_window(at("2027-01-03T03:00:00Z")));
+        assert!(!saturday_night.in_window(at("2027-01-02T01:00:00Z")));
+        assert_eq!(saturday_night.next_open(at("2027-01-03T03:00:00Z")), Some(at("2027-01-09T21:00:00Z")));
+    }
+
+    #[test]
+    fn a_skipped_start_moves_forward_and_a_repeated_one_opens_once() {
+        let night = calendar(&[Sun], "02:30", "20m", "Europe/Berlin");
+        assert_eq!(night.next_open(at("2027-03-27T12:00:00Z")), Some(at("2027-03-28T01:30:00Z")));
+        assert!(night.in_window(at("2027-10-31T00:35:00Z")));
+        assert!(!night.in_window(at("2027-10-31T01:35:00Z")));
+    }
+
+    #[test]
+    fn the_next_opening_passes_over_freezes() {
+        let mut daily = calendar(&[], "03:00", "1h", "UTC");
+        let (from, until) = (at("2027-11-25T00:00:00Z"), at("2028-01-10T03:30:00Z"));
+        daily.freezes.push(Freeze { from, until, reason: String::new() });
+        assert_eq!(daily.next_open(at("2027-11-24T12:00:00Z")), Some(until));
+    }
+
+    /// A window, and a minute within two days of a clock change in its zone.
+    fn near_a_change() -> impl Strategy<Value = (Calendar, Timestamp)> {
+        let days = sample::subsequence(DAYS.to_vec(), 0..=7);
+        (sample::select(CHANGES.to_vec()), days, 0..24, 0..4, 1..1800, -2880..2880i64).prop_map(
+            |((zone, change), days, hour, quarter, minutes, offset)| {
+                let calendar = calendar(&days, &format!("{hour}:{:02}", quarter * 15), &format!("{minutes}m"), zone);
+                (calendar, at(change) + jiff::SignedDuration::from_mins(offset))
+            },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn nothing_changes_before_the_next_change((calendar, time) in near_a_change(), share in 0.0..1.0) {
+            let gap = time.duration_until(calendar.next_change(time).unwrap());
+            prop_assert_eq!(calendar.in_window(time + gap.mul_f64(share)), calendar.in_window(time));
+        }
+
+        #[test]
+        fn the_next_opening_is_open_and_nothing_before_it_is((calendar, time) in near_a_change(), share in 0.0..1.0) {
+            let opening = calendar.next_open(time).unwrap();
+            prop_assert!(calendar.in_window(opening));
+            prop_assert!(opening == time || !calendar.in_window(time + time.duration_until(opening).mul_f64(share)));
+        }
+
+        /// The oracle walks back a minute at a time and reads the wall clock, as a person would.
+        #[test]
+        fn a_window_is_open_for_its_duration_after_the_wall_clock_shows_its_start((calendar, time) in near_a_change()) {
+            let window = &calendar.windows[0];
+            let shows_start = |local: civil::DateTime| {
+                let day = DAYS[local.weekday().to_monday_zero_offset() as usize];
+                local.time() == window.start && (window.days.is_empty() || window.days.contains(&day))
+            };
+            let opened = (0..window.duration.as_secs() as u32 / 60).map(|back| time - MINUTE * back).any(|moment| {
+                let (now, before) = (window.zone.to_offset(moment), window.zone.to_offset(moment - MINUTE * 1500));
+                let shift = now.duration_since(before);
+                let changed_within_shift = window.zone.to_offset(moment - shift.abs()) != now;
+                match (changed_within_shift, shift.is_positive()) {
+                    (true, true) => shows_start(now.to_datetime(moment)) || shows_start(before.to_datetime(moment)),
+                    (true, false) => false,
+                    (false, _) => shows_start(now.to_datetime(moment)),
+                }
+            });
+            prop_assert_eq!(calendar.in_window(time), opened);
+        }
+    }
+}

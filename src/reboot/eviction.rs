@@ -1,0 +1,196 @@
+//! The Eviction API: what each of its answers means, and when to ask again.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{
+    objects::{Budget, Pod, Stored},
+    pods::covering,
+};
+use crate::cluster::{ApiError, Cluster, Target};
+
+const AT_ONCE: usize = 16;
+/// A budget is watched, so this only guards against a change that it does not show.
+const RECHECK: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// Accepted, or the pod is gone or replaced.
+    Leaving,
+    Budget,
+    /// The server is busy or silent, which says nothing about the pod.
+    Later(Duration),
+    Refused(String),
+}
+
+/// What a budget's answer depends on. While it stays the same, asking again is pointless.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Circumstances {
+    pod_ready: bool,
+    budgets: Vec<Option<String>>,
+}
+
+impl Circumstances {
+    pub fn of(pod: &Pod, budgets: &[Arc<Budget>]) -> Self {
+        let versions = covering(pod, budgets).map(|budget| budget.metadata.resource_version.clone());
+        Self { pod_ready: pod.status.ready, budgets: versions.collect() }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Attempt {
+    answer: Answer,
+    circumstances: Circumstances,
+    count: u32,
+    again_at: i64,
+}
+
+/// The latest attempt for each pod, by UID. Losing it costs one more request per pod.
+#[derive(Clone, Debug, Default)]
+pub struct Attempts(BTreeMap<String, Attempt>);
+
+pub async fn evict(cluster: &Cluster, pod: &Pod) -> Result<(), ApiError> {
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.title(), "namespace": pod.home()},
+        // A StatefulSet's replacement has the same name, on another node.
+        "deleteOptions": {"preconditions": {"uid": pod.id()}},
+    });
+    cluster.create::<IgnoredAny>(&Target::of(pod).subresource("eviction"), &eviction).await.map(drop)
+}
+
+pub fn interpret(result: &Result<(), ApiError>) -> Answer {
+    let Err(error) = result else { return Answer::Leaving };
+    let details = error.status().and_then(|status| status.details.as_ref());
+    let has_cause = |reason| details.is_some_and(|details| details.causes.iter().any(|cause| cause.reason == reason));
+    let hinted = Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds).into());
+    let message = error.status().map_or("", |status| &status.message);
+    match error.code() {
+        404 if error.is_absent() => Answer::Leaving,
+        409 if message.contains("UID") => Answer::Leaving,
+        403 if has_cause("NamespaceTerminating") => Answer::Leaving,
+        429 if has_cause("DisruptionBudget") => Answer::Budget,
+        // Operators such as KubeVirt's refuse through a webhook, with a 429 and a reason worth showing.
+        429 if message.contains("admission webhook") => Answer::Refused(error.to_string()),
+        0 | 409 | 429 | 502..=504 => Answer::Later(hinted),
+        _ => Answer::Refused(error.to_string()),
+    }
+}
+
+impl Attempts {
+    pub fn note(&mut self, pod: &Pod, circumstances: Circumstances, answer: Answer, now_millis: i64) {
+        let count = self.0.get(pod.id()).map_or(0, |attempt| attempt.count);
+        let growing = Duration::from_millis(250 << count.min(7));
+        let wait = match answer {
+            Answer::Leaving | Answer::Budget => RECHECK,
+            Answer::Later(hinted) => hinted.max(growing).min(RECHECK),
+            Answer::Refused(_) => growing.min(RECHECK),
+        };
+        let again_at = now_millis + wait.as_millis() as i64;
+        self.0.insert(pod.id().into(), Attempt { answer, circumstances, count: count + 1, again_at });
+    }
+
+    /// The pods to ask for now: one per budget, since the server handles a budget's evictions one by one anyway.
+    pub fn due(&self, pods: &[&Arc<Pod>], budgets: &[Arc<Budget>], now_millis: i64) -> Vec<(Arc<Pod>, Circumstances)> {
+        let mut asked = BTreeSet::new();
+        let due = pods.iter().filter_map(|pod| {
+            let circumstances = Circumstances::of(pod, budgets);
+            let is_due = self.0.get(pod.id()).is_none_or(|attempt| {
+                let refused = matches!(attempt.answer, Answer::Budget | Answer::Refused(_));
+                attempt.again_at <= now_millis || (refused && attempt.circumstances != circumstances)
+            });
+            (is_due && covering(pod, budgets).all(|budget| asked.insert(budget.id())))
+                .then(|| (Arc::clone(pod), circumstances))
+        });
+        due.take(AT_ONCE).collect()
+    }
+
+    pub fn next_due(&self, pods: &[&Arc<Pod>], now_millis: i64) -> Option<Duration> {
+        let soonest = pods.iter().filter_map(|pod| self.0.get(pod.id())).map(|attempt| attempt.again_at).min()?;
+        Some(Duration::from_millis((soonest - now_millis).max(0) as u64))
+    }
+
+    /// Why the pod's latest eviction was refused, with what a person can do.
+    pub fn refusal(&self, pod: &Pod, budgets: &[Arc<Budget>]) -> Option<String> {
+        match &self.0.get(pod.id())?.answer {
+            Answer::Refused(message) => Some(message.clone()),
+            Answer::Budget => Some(covering(pod, budgets).next().map_or_else(
+                || "a PodDisruptionBudget allows no disruption".into(),
+                |budget| {
+                    let counts = &budget.status;
+                    format!(
+                        "PodDisruptionBudget {}/{} allows {} disruptions ({} healthy, {} required). \
+                         Keelson tries again when it changes; to hurry it, add a replica or relax the budget",
+                        budget.home(),
+                        budget.title(),
+                        counts.disruptions_allowed,
+                        counts.current_healthy,
+                        counts.desired_healthy,
+                    )
+                },
+            )),
+            Answer::Leaving | Answer::Later(_) => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::cluster::error::Cause;
+
+    fn answer(status: Value) -> Answer {
+        let cause = Cause::Refused(serde_json::from_value(status).unwrap());
+        interpret(&Err(ApiError::new("create", &Target::all::<Pod>().subresource("eviction"), cause)))
+    }
+
+    #[test]
+    fn every_answer_has_a_meaning() {
+        let caused = |code, reason| json!({"code": code, "details": {"causes": [{"reason": reason}]}});
+        assert_eq!(interpret(&Ok(())), Answer::Leaving);
+        assert_eq!(answer(json!({"code": 404, "details": {"name": "web"}})), Answer::Leaving);
+        assert_eq!(
+            answer(json!({"code": 409, "message": "Precondition failed: UID in precondition"})),
+            Answer::Leaving
+        );
+        assert_eq!(answer(caused(403, "NamespaceTerminating")), Answer::Leaving);
+        assert_eq!(answer(caused(429, "DisruptionBudget")), Answer::Budget);
+        assert_eq!(
+            answer(json!({"code": 429, "details": {"retryAfterSeconds": 3}})),
+            Answer::Later(Duration::from_secs(3))
+        );
+        assert_eq!(answer(json!({"code": 504})), Answer::Later(Duration::ZERO));
+        for (code, message) in
+            [(500, "more than one"), (403, "pdb disruption budget is negative"), (429, "admission webhook x")]
+        {
+            assert!(
+                matches!(answer(json!({"code": code, "message": message})), Answer::Refused(text) if text.contains(message))
+            );
+        }
+    }
+
+    #[test]
+    fn a_refused_pod_is_due_when_its_budget_changes() {
+        let pod = |uid| Arc::new(serde_json::from_value::<Pod>(json!({"metadata": {"uid": uid}})).unwrap());
+        let budget = |version| {
+            let budget = json!({"metadata": {"uid": "b", "resourceVersion": version}, "spec": {"selector": {}}});
+            [Arc::new(serde_json::from_value::<Budget>(budget).unwrap())]
+        };
+        let (first, second, mut attempts) = (pod("1"), pod("2"), Attempts::default());
+        assert_eq!(attempts.due(&[&first, &second], &budget("1"), 0).len(), 1);
+
+        attempts.note(&first, Circumstances::of(&first, &budget("1")), Answer::Budget, 0);
+        assert!(attempts.due(&[&first], &budget("1"), 29_000).is_empty());
+        assert_eq!(attempts.due(&[&first], &budget("2"), 1).len(), 1);
+        assert_eq!(attempts.due(&[&first], &budget("1"), 30_000).len(), 1);
+    }
+}

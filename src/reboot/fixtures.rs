@@ -1,0 +1,57 @@
+//! Objects for the tests of pure decisions.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::{
+    fleet::{Fleet, Ledger, by_name},
+    objects::{Node, Stored},
+    policy::Policies,
+};
+use crate::api::{RebootPolicy, marks};
+
+pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+fn object<K: DeserializeOwned>(name: &str, mut body: Value) -> K {
+    body["metadata"] = json!({"name": name, "uid": format!("uid-{name}")});
+    serde_json::from_value(body).unwrap()
+}
+
+pub fn node(name: &str) -> Node {
+    object(name, json!({"status": {"conditions": [{"type": "Ready", "status": "True"}], "nodeInfo": {"bootID": "1"}}}))
+}
+
+pub fn control_plane(mut node: Node) -> Node {
+    node.metadata.labels = Some([(marks::CONTROL_PLANE_ROLES[0].into(), String::new())].into());
+    node
+}
+
+pub fn policy(name: &str, spec: Value) -> Arc<RebootPolicy> {
+    object(name, json!({"spec": spec}))
+}
+
+/// Every node has a running agent and a person's request.
+pub fn fleet(nodes: Vec<Node>, policies: Vec<Arc<RebootPolicy>>) -> Fleet {
+    let agent = |node: &Node| {
+        object(node.title(), json!({"spec": {"nodeUID": node.id()}, "status": {"running": true, "bootID": "1"}}))
+    };
+    let request = |node: &Node| object(&format!("r-{}", node.title()), json!({"spec": {"nodeName": node.title()}}));
+    Fleet {
+        agents: by_name(nodes.iter().map(agent).collect()),
+        requests: nodes.iter().map(request).collect(),
+        nodes: by_name(nodes.into_iter().map(Arc::new).collect()),
+        policies: Policies::parse(policies, &[]),
+        ledger: Ledger::default(),
+        missing_rights: None,
+    }
+}
+
+pub fn give_slots(fleet: &mut Fleet, nodes: &[String]) {
+    let slot =
+        |name| json!({"turn": name, "nodeName": name, "requestUID": format!("uid-r-{name}"), "policyUID": "uid-p"});
+    let slots: Map<_, _> = nodes.iter().map(|name| (format!("uid-{name}"), slot(name))).collect();
+    fleet.ledger = Ledger(Some(object("cluster", json!({"spec": {"slots": slots}}))));
+}

@@ -1,0 +1,134 @@
+//! A snapshot of everything that decides who goes next.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kube::api::DynamicObject;
+use serde::de::DeserializeOwned;
+
+use super::{
+    objects::{Node, Stored},
+    policy::Policies,
+};
+use crate::{
+    api::{
+        NodeAgent, NodeReboot, RebootLedger, RebootPolicy,
+        reboot_ledger::{self, Failure, Slot},
+    },
+    cluster::{
+        ApiError, Cluster, Target,
+        cache::{self, Unreadable},
+    },
+};
+
+/// The ledger, which is as good as empty until the first slot is given.
+#[derive(Clone, Debug, Default)]
+pub struct Ledger(pub Option<Arc<RebootLedger>>);
+
+impl Ledger {
+    pub fn target() -> Target {
+        Target::all::<RebootLedger>().named(reboot_ledger::NAME)
+    }
+
+    pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
+        Ok(Self(cluster.get(&Self::target()).await?))
+    }
+
+    /// With the UID of each slot's Node.
+    pub fn slots(&self) -> impl Iterator<Item = (&String, &Slot)> {
+        self.0.iter().flat_map(|ledger| &ledger.spec.slots)
+    }
+
+    pub fn slot_of(&self, turn: &str) -> Option<(&String, &Slot)> {
+        self.slots().find(|(_, slot)| slot.turn == turn)
+    }
+
+    /// With the id of each failed turn.
+    pub fn failures(&self) -> impl Iterator<Item = (&String, &Failure)> {
+        self.0.iter().flat_map(|ledger| &ledger.spec.failures)
+    }
+
+    pub fn failures_under(&self, policy_uid: &str) -> impl Iterator<Item = &Failure> {
+        self.failures().map(|(_, failure)| failure).filter(move |failure| failure.policy_uid == policy_uid)
+    }
+}
+
+pub struct Fleet {
+    pub nodes: BTreeMap<String, Arc<Node>>,
+    pub agents: BTreeMap<String, Arc<NodeAgent>>,
+    /// Oldest first.
+    pub requests: Vec<Arc<NodeReboot>>,
+    pub policies: Policies,
+    pub ledger: Ledger,
+    /// Set while the operator lacks a right that a turn would need.
+    pub missing_rights: Option<String>,
+}
+
+pub fn by_name<K: Stored>(objects: Vec<Arc<K>>) -> BTreeMap<String, Arc<K>> {
+    objects.into_iter().map(|object| (object.title().to_owned(), object)).collect()
+}
+
+pub fn oldest_first(mut requests: Vec<Arc<NodeReboot>>) -> Vec<Arc<NodeReboot>> {
+    requests
+        .sort_by(|a, b| (&a.metadata.creation_timestamp, a.title()).cmp(&(&b.metadata.creation_timestamp, b.title())));
+    requests
+}
+
+/// Lists a kind, setting aside what cannot be read.
+async fn list_leniently<K>(cluster: &Cluster) -> Result<(Vec<Arc<K>>, Vec<Unreadable>), ApiError>
+where
+    K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+{
+    let (mut readable, mut unreadable) = (Vec::new(), Vec::new());
+    for object in cluster.list::<DynamicObject>(&Target::all::<K>()).await? {
+        match cache::parse(object) {
+            Ok(object) => readable.push(object),
+            Err(object) => unreadable.push(object),
+        }
+    }
+    Ok((readable, unreadable))
+}
+
+pub async fn read_policies(cluster: &Cluster) -> Result<Policies, ApiError> {
+    let (readable, unreadable) = list_leniently::<RebootPolicy>(cluster).await?;
+    Ok(Policies::parse(readable, &unreadable))
+}
+
+impl Fleet {
+    /// Reads it live, for commands.
+    pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
+        let all_nodes = Target::all::<Node>();
+        let (policies, nodes, (agents, _), (requests, _), ledger) = futures::try_join!(
+            read_policies(cluster),
+            cluster.list(&all_nodes),
+            list_leniently(cluster),
+            list_leniently(cluster),
+            Ledger::read(cluster),
+        )?;
+        let (nodes, agents, requests) = (by_name(nodes), by_name(agents), oldest_first(requests));
+        Ok(Self { nodes, agents, requests, policies, ledger, missing_rights: None })
+    }
+
+    /// Not the NodeAgent of an earlier Node of the same name.
+    pub fn agent_of(&self, node: &Node) -> Option<&NodeAgent> {
+        self.agents.get(node.title()).map(Arc::as_ref).filter(|agent| agent.spec.node_uid == node.id())
+    }
+
+    pub fn node_of(&self, request: &NodeReboot) -> Option<&Node> {
+        self.nodes.get(&request.spec.node_name).map(Arc::as_ref).filter(|node| request.means(node.id()))
+    }
+
+    pub fn control_plane(&self) -> Vec<Arc<Node>> {
+        self.nodes.values().filter(|node| node.is_control_plane()).cloned().collect()
+    }
+
+    /// The nodes that a turn has touched or may touch, with the UID of the policy that gave the slot.
+    /// Every trace counts, so that a lost ledger frees no node that is still down.
+    pub fn busy_nodes(&self) -> BTreeMap<&str, Option<&str>> {
+        let requests =
+            self.requests.iter().filter(|request| request.turn().is_some()).map(|request| &request.spec.node_name);
+        let fenced = self.agents.iter().filter(|(_, agent)| agent.spec.turn.is_some()).map(|(name, _)| name);
+        let marked = self.nodes.iter().filter(|(_, node)| node.marked_by().is_some()).map(|(name, _)| name);
+        let slots = self.ledger.slots().map(|(_, slot)| (slot.node_name.as_str(), Some(slot.policy_uid.as_str())));
+        requests.chain(fenced).chain(marked).map(|name| (name.as_str(), None)).chain(slots).collect()
+    }
+}

@@ -1,0 +1,96 @@
+//! Gauges are computed from the caches at each scrape, so every replica reports the same. Counters are the leader's.
+
+use jiff::Timestamp;
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+use super::{fleet::Fleet, holds, queue::Survey};
+use crate::{
+    api::{
+        NodeReboot,
+        node_agent::Need,
+        node_reboot::{NodeRebootStatus, Phase},
+    },
+    cluster::metrics::Labels,
+};
+
+const OUTCOMES: [&str; 3] = ["succeeded", "failed", "aborted"];
+const OPEN_PHASES: [Phase; 5] = [Phase::Pending, Phase::Draining, Phase::Drained, Phase::Rebooting, Phase::Recovering];
+
+#[derive(Clone, Default)]
+pub struct RebootMetrics {
+    need_reboot: Family<Labels, Gauge>,
+    need_unknown: Gauge,
+    oldest_wait: Gauge,
+    turns: Family<Labels, Gauge>,
+    outcomes: Family<Labels, Counter>,
+    halted: Family<Labels, Gauge>,
+    stalled: Family<Labels, Gauge>,
+}
+
+impl RebootMetrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let metrics = Self::default();
+        let Self { need_reboot, need_unknown, oldest_wait, turns, outcomes, halted, stalled } = metrics.clone();
+        for outcome in OUTCOMES {
+            drop(outcomes.get_or_create(&vec![("outcome", outcome.into())]));
+        }
+        registry.register("nodes_reboot_required", "Nodes whose agent reports that they need a reboot", need_reboot);
+        registry.register("nodes_need_unknown", "Nodes whose agent is absent or cannot tell", need_unknown);
+        registry.register(
+            "reboot_oldest_wait_seconds",
+            "How long the longest-waiting node has needed a reboot",
+            oldest_wait,
+        );
+        registry.register("turns", "Unfinished NodeReboots", turns);
+        registry.register("turns_ended", "Attempts that ended while this replica led", outcomes);
+        registry.register("policy_halted", "1 while failures hold the policy", halted);
+        registry.register("policy_stalled", "1 while a fault in its spec holds the policy", stalled);
+        metrics
+    }
+
+    pub(super) fn count_outcome(&self, request: &NodeReboot, after: &NodeRebootStatus) {
+        let outcome = match after.phase {
+            phase if phase == request.phase() => return,
+            Phase::Succeeded => OUTCOMES[0],
+            Phase::Failed => OUTCOMES[1],
+            Phase::Pending => OUTCOMES[2],
+            _ => return,
+        };
+        self.outcomes.get_or_create(&vec![("outcome", outcome.into())]).inc();
+    }
+
+    pub fn refresh(&self, fleet: &Fleet, now: Timestamp) {
+        let by_policy = |name: Option<&str>| vec![("policy", name.unwrap_or_default().to_owned())];
+        [&self.need_reboot, &self.halted, &self.stalled].into_iter().for_each(Family::clear);
+        for policy in &fleet.policies.declared {
+            let labels = by_policy(policy.name());
+            self.need_reboot.get_or_create(&labels).set(0);
+            self.halted.get_or_create(&labels).set(holds::halt(policy, &fleet.ledger, None).is_some().into());
+            self.stalled.get_or_create(&labels).set((!policy.faults.is_empty()).into());
+        }
+
+        let survey = Survey::new(fleet, now);
+        let (mut unknown, mut oldest) = (0, now);
+        for standing in fleet.nodes.values().map(|node| survey.standing(node)) {
+            let need = standing.need();
+            unknown += i64::from(need == Some(Need::Unknown) || standing.agent_absence().is_some());
+            if need == Some(Need::Required) {
+                self.need_reboot.get_or_create(&by_policy(standing.governor.policy.name())).inc();
+                let since = standing.agent.and_then(|agent| agent.status.as_ref()?.need_since.as_ref());
+                oldest = since.map_or(oldest, |since| oldest.min(since.0));
+            }
+        }
+        let waiting = fleet.requests.iter().filter(|request| request.is_waiting());
+        let oldest =
+            waiting.filter_map(|request| request.metadata.creation_timestamp.as_ref()).fold(oldest, |a, b| a.min(b.0));
+        self.need_unknown.set(unknown);
+        self.oldest_wait.set(now.duration_since(oldest).as_secs());
+        for phase in OPEN_PHASES {
+            let count = fleet.requests.iter().filter(|request| request.phase() == phase).count();
+            self.turns.get_or_create(&vec![("phase", format!("{phase:?}"))]).set(count as i64);
+        }
+    }
+}

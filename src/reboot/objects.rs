@@ -1,0 +1,268 @@
+//! Slim views of the built-in kinds: only the fields that a decision reads, so that caches stay small and a
+//! kubelet's heartbeat changes nothing here.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::{core::v1 as core, policy::v1 as policy, storage::v1 as storage},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
+};
+use kube::{
+    Resource,
+    core::{Selector, SelectorExt},
+};
+use serde::{Deserialize, Deserializer};
+
+use crate::{
+    api::{NodeReboot, RebootLedger, RebootPolicy, marks},
+    cluster::cache::Cached,
+};
+
+/// Name and UID of something that the API server has stored, and so has both.
+pub trait Stored: Resource {
+    fn id(&self) -> &str {
+        self.meta().uid.as_deref().unwrap_or_default()
+    }
+
+    fn title(&self) -> &str {
+        self.meta().name.as_deref().unwrap_or_default()
+    }
+
+    fn home(&self) -> &str {
+        self.meta().namespace.as_deref().unwrap_or_default()
+    }
+}
+
+impl<K: Resource> Stored for K {}
+
+pub fn selects(selector: &Selector, meta: &ObjectMeta) -> bool {
+    selector.matches(meta.labels.as_ref().unwrap_or(&BTreeMap::new()))
+}
+
+fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    let mut meta = ObjectMeta::deserialize(deserializer)?;
+    meta.managed_fields = None;
+    if let Some(annotations) = &mut meta.annotations {
+        annotations.retain(|key, _| key.starts_with(marks::PREFIX) || key == marks::MIRROR_POD);
+    }
+    meta.annotations.take_if(|annotations| annotations.is_empty());
+    Ok(meta)
+}
+
+fn ready_condition<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Condition {
+        r#type: String,
+        status: String,
+    }
+    let conditions = Option::<Vec<Condition>>::deserialize(deserializer)?;
+    Ok(conditions.iter().flatten().any(|condition| condition.r#type == "Ready" && condition.status == "True"))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = core::Node)]
+#[serde(default)]
+pub struct Node {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: NodeSpec,
+    pub status: NodeStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    pub unschedulable: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeStatus {
+    #[serde(rename = "conditions", deserialize_with = "ready_condition")]
+    pub ready: bool,
+    pub node_info: NodeInfo,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NodeInfo {
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+}
+
+impl Node {
+    pub fn boot_id(&self) -> &str {
+        &self.status.node_info.boot_id
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.status.ready && !self.spec.unschedulable
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        marks::CONTROL_PLANE_ROLES.iter().any(|role| marks::label(&self.metadata, role).is_some())
+    }
+
+    pub fn is_held(&self) -> bool {
+        marks::is_on(marks::label(&self.metadata, marks::HOLD))
+            || marks::is_on(marks::annotation(&self.metadata, marks::HOLD))
+    }
+
+    pub fn marked_by(&self) -> Option<&str> {
+        marks::annotation(&self.metadata, marks::TURN)
+    }
+
+    pub fn has_our_cordon(&self) -> bool {
+        marks::annotation(&self.metadata, marks::CORDONED).is_some()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = core::Pod)]
+#[serde(default)]
+pub struct Pod {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: PodSpec,
+    pub status: PodStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    pub restart_policy: String,
+    pub tolerations: Vec<core::Toleration>,
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub name: String,
+    pub persistent_volume_claim: Option<core::PersistentVolumeClaimVolumeSource>,
+    pub ephemeral: Option<Present>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Present {}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct PodStatus {
+    pub phase: String,
+    #[serde(rename = "conditions", deserialize_with = "ready_condition")]
+    pub ready: bool,
+}
+
+impl Pod {
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.home(), self.title())
+    }
+
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        controller_of(&self.metadata)
+    }
+
+    pub fn daemon_set(&self) -> Option<&OwnerReference> {
+        self.controller().filter(|owner| owner.kind == "DaemonSet" && owner.api_version == "apps/v1")
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.status.ready && !self.is_terminating() && !self.is_finished()
+    }
+
+    /// The names of the PersistentVolumeClaims that it mounts.
+    pub fn claims(&self) -> impl Iterator<Item = String> {
+        self.spec.volumes.iter().filter_map(|volume| match (&volume.persistent_volume_claim, &volume.ephemeral) {
+            (Some(claim), _) => Some(claim.claim_name.clone()),
+            (_, Some(_)) => Some(format!("{}-{}", self.title(), volume.name)),
+            _ => None,
+        })
+    }
+}
+
+pub fn controller_of(meta: &ObjectMeta) -> Option<&OwnerReference> {
+    meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = policy::PodDisruptionBudget)]
+#[serde(default)]
+pub struct Budget {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: BudgetSpec,
+    pub status: BudgetStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct BudgetSpec {
+    pub selector: Option<LabelSelector>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BudgetStatus {
+    pub observed_generation: i64,
+    pub current_healthy: i64,
+    pub desired_healthy: i64,
+    pub disruptions_allowed: i64,
+}
+
+impl Budget {
+    /// An absent selector covers no pod; an empty one covers the namespace.
+    pub fn covers(&self, pod: &Pod) -> bool {
+        let selector = || Selector::try_from(self.spec.selector.clone()?).ok();
+        self.home() == pod.home() && selector().is_some_and(|selector| selects(&selector, &pod.metadata))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = storage::VolumeAttachment)]
+#[serde(default)]
+pub struct Attachment {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: AttachmentSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachmentSpec {
+    pub node_name: String,
+    pub source: AttachmentSource,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachmentSource {
+    pub persistent_volume_name: Option<String>,
+}
+
+impl Cached for Node {}
+impl Cached for Pod {}
+impl Cached for Budget {}
+impl Cached for RebootLedger {}
+impl Cached for RebootPolicy {}
+
+impl Cached for NodeReboot {
+    fn shelf(&self) -> &str {
+        &self.spec.node_name
+    }
+}
+
+impl Cached for Attachment {
+    fn shelf(&self) -> &str {
+        &self.spec.node_name
+    }
+}

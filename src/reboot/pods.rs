@@ -1,0 +1,197 @@
+//! What a drain does with each pod: the filters of `kubectl drain`, and two more that keep it from chasing its tail.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{
+    objects::{Budget, Pod, Stored},
+    owners::Owner,
+};
+use crate::api::{
+    marks,
+    node_reboot::{BlockedPod, BudgetRef},
+    values::stored_time,
+};
+
+const BLOCKED_PODS_SHOWN: usize = 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Stays,
+    Evicted,
+    /// Already terminating; the drain waits for it.
+    Leaving,
+    /// It has no controller, and the policy protects such pods.
+    Protected,
+}
+
+pub struct Sorter<'a> {
+    /// By the UID of the pod's controller.
+    pub owners: &'a BTreeMap<String, Owner>,
+    pub protect_unmanaged: bool,
+    /// The operator's namespace, if its pods have no other node to go to.
+    pub spare_operator_in: Option<&'a str>,
+    /// `None` until the node is cordoned.
+    pub evict_once: Option<&'a [String]>,
+}
+
+impl Sorter<'_> {
+    pub fn fate(&self, pod: &Pod) -> Fate {
+        let orphaned_daemon = pod.daemon_set().is_some() && self.owner(pod).is_some_and(|owner| owner.gone);
+        let (key, value) = marks::REBOOT_CONTROLLER_POD;
+        let is_operator = self.spare_operator_in == Some(pod.home()) && marks::label(&pod.metadata, key) == Some(value);
+        let came_back =
+            self.returns(pod) && self.evict_once.is_some_and(|first| !first.iter().any(|uid| uid == pod.id()));
+
+        if marks::annotation(&pod.metadata, marks::MIRROR_POD).is_some() || came_back {
+            Fate::Stays
+        } else if pod.is_finished() {
+            // Nothing runs in it, so a finalizer that keeps its record around is not worth waiting for.
+            if pod.is_terminating() { Fate::Stays } else { Fate::Evicted }
+        } else if (pod.daemon_set().is_some() && !orphaned_daemon) || is_operator {
+            Fate::Stays
+        } else if pod.is_terminating() {
+            Fate::Leaving
+        } else if self.protect_unmanaged && (pod.controller().is_none() || orphaned_daemon) {
+            Fate::Protected
+        } else {
+            Fate::Evicted
+        }
+    }
+
+    pub fn owner(&self, pod: &Pod) -> Option<&Owner> {
+        self.owners.get(&pod.controller()?.uid)
+    }
+
+    /// Whether its controller can put a replacement on a cordoned node.
+    pub fn returns(&self, pod: &Pod) -> bool {
+        let tolerates_cordon = pod.spec.tolerations.iter().any(|toleration| {
+            let key = toleration.key.as_deref().unwrap_or_default();
+            let effect = toleration.effect.as_deref().unwrap_or_default();
+            matches!(key, "" | marks::CORDON_TAINT) && matches!(effect, "" | "NoSchedule")
+        });
+        self.owner(pod).is_some_and(|owner| !owner.gone && (owner.pinned || tolerates_cordon))
+    }
+
+    /// Why no amount of waiting would get this pod off the node.
+    pub fn obstacle(&self, pod: &Pod, budgets: &[Arc<Budget>]) -> Option<String> {
+        match self.fate(pod) {
+            Fate::Protected => Some(
+                "it has no controller to replace it, and drain.unmanagedPods is Block. \
+                 Delete the pod, or set that field to Evict"
+                    .into(),
+            ),
+            Fate::Evicted if pod.status.phase != "Pending" && !pod.is_finished() => {
+                let names: Vec<_> = covering(pod, budgets).map(Budget::title).collect();
+                (names.len() > 1).then(|| {
+                    format!(
+                        "PodDisruptionBudgets {} all cover it, and the API server evicts no pod that has more than one. \
+                         Narrow their selectors",
+                        names.join(", ")
+                    )
+                })
+            }
+            _ => None,
+        }
+    }
+}
+
+pub fn covering<'a>(pod: &'a Pod, budgets: &'a [Arc<Budget>]) -> impl Iterator<Item = &'a Budget> {
+    budgets.iter().map(Arc::as_ref).filter(|budget| budget.covers(pod))
+}
+
+/// The status entries for the pods that `why` speaks against. A pod that was blocked before keeps its time.
+pub fn blocked<'a>(
+    pods: impl Iterator<Item = &'a Pod>,
+    why: impl Fn(&Pod) -> Option<String>,
+    budgets: &[Arc<Budget>],
+    before: &[BlockedPod],
+    now: Timestamp,
+) -> Vec<BlockedPod> {
+    let entry = |pod: &Pod| {
+        Some(BlockedPod {
+            message: why(pod)?,
+            namespace: pod.home().into(),
+            name: pod.title().into(),
+            uid: pod.id().into(),
+            budgets: covering(pod, budgets)
+                .map(|budget| BudgetRef { name: budget.title().into(), uid: budget.id().into() })
+                .collect(),
+            since: before
+                .iter()
+                .find(|old| old.uid == pod.id())
+                .map_or_else(|| stored_time(now), |old| old.since.clone()),
+        })
+    };
+    pods.filter_map(entry).take(BLOCKED_PODS_SHOWN).collect()
+}
+
+/// The first blocked pod in full, and how many more there are.
+pub fn describe(blocked: &[BlockedPod]) -> Option<String> {
+    let first = blocked.first()?;
+    let more =
+        if blocked.len() > 1 { format!(" ({} more in status.blockedPods)", blocked.len() - 1) } else { String::new() };
+    Some(format!("pod {}/{} cannot leave: {}{more}", first.namespace, first.name, first.message))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn owned_by(api_version: &str, kind: &str, uid: &str) -> Value {
+        json!({"ownerReferences": [{"apiVersion": api_version, "kind": kind, "name": "o", "uid": uid, "controller": true}]})
+    }
+
+    fn fate(mut pod: Value) -> Fate {
+        let owner = |gone, pinned| Owner { workload: None, gone, pinned };
+        let owners = [("live", owner(false, false)), ("gone", owner(true, false)), ("pinned", owner(false, true))];
+        let owners = owners.map(|(uid, owner)| (uid.to_owned(), owner)).into();
+        pod["metadata"]["namespace"] = json!("ours");
+        let first = ["resident".to_owned()];
+        let sorter = Sorter {
+            owners: &owners,
+            protect_unmanaged: true,
+            spare_operator_in: Some("ours"),
+            evict_once: Some(&first),
+        };
+        sorter.fate(&serde_json::from_value(pod).unwrap())
+    }
+
+    #[test]
+    fn pods_are_sorted_as_kubectl_drain_sorts_them() {
+        let daemon = owned_by("apps/v1", "DaemonSet", "live");
+        let replica = owned_by("apps/v1", "ReplicaSet", "live");
+        assert_eq!(fate(json!({"metadata": daemon})), Fate::Stays);
+        assert_eq!(fate(json!({"metadata": daemon, "status": {"phase": "Failed"}})), Fate::Evicted);
+        assert_eq!(fate(json!({"metadata": owned_by("apps/v1", "DaemonSet", "gone")})), Fate::Protected);
+        assert_eq!(fate(json!({"metadata": owned_by("example.com/v1", "DaemonSet", "live")})), Fate::Evicted);
+        assert_eq!(fate(json!({"metadata": {"annotations": {marks::MIRROR_POD: "x"}}})), Fate::Stays);
+        assert_eq!(
+            fate(json!({"metadata": replica, "spec": {"volumes": [{"name": "v", "emptyDir": {}}]}})),
+            Fate::Evicted
+        );
+        assert_eq!(fate(json!({})), Fate::Protected);
+        assert_eq!(fate(json!({"status": {"phase": "Succeeded"}})), Fate::Evicted);
+        assert_eq!(fate(json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}})), Fate::Leaving);
+    }
+
+    #[test]
+    fn a_pod_that_would_only_come_back_is_evicted_once() {
+        let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
+        let mut metadata = owned_by("apps/v1", "ReplicaSet", "live");
+        assert_eq!(fate(json!({"metadata": metadata, "spec": tolerant})), Fate::Stays);
+        assert_eq!(fate(json!({"metadata": owned_by("apps/v1", "ReplicaSet", "pinned")})), Fate::Stays);
+        assert_eq!(fate(json!({"spec": tolerant})), Fate::Protected);
+        metadata["uid"] = json!("resident");
+        assert_eq!(fate(json!({"metadata": metadata, "spec": tolerant})), Fate::Evicted);
+    }
+
+    #[test]
+    fn the_operator_spares_itself_when_it_has_nowhere_to_go() {
+        let (key, value) = marks::REBOOT_CONTROLLER_POD;
+        assert_eq!(fate(json!({"metadata": {"labels": {key: value}}})), Fate::Stays);
+    }
+}

@@ -1,0 +1,237 @@
+//! Policies, parsed, and which of them governs a node. A policy with a fault still governs: it holds its nodes.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use kube::core::Selector;
+
+use super::{
+    calendar::{Calendar, Freeze, Window},
+    objects::{Node, selects},
+};
+use crate::{
+    api::{
+        RebootPolicy, marks,
+        reboot_policy::RebootPolicySpec,
+        values::{Amount, AmountText, DurationText},
+    },
+    cluster::cache::Unreadable,
+};
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// For the defaults, an object with no name and no UID.
+    pub source: Arc<RebootPolicy>,
+    /// Each names its field. While there are any, the values below are only good for ending turns.
+    pub faults: Vec<String>,
+    pub selector: Selector,
+    pub max_concurrent: Amount,
+    pub max_unavailable: Amount,
+    pub calendar: Calendar,
+    pub drain_timeout: Duration,
+    pub retry_after: Duration,
+    pub reboot_timeout: Duration,
+    pub recovery_timeout: Duration,
+    pub soak: Duration,
+    pub recovery_namespaces: Selector,
+}
+
+#[derive(Default)]
+struct Faults(Vec<String>);
+
+impl Faults {
+    fn check<T>(&mut self, prefix: &str, parsed: Result<T, String>) -> Option<T> {
+        parsed.map_err(|fault| self.0.push(format!("spec.{prefix}{fault}"))).ok()
+    }
+
+    fn timeout(&mut self, field: &str, text: &DurationText) -> Duration {
+        let positive =
+            |duration: Duration| if duration.is_zero() { Err("must be above zero".into()) } else { Ok(duration) };
+        self.check(&format!("{field}: "), text.parse().and_then(positive)).unwrap_or(Duration::from_secs(15 * 60))
+    }
+
+    fn amount(&mut self, field: &str, text: &AmountText) -> Amount {
+        self.check(&format!("{field}: "), text.parse()).unwrap_or(Amount::Nodes(1))
+    }
+
+    /// A selector that cannot be read selects everything, which is the safe reading for both uses.
+    fn selector(&mut self, field: &str, selector: Option<&LabelSelector>) -> Selector {
+        let parsed = Selector::try_from(selector.cloned().unwrap_or_default())
+            .map_err(|error| format!("{error}; use In or NotIn with values, or Exists or DoesNotExist"));
+        self.check(&format!("{field}: "), parsed).unwrap_or_default()
+    }
+
+    fn each<S, T>(&mut self, field: &str, items: &[S], parse: fn(&S) -> Result<T, String>) -> Vec<T> {
+        items
+            .iter()
+            .enumerate()
+            .filter_map(|(index, item)| self.check(&format!("{field}[{index}]."), parse(item)))
+            .collect()
+    }
+}
+
+impl Policy {
+    pub fn parse(source: Arc<RebootPolicy>) -> Self {
+        let (spec, mut faults) = (&source.spec, Faults::default());
+        let max_concurrent = faults.amount("maxConcurrent", &spec.max_concurrent);
+        if matches!(max_concurrent, Amount::Nodes(0) | Amount::Percent(0)) {
+            faults.0.push("spec.maxConcurrent: must be above zero; to stop reboots, use `keelson pause`".into());
+        }
+        Self {
+            selector: faults.selector("nodeSelector", spec.node_selector.as_ref()),
+            max_concurrent,
+            max_unavailable: faults.amount("maxUnavailable", &spec.max_unavailable),
+            calendar: Calendar {
+                windows: faults.each("windows", &spec.windows, Window::parse),
+                freezes: faults.each("freezes", &spec.freezes, Freeze::parse),
+            },
+            drain_timeout: faults.timeout("drain.timeout", &spec.drain.timeout),
+            retry_after: faults.timeout("drain.retryAfter", &spec.drain.retry_after),
+            reboot_timeout: faults.timeout("rebootTimeout", &spec.reboot_timeout),
+            recovery_timeout: faults.timeout("recovery.timeout", &spec.recovery.timeout),
+            soak: faults.check("recovery.soak: ", spec.recovery.soak.parse()).unwrap_or_default(),
+            recovery_namespaces: faults
+                .selector("recovery.namespaceSelector", spec.recovery.namespace_selector.as_ref()),
+            faults: faults.0,
+            source,
+        }
+    }
+
+    /// Keeps what can still be read of the selector and the priority, and otherwise claims every node.
+    fn salvage(Unreadable { object, error }: &Unreadable) -> Self {
+        let written = &object.data["spec"];
+        let spec = RebootPolicySpec {
+            node_selector: serde_json::from_value(written["nodeSelector"].clone()).unwrap_or(None),
+            priority: serde_json::from_value(written["priority"].clone()).unwrap_or(i32::MAX),
+            ..RebootPolicySpec::default()
+        };
+        let status = serde_json::from_value(object.data["status"].clone()).unwrap_or(None);
+        let source = RebootPolicy { metadata: object.metadata.clone(), spec, status };
+        Self { faults: vec![error.clone()], ..Self::parse(Arc::new(source)) }
+    }
+
+    pub fn spec(&self) -> &RebootPolicySpec {
+        &self.source.spec
+    }
+
+    /// `None` for the defaults.
+    pub fn name(&self) -> Option<&str> {
+        self.source.metadata.name.as_deref()
+    }
+
+    /// Empty for the defaults.
+    pub fn uid(&self) -> &str {
+        self.source.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        marks::is_on(marks::annotation(&self.source.metadata, marks::PAUSED))
+    }
+
+    /// For the middle of a sentence.
+    pub fn label(&self) -> String {
+        self.name().map_or_else(|| "the default policy".into(), |name| format!("policy {name}"))
+    }
+
+    pub fn resume_command(&self) -> String {
+        format!("`keelson resume {}`", self.name().unwrap_or("--defaults"))
+    }
+
+    /// maxConcurrent and maxUnavailable, for this many governed nodes.
+    pub fn limits(&self, nodes: usize) -> (usize, usize) {
+        let concurrent = self.max_concurrent.rounded_down(nodes).max(1);
+        (concurrent, self.max_unavailable.rounded_up(nodes).max(concurrent))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Policies {
+    /// Highest priority first, then by name.
+    pub declared: Vec<Policy>,
+    defaults: Policy,
+}
+
+#[derive(Clone, Copy)]
+pub struct Governor<'a> {
+    pub policy: &'a Policy,
+    pub tied_with: Option<&'a Policy>,
+}
+
+impl Policies {
+    pub fn parse(readable: Vec<Arc<RebootPolicy>>, unreadable: &[Unreadable]) -> Self {
+        let mut declared: Vec<_> =
+            readable.into_iter().map(Policy::parse).chain(unreadable.iter().map(Policy::salvage)).collect();
+        declared.sort_by(|a, b| b.spec().priority.cmp(&a.spec().priority).then(a.name().cmp(&b.name())));
+        let defaults =
+            RebootPolicy { metadata: ObjectMeta::default(), spec: RebootPolicySpec::default(), status: None };
+        Self { declared, defaults: Policy::parse(Arc::new(defaults)) }
+    }
+
+    /// A node that is gone falls to the defaults.
+    pub fn governing(&self, node: Option<&Node>) -> Governor<'_> {
+        let mut selecting =
+            self.declared.iter().filter(|policy| node.is_some_and(|node| selects(&policy.selector, &node.metadata)));
+        let policy = selecting.next().unwrap_or(&self.defaults);
+        Governor { policy, tied_with: selecting.next().filter(|next| next.spec().priority == policy.spec().priority) }
+    }
+
+    pub fn next_change(&self, now: jiff::Timestamp) -> Option<jiff::Timestamp> {
+        self.declared.iter().filter_map(|policy| policy.calendar.next_change(now)).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::reboot::fixtures::{node, policy};
+
+    #[test]
+    fn every_fault_names_its_field() {
+        let parsed = Policy::parse(policy(
+            "p",
+            json!({
+                "maxConcurrent": 0,
+                "maxUnavailable": "150%",
+                "nodeSelector": {"matchExpressions": [{"key": "a", "operator": "Near"}]},
+                "windows": [{"start": "25:00", "duration": "1h"}, {"start": "1:00", "duration": "1h", "timeZone": "Mars/Base"}],
+                "freezes": [{"from": "2027-02-01T00:00:00Z", "until": "2027-01-01T00:00:00Z"}],
+                "drain": {"timeout": "0s"},
+            }),
+        ));
+        let fields: Vec<_> = parsed.faults.iter().map(|fault| fault.split(':').next().unwrap()).collect();
+        let expected = [
+            "spec.maxConcurrent",
+            "spec.nodeSelector",
+            "spec.maxUnavailable",
+            "spec.windows[0].start",
+            "spec.windows[1].timeZone",
+            "spec.freezes[0].until",
+            "spec.drain.timeout",
+        ];
+        assert_eq!(fields, expected);
+    }
+
+    #[test]
+    fn the_highest_priority_governs_and_only_its_equal_ties() {
+        let governing = |priorities: &[i32]| {
+            let named =
+                priorities.iter().zip(["a", "b", "c"]).map(|(rank, name)| policy(name, json!({"priority": rank})));
+            let policies = Policies::parse(named.collect(), &[]);
+            let governor = policies.governing(Some(&node("n")));
+            (governor.policy.label(), governor.tied_with.map(Policy::label))
+        };
+        assert_eq!(governing(&[]), ("the default policy".into(), None));
+        assert_eq!(governing(&[0, 5, 0]), ("policy b".into(), None));
+        assert_eq!(governing(&[5, 0, 5]), ("policy a".into(), Some("policy c".into())));
+    }
+
+    #[test]
+    fn max_unavailable_is_never_below_max_concurrent() {
+        let limits = |spec, nodes| Policy::parse(policy("p", spec)).limits(nodes);
+        assert_eq!(limits(json!({}), 25), (1, 3));
+        assert_eq!(limits(json!({"maxConcurrent": 4}), 25), (4, 4));
+        assert_eq!(limits(json!({"maxConcurrent": "10%", "maxUnavailable": 0}), 3), (1, 1));
+    }
+}

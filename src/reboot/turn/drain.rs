@@ -1,0 +1,232 @@
+//! From the fence to an empty node.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Ongoing, Step, Tenants};
+use crate::{
+    api::{
+        marks,
+        node_reboot::{Action, BlockedPod, Outcome, Phase, Stage, Turn},
+        values::show_duration,
+    },
+    reboot::{
+        objects::{Node, Pod, Stored},
+        pods::{self, Fate},
+        reasons,
+    },
+    text::{counted, some_of},
+};
+
+/// An agent answers within milliseconds, or after its longest reconnection wait.
+const AGENT_ANSWERS_WITHIN: Duration = Duration::from_secs(15);
+
+/// What still keeps the node from being empty.
+struct Remainder {
+    reason: &'static str,
+    message: String,
+    blocked: Vec<BlockedPod>,
+    retry: Option<Duration>,
+}
+
+enum Progress {
+    Act(Step),
+    Waiting(Remainder),
+    Empty,
+}
+
+impl Ongoing<'_> {
+    pub(super) fn drain(self, node: &Arc<Node>) -> Step {
+        if let Some(step) = self.step_back_if_held(node) {
+            return step;
+        }
+        let Some(left) = self.time_left(self.policy.drain_timeout) else {
+            let (limit, why) = (show_duration(self.policy.drain_timeout), &self.status.message);
+            return self.end(
+                Outcome::TimedOut,
+                reasons::DRAIN_TIMED_OUT,
+                format!("the drain did not finish in {limit}: {why}"),
+            );
+        };
+        if let Some(step) = self.fence(node, left) {
+            return step;
+        }
+        let tenants = match &self.view.tenants {
+            Ok(tenants) => tenants,
+            Err(blindness) => return self.wait_blind(blindness, Some(left)),
+        };
+        match self.empty(node, tenants) {
+            Progress::Act(step) => step,
+            Progress::Waiting(remainder) => self.wait_for(remainder, Some(left)),
+            Progress::Empty if self.request.spec.action == Action::Reboot => self.give_order(node, left),
+            Progress::Empty => {
+                self.report(self.entering(Phase::Drained, Stage::Drained, reasons::DRAINED, self.drained_message()))
+            }
+        }
+    }
+
+    /// No timeout and no hold ends this: somebody may be working on the machine.
+    pub(super) fn stay_drained(self, node: &Arc<Node>) -> Step {
+        if self.is_released() {
+            let message = format!("released; waiting for {} and its DaemonSets", self.name());
+            return self.report(self.entering(Phase::Recovering, Stage::Booted, reasons::WAITING_FOR_NODE, message));
+        }
+        match self.view.tenants.as_ref().map(|tenants| self.empty(node, tenants)) {
+            Err(blindness) => self.cordon(node).unwrap_or_else(|| self.wait_blind(blindness, None)),
+            Ok(Progress::Act(step)) => step,
+            Ok(Progress::Waiting(remainder)) => self.wait_for(remainder, None),
+            Ok(Progress::Empty) => {
+                let message = self.drained_message();
+                self.wait_for(Remainder { reason: reasons::DRAINED, message, blocked: Vec::new(), retry: None }, None)
+            }
+        }
+    }
+
+    fn is_released(&self) -> bool {
+        marks::is_on(marks::annotation(&self.request.metadata, marks::RELEASED))
+    }
+
+    fn drained_message(&self) -> String {
+        format!("{0} is empty, and stays cordoned until `keelson release {0}`", self.name())
+    }
+
+    pub(super) fn step_back_if_held(&self, node: &Node) -> Option<Step> {
+        let standing = self.view.standing(node);
+        if let Some(why) = standing.withdrawal(self.request) {
+            return Some(self.end(Outcome::Held, reasons::WITHDRAWN, why));
+        }
+        if self.view.records.ledger.slot_of(&self.turn.id).is_none() {
+            return Some(self.end(Outcome::Held, reasons::INTERRUPTED, "its slot is no longer in the ledger"));
+        }
+        standing.hold(self.request).map(|hold| self.end(Outcome::Held, hold.reason, hold.message))
+    }
+
+    /// Writes the turn to the NodeAgent and waits for the agent's echo, so that no node is drained for a dead agent.
+    fn fence(&self, node: &Node, left: Duration) -> Option<Step> {
+        let starting = self.turn.stage == Stage::Starting;
+        let standing = self.view.standing(node);
+        let agent = self.view.records.agent.as_ref().filter(|_| standing.agent.is_some());
+        match (agent, self.fenced_agent()) {
+            (_, Some(_)) if !starting || self.request.spec.action == Action::Drain => None,
+            (_, Some(_)) => {
+                let absence = standing.agent_absence()?;
+                Some(match self.time_left(AGENT_ANSWERS_WITHIN.min(self.policy.drain_timeout / 2)) {
+                    Some(patience) => Step::Wait(Some(patience)),
+                    None => self.end(Outcome::Held, reasons::NO_AGENT, absence),
+                })
+            }
+            (Some(agent), None)
+                if starting && agent.spec.turn.is_none() && agent.metadata.deletion_timestamp.is_none() =>
+            {
+                Some(Step::Fence { agent: agent.clone(), turn: self.turn.id.clone() })
+            }
+            _ if starting => Some(Step::Wait(Some(left))),
+            _ => Some(self.end(Outcome::Held, reasons::INTERRUPTED, "its NodeAgent was replaced")),
+        }
+    }
+
+    fn empty(&self, node: &Arc<Node>, tenants: &Tenants) -> Progress {
+        if let Some(step) = self.cordon(node).or_else(|| self.record_workloads(tenants)) {
+            return Progress::Act(step);
+        }
+        if !self.view.evicts_for(self.request) {
+            return Progress::Empty;
+        }
+        let (sorter, attempts) = (self.view.sorter(tenants, Some(self.turn)), self.view.attempts);
+        let (staying, going): (Vec<_>, Vec<_>) = tenants.pods.iter().partition(|pod| sorter.fate(pod) == Fate::Stays);
+        if going.is_empty() {
+            return self.await_detach(tenants, &staying);
+        }
+
+        let (budgets, millis) = (&tenants.budgets, self.view.clock.served.millis);
+        let is_evictable = |pod: &Pod| sorter.fate(pod) == Fate::Evicted && sorter.obstacle(pod, budgets).is_none();
+        let evictable: Vec<_> = going.iter().copied().filter(|pod| is_evictable(pod)).collect();
+        let due = attempts.due(&evictable, budgets, millis);
+        let why = |pod: &Pod| {
+            sorter.obstacle(pod, budgets).or_else(|| attempts.refusal(pod, budgets).filter(|_| is_evictable(pod)))
+        };
+        let blocked = pods::blocked(
+            going.iter().map(|pod| pod.as_ref()),
+            why,
+            budgets,
+            &self.status.blocked_pods,
+            self.view.clock.now,
+        );
+        if !due.is_empty() {
+            return Progress::Act(Step::Evict(due));
+        }
+        let (reason, message) = match pods::describe(&blocked) {
+            Some(message) => (reasons::EVICTION_BLOCKED, message),
+            None => {
+                let names = some_of(going.iter().map(|pod| pod.path()));
+                (reasons::EVICTING, format!("waiting for {} to go: {names}", counted(going.len(), "pod")))
+            }
+        };
+        Progress::Waiting(Remainder { reason, message, blocked, retry: attempts.next_due(&evictable, millis) })
+    }
+
+    /// Stores what each owner had ready before any of its pods is evicted.
+    fn record_workloads(&self, tenants: &Tenants) -> Option<Step> {
+        let starting = self.turn.stage == Stage::Starting;
+        let sorter = self.view.sorter(tenants, Some(self.turn));
+        let mut turn = Turn { stage: if starting { Stage::Evicting } else { self.turn.stage }, ..self.turn.clone() };
+        let (mut evicted, mut unmanaged) = (0, 0);
+        for pod in &tenants.pods {
+            let leaves = sorter.fate(pod) != Fate::Stays;
+            evicted += usize::from(leaves);
+            unmanaged += usize::from(leaves && pod.controller().is_none() && !pod.is_finished());
+            if starting && leaves && sorter.returns(pod) {
+                turn.evict_once.push(pod.id().into());
+            }
+            let list = match pod.daemon_set() {
+                Some(_) if starting && pod.is_serving() => &mut turn.daemons,
+                None if leaves && !pod.is_finished() => &mut turn.displaced,
+                _ => continue,
+            };
+            let workload = sorter.owner(pod).and_then(|owner| owner.workload.as_ref());
+            list.extend(workload.filter(|workload| list.iter().all(|known| known.uid != workload.uid)).cloned());
+        }
+        if turn == *self.turn {
+            return None;
+        }
+        Some(self.report(self.amended(|status, stored| {
+            *stored = turn;
+            if starting {
+                (status.phase, status.reason) = (Phase::Draining, reasons::EVICTING.into());
+                status.message = self.start_message(evicted, unmanaged);
+            }
+        })))
+    }
+
+    fn start_message(&self, evicted: usize, unmanaged: usize) -> String {
+        let cordoned = format!("cordoned {} under {}", self.name(), self.policy.label());
+        if !self.view.evicts_for(self.request) {
+            let why = if self.view.only_node { "it is the only node" } else { "drain.mode is Skip" };
+            return format!("{cordoned}; its pods stay, because {why}");
+        }
+        let lost =
+            if unmanaged > 0 { format!(" ({unmanaged} with no controller to bring them back)") } else { String::new() };
+        let cancel = format!("`kubectl delete nodereboot {}` cancels", self.request.title());
+        format!("{cordoned}; evicting {}{lost}. {cancel}", counted(evicted, "pod"))
+    }
+
+    /// A pod that is gone may still have its disk attached. Only the disks of pods that stay are excused.
+    fn await_detach(&self, tenants: &Tenants, staying: &[&Arc<Pod>]) -> Progress {
+        let claims = staying.iter().flat_map(|pod| pod.claims().map(|claim| (pod.home().to_owned(), claim)));
+        let excused: Vec<_> = claims.filter_map(|claim| tenants.volumes.get(&claim)).collect();
+        let attached: Vec<_> = tenants.attached.iter().filter(|volume| !excused.contains(volume)).collect();
+        if attached.is_empty() {
+            return Progress::Empty;
+        }
+        let message =
+            format!("waiting for volumes to detach: {}; see `kubectl get volumeattachments`", some_of(attached));
+        Progress::Waiting(Remainder { reason: reasons::WAITING_FOR_VOLUMES, message, blocked: Vec::new(), retry: None })
+    }
+
+    fn wait_for(&self, remainder: Remainder, left: Option<Duration>) -> Step {
+        let Remainder { reason, message, blocked, retry } = remainder;
+        let status = self.amended(|status, _| {
+            (status.reason, status.message, status.blocked_pods) = (reason.into(), message, blocked)
+        });
+        self.report_or_wait(status, retry.into_iter().chain(left).min())
+    }
+}

@@ -1,0 +1,137 @@
+//! From an empty node to a new boot. An order can be taken back until the agent claims it, and never after.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Ongoing, Step, teardown};
+use crate::{
+    api::{
+        node_agent::{Need, Order},
+        node_reboot::{Outcome, Phase, Stage},
+        values::{show_duration, stored_deadline},
+    },
+    reboot::{
+        objects::{Node, Stored},
+        reasons,
+    },
+};
+
+/// Also the clock skew between operator and agent that an order bears.
+const CLAIMED_WITHIN: Duration = Duration::from_secs(120);
+
+impl Ongoing<'_> {
+    fn claim_window(&self) -> Duration {
+        CLAIMED_WITHIN.min(self.policy.reboot_timeout)
+    }
+
+    pub(super) fn give_order(&self, node: &Node, left: Duration) -> Step {
+        let absence = self.view.standing(node).agent_absence();
+        let Some(agent) = self.fenced_agent().filter(|_| absence.is_none()) else {
+            return self.wait(reasons::WAITING_FOR_AGENT, absence.unwrap_or_default(), Some(left));
+        };
+        let asking =
+            agent.status.iter().flat_map(|status| &status.triggers).filter(|trigger| trigger.need == Need::Required);
+        let order = Order {
+            turn: self.turn.id.clone(),
+            node_uid: node.id().into(),
+            boot_id: node.boot_id().into(),
+            claim_by: stored_deadline(self.view.clock.now, self.claim_window()),
+            expires_at: stored_deadline(self.view.clock.now, self.policy.reboot_timeout),
+            triggers: asking.map(|trigger| trigger.name.clone()).collect(),
+        };
+        Step::Order { agent: agent.clone(), order }
+    }
+
+    /// The NodeAgent is the truth about the order. The status follows it, even out of a step back that came too late.
+    pub(super) fn catch_up_with_order(&self) -> Option<Step> {
+        let agent = self.fenced_agent()?;
+        let order = agent.spec.order.as_ref()?;
+        let behind = match self.turn.ending.as_ref().map(|ending| ending.outcome) {
+            None => matches!(self.turn.stage, Stage::Starting | Stage::Evicting),
+            Some(Outcome::Held | Outcome::TimedOut) => agent.claim().is_some(),
+            Some(_) => false,
+        };
+        if !behind {
+            return None;
+        }
+        let mut status =
+            self.entering(Phase::Rebooting, Stage::Ordered, reasons::WAITING_FOR_BOOT, self.ordered_message());
+        if let Some(turn) = &mut status.turn {
+            (turn.boot_id, turn.triggers, turn.ending) = (Some(order.boot_id.clone()), order.triggers.clone(), None);
+        }
+        Some(self.report(status))
+    }
+
+    fn ordered_message(&self) -> String {
+        let limit = show_duration(self.policy.reboot_timeout);
+        format!("ordered {} to reboot; it has {limit} to show a new boot id", self.name())
+    }
+
+    /// If the NodeAgent was taken away, nobody knows whether its order was claimed, so it counts as claimed.
+    pub(super) fn may_still_reboot(&self) -> bool {
+        let records = &self.view.records;
+        let same_boot = |node: &Node| self.request.means(node.id()) && !self.has_rebooted(node);
+        let order_lost = self.turn.stage == Stage::Ordered
+            && self.fenced_agent().is_none()
+            && self.turn.ending.as_ref().is_none_or(|ending| ending.reason == reasons::REBOOT_TIMED_OUT)
+            && records.node.as_deref().is_some_and(same_boot)
+            && !teardown::is_abandoned(records, &self.turn.id);
+        order_lost || teardown::is_in_flight(records, &self.turn.id)
+    }
+
+    fn has_rebooted(&self, node: &Node) -> bool {
+        !node.boot_id().is_empty() && self.turn.boot_id.as_deref() != Some(node.boot_id())
+    }
+
+    pub(super) fn await_boot(self, node: &Arc<Node>) -> Step {
+        let name = self.name();
+        if self.has_rebooted(node) {
+            let message = format!("{name} has booted; waiting for it and its DaemonSets");
+            return self.report(self.entering(Phase::Recovering, Stage::Booted, reasons::WAITING_FOR_NODE, message));
+        }
+        if let Some(refusal) = self.fenced_agent().and_then(|agent| agent.claim()?.refusal.as_ref()) {
+            return self.end(Outcome::Failed, reasons::REBOOT_REFUSED, format!("{name} refused to reboot: {refusal}"));
+        }
+        if !self.may_still_reboot() {
+            return self.await_claim(node);
+        }
+        let Some(left) = self.time_left(self.policy.reboot_timeout) else {
+            let limit = show_duration(self.policy.reboot_timeout);
+            return self.end(
+                Outcome::Failed,
+                reasons::REBOOT_TIMED_OUT,
+                format!("{name} showed no new boot id in {limit}"),
+            );
+        };
+        let message = match self.request.is_cancelled() {
+            true => {
+                format!("cancelled too late: the agent has the order, so {name} stays cordoned until it has rebooted")
+            }
+            false => self.status.message.clone(),
+        };
+        self.cordon(node).unwrap_or_else(|| self.wait(reasons::WAITING_FOR_BOOT, message, Some(left)))
+    }
+
+    fn await_claim(&self, node: &Arc<Node>) -> Step {
+        if let Some(step) = self.step_back_if_held(node) {
+            return step;
+        }
+        if self.cordon(node).is_some() {
+            return self.end(
+                Outcome::Held,
+                reasons::INTERRUPTED,
+                "the cordon was lifted before the agent took the order",
+            );
+        }
+        if let Some(left) = self.time_left(self.claim_window()) {
+            return Step::Wait(Some(left));
+        }
+        match self.view.standing(node).agent_absence() {
+            Some(absence) => self.end(Outcome::Held, reasons::NO_AGENT, absence),
+            None => {
+                let message =
+                    format!("the agent on {} did not take the order in time; check the node's clock", self.name());
+                self.end(Outcome::TimedOut, reasons::ORDER_NOT_CLAIMED, message)
+            }
+        }
+    }
+}

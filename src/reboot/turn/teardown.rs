@@ -1,0 +1,193 @@
+//! Undoes a turn, always in this order: clear the fence, unmark the node, free the slot.
+//!
+//! The fence goes first, so that by the time the node takes pods again no stalled operator can order it to reboot.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::{Ongoing, Records, Step};
+use crate::{
+    api::{
+        marks,
+        node_reboot::{Ending, NodeRebootStatus, Outcome, Phase},
+        reboot_ledger::Failure,
+        values::{stored_deadline, stored_time},
+    },
+    reboot::{objects::Stored, reasons},
+};
+
+const LONGEST_RETRY: Duration = Duration::from_secs(24 * 3600);
+
+/// What the teardown leaves behind on purpose.
+#[derive(Default)]
+pub struct Parting {
+    failure: Option<Failure>,
+    quarantine: Option<String>,
+    snooze: Option<Time>,
+}
+
+pub enum Undo {
+    Next(Step),
+    /// The agent has claimed the order, and the node may go down at any moment.
+    InFlight,
+    Done,
+}
+
+impl Undo {
+    pub fn step(self) -> Option<Step> {
+        if let Self::Next(step) = self { Some(step) } else { None }
+    }
+}
+
+pub fn is_abandoned(records: &Records, turn: &str) -> bool {
+    records.agent.as_ref().is_some_and(|agent| marks::annotation(&agent.metadata, marks::ABANDONED) == Some(turn))
+}
+
+pub fn is_in_flight(records: &Records, turn: &str) -> bool {
+    let (Some(agent), Some(node)) = (&records.agent, &records.node) else { return false };
+    let Some(order) = agent.spec.order.as_ref().filter(|order| order.turn == turn) else { return false };
+    let same_boot = order.node_uid == node.id() && (node.boot_id().is_empty() || order.boot_id == node.boot_id());
+    same_boot && agent.claim().is_some_and(|claim| claim.refusal.is_none()) && !is_abandoned(records, turn)
+}
+
+/// Every turn that has left a trace on this node.
+pub fn traces(records: &Records) -> BTreeSet<&str> {
+    let slots =
+        records.ledger.slots().filter(|(_, slot)| slot.node_name == records.name).map(|(_, slot)| slot.turn.as_str());
+    let fence = records.agent.as_ref().and_then(|agent| agent.spec.turn.as_deref());
+    slots.chain(fence).chain(records.node.as_ref().and_then(|node| node.marked_by())).collect()
+}
+
+/// The traces that no request owns.
+pub(super) fn strays(records: &Records) -> BTreeSet<&str> {
+    let mut traces = traces(records);
+    for request in &records.requests {
+        if let Some(turn) = request.turn().map(|turn| turn.id.as_str()).or_else(|| records.grant_for(request)) {
+            traces.remove(turn);
+        }
+    }
+    traces
+}
+
+pub fn undo(records: &Records, turn: &str, parting: &Parting) -> Undo {
+    if is_in_flight(records, turn) {
+        return Undo::InFlight;
+    }
+    if let Some(agent) = records.agent.as_ref().filter(|agent| agent.spec.turn.as_deref() == Some(turn)) {
+        let Parting { quarantine, snooze, .. } = parting;
+        return Undo::Next(Step::Unfence {
+            agent: agent.clone(),
+            quarantine: quarantine.clone(),
+            snooze: snooze.clone(),
+        });
+    }
+    if let Some(node) = records.node.as_ref().filter(|node| node.marked_by() == Some(turn)) {
+        return Undo::Next(Step::Unmark(node.clone()));
+    }
+    records.ledger.slot_of(turn).map_or(Undo::Done, |(node_uid, slot)| {
+        let failure = parting.failure.clone().filter(|_| !slot.failed);
+        Undo::Next(Step::Settle { node_uid: node_uid.clone(), turn: turn.into(), failure, keep_slot: false })
+    })
+}
+
+impl Ongoing<'_> {
+    pub(super) fn wind_up(self, ending: &Ending) -> Step {
+        let parting = self.parting(ending);
+        if self.may_still_reboot() {
+            return self.hold_for_order(ending, parting.failure);
+        }
+        undo(&self.view.records, &self.turn.id, &parting)
+            .step()
+            .unwrap_or_else(|| self.report(self.last_status(ending)))
+    }
+
+    fn parting(&self, ending: &Ending) -> Parting {
+        let (records, now) = (&self.view.records, self.view.clock.now);
+        let failure = (ending.outcome == Outcome::Failed).then(|| Failure {
+            node_name: records.name.clone(),
+            node_uid: self.status.node_uid.clone().unwrap_or_default(),
+            policy_uid: self.policy.uid().into(),
+            reason: ending.reason.clone(),
+            at: stored_time(now),
+        });
+        // Without this the need would bring the node straight back, and cancelling would mean nothing.
+        let called_off = ending.outcome == Outcome::Cancelled || ending.reason == reasons::ABANDONED;
+        Parting {
+            failure,
+            quarantine: records.node.as_ref().filter(|_| self.turn.need_survived).map(|node| node.boot_id().into()),
+            snooze: called_off.then(|| stored_deadline(now, self.policy.retry_after)),
+        }
+    }
+
+    /// The turn has failed, but its node may yet go down: record the failure, and keep cordon and slot.
+    fn hold_for_order(&self, ending: &Ending, failure: Option<Failure>) -> Step {
+        if ending.outcome != Outcome::Failed {
+            return Step::Wait(None);
+        }
+        if let Some((node_uid, _)) = self.view.records.ledger.slot_of(&self.turn.id).filter(|(_, slot)| !slot.failed) {
+            return Step::Settle { node_uid: node_uid.clone(), turn: self.turn.id.clone(), failure, keep_slot: true };
+        }
+        let kept = format!(
+            "It keeps its cordon and its slot until it returns, its Node is deleted, or `keelson release {} --abandon`",
+            self.name()
+        );
+        let message = format!("{}. {kept}", ending.message);
+        self.report_or_wait(
+            NodeRebootStatus { message, turn: Some(self.turn.clone()), ..self.last_status(ending) },
+            None,
+        )
+    }
+
+    fn last_status(&self, ending: &Ending) -> NodeRebootStatus {
+        let (before, now) = (self.status.clone(), self.view.clock.now);
+        let finished_at = before.finished_at.clone().or(Some(stored_time(now)));
+        let mut status =
+            NodeRebootStatus { reason: ending.reason.clone(), turn: None, blocked_pods: Vec::new(), ..before };
+        let undone = if self.status.phase == Phase::Pending { "" } else { ". Keelson took its marks off the node" };
+        let sequel;
+        (status.phase, status.finished_at, sequel) = match ending.outcome {
+            Outcome::Succeeded => (Phase::Succeeded, finished_at, String::new()),
+            Outcome::Lost => {
+                (Phase::Failed, finished_at, ". Its slot is free, and this does not count toward maxFailures".into())
+            }
+            Outcome::Failed => {
+                (Phase::Failed, finished_at, format!("{undone}; once it is fixed, {}", self.way_on(ending)))
+            }
+            Outcome::Held | Outcome::Cancelled => (Phase::Pending, None, undone.into()),
+            Outcome::TimedOut => {
+                let retry_at = stored_deadline(now, retry_wait(self.policy.retry_after, status.setbacks));
+                let sequel = format!("{undone}. Other nodes go first, and it tries again at {}", retry_at.0);
+                (status.retry_at, status.setbacks) = (Some(retry_at), status.setbacks.saturating_add(1));
+                (Phase::Pending, None, sequel)
+            }
+        };
+        NodeRebootStatus { message: format!("{}{sequel}", ending.message), ..status }
+    }
+
+    fn way_on(&self, ending: &Ending) -> String {
+        match self.policy.name() {
+            Some(_) => format!("run {}", self.policy.resume_command()),
+            None if ending.reason == reasons::REBOOT_REFUSED => format!("run `keelson reboot {}` again", self.name()),
+            None => format!("{} lets queued requests go on", self.policy.resume_command()),
+        }
+    }
+}
+
+fn retry_wait(first: Duration, setbacks: i32) -> Duration {
+    first.saturating_mul(1 << setbacks.clamp(0, 30)).min(LONGEST_RETRY.max(first))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_doubles_up_to_a_day() {
+        let hours = |first: u64, setbacks| retry_wait(Duration::from_secs(first * 3600), setbacks).as_secs() / 3600;
+        assert_eq!(
+            [hours(1, 0), hours(1, 1), hours(1, 4), hours(1, 5), hours(1, i32::MAX), hours(48, 3)],
+            [1, 2, 16, 24, 24, 48]
+        );
+    }
+}

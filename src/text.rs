@@ -1,0 +1,64 @@
+//! Small helpers for messages that quote other people's text.
+
+/// At most `limit` bytes, cut on a character boundary and marked as cut.
+pub fn clip(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    format!("{}...", &text[..text.floor_char_boundary(limit.saturating_sub(3))])
+}
+
+/// One line with no control characters, so that it cannot steer a terminal or forge a log line.
+pub fn one_line(text: &str) -> String {
+    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.trim_end().chars().map(|c| if c.is_control() || reorders(c) { ' ' } else { c }).collect()
+}
+
+/// "a, b, c and 4 more".
+pub fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let named: Vec<String> = items.by_ref().take(3).map(|item| item.as_ref().to_owned()).collect();
+    match items.count() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+/// "1 pod", "2 pods".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// An error and its causes, each said once.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn escape_sequences_lose_their_escape() {
+        assert_eq!(one_line("a\x1b[2Jb\nc\u{202e}d\n"), "a [2Jb c d");
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn clipped_text_fits_and_keeps_its_start(text in ".{0,40}", limit in 3usize..60) {
+            let clipped = clip(&text, limit);
+            prop_assert!(clipped.len() <= limit);
+            prop_assert!(clipped == text || text.starts_with(clipped.strip_suffix("...").unwrap()));
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! etcd, the API server, the controller manager and the scheduler, as real processes on loopback.
+
+use std::{
+    fs,
+    io::{Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+    process::Command,
+    sync::Mutex,
+};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{AGENTS, Api},
+    assets, pki,
+    process::{Process, Yard, free_port, output_of},
+    repository,
+    wait::until,
+};
+
+/// Everything that a service account does, except the control plane's own.
+const AUDIT_POLICY: &str = r#"{
+  "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+  "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}]
+}"#;
+
+pub struct ControlPlane {
+    api_server: Mutex<Option<Process>>,
+    others: Vec<Process>,
+    binaries: PathBuf,
+    etcd_url: String,
+    port: u16,
+    yard: Yard,
+}
+
+impl ControlPlane {
+    pub async fn start() -> Result<Self> {
+        let (binaries, yard) = (assets::locate()?, Yard::new()?);
+        let (folder, token) = (yard.folder(), pki::random_token());
+        pki::write(folder)?;
+        fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
+        fs::write(folder.join("audit.json"), AUDIT_POLICY)?;
+
+        let (etcd_url, peer_url) =
+            (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
+        let mut plane =
+            Self { api_server: Mutex::new(None), others: Vec::new(), binaries, etcd_url, port: free_port(), yard };
+        plane.write_kubeconfig(&plane.kubeconfig(), &token)?;
+        let etcd = format!(
+            "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={0} --advertise-client-urls={0} \
+             --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}",
+            plane.etcd_url
+        );
+        plane.others.push(plane.launch("etcd", &etcd)?);
+        plane.start_api_server().await?;
+
+        let common =
+            "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=500";
+        let manager =
+            format!("{common} --service-account-private-key-file=accounts.key --flex-volume-plugin-dir=plugins");
+        plane.others.push(plane.launch("kube-controller-manager", &manager)?);
+        plane.others.push(plane.launch("kube-scheduler", common)?);
+        Ok(plane)
+    }
+
+    fn launch(&self, binary: &str, flags: &str) -> Result<Process> {
+        let mut command = Command::new(self.binaries.join(binary));
+        // Fewer collections make a start several seconds quicker.
+        command.current_dir(self.yard.folder()).args(flags.split_whitespace()).env("GOGC", "300");
+        self.yard.spawn(binary, &mut command)
+    }
+
+    pub async fn start_api_server(&self) -> Result<()> {
+        let flags = format!(
+            "--etcd-servers={} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+             --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 --allow-privileged \
+             --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
+             --authorization-mode=Node,RBAC --service-account-issuer=https://kubernetes.default.svc \
+             --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
+             --audit-policy-file=audit.json --audit-log-path=audit.jsonl --audit-log-maxsize=10000",
+            self.etcd_url, self.port
+        );
+        let (server, api) = (self.launch("kube-apiserver", &flags)?, self.api().await);
+        until("the API server", async || {
+            assert!(server.exit_status().is_none(), "the API server ended:\n{}", self.yard.log_tails());
+            api.try_get("/readyz").await.is_ok()
+        })
+        .await;
+        *self.api_server.lock().unwrap() = Some(server);
+        Ok(())
+    }
+
+    pub fn kill_api_server(&self) {
+        self.api_server.lock().unwrap().take();
+    }
+
+    /// With the README's two commands. Returns once the admission policies are in force.
+    pub async fn install(&self) -> Result<()> {
+        self.kubectl(&["apply", "--server-side", "-f", "crds/"])?;
+        self.kubectl(&["apply", "-k", "deploy/"])?;
+        let (api, probe) = (self.api().await, format!("{AGENTS}/probe"));
+        let agent = json!({"apiVersion": "keelson.dev/v1alpha1", "kind": "NodeAgent", "metadata": {"name": "probe"}});
+        until("the CRDs", async || api.try_apply(agent.clone()).await.is_ok()).await;
+        let kubeconfig = self.account("keelson-system", "keelson-agent", Value::Null).await;
+        let stranger = Api::connect(&kubeconfig).await;
+        until("the admission policies", async || {
+            let answer = stranger.try_patch(&format!("{probe}/status"), json!({"status": {"running": true}})).await;
+            answer.is_err_and(|refusal| refusal.message.contains("ValidatingAdmissionPolicy"))
+        })
+        .await;
+        api.delete(&probe).await;
+        Ok(())
+    }
+
+    /// The admin's.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.yard.folder().join("kubeconfig")
+    }
+
+    pub async fn api(&self) -> Api {
+        Api::connect(&self.kubeconfig()).await
+    }
+
+    fn write_kubeconfig(&self, path: &Path, token: &str) -> Result<()> {
+        let cluster = json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.yard.folder().join("ca.crt")});
+        write_kubeconfig(path, cluster, json!({"token": token}))
+    }
+
+    /// A kubeconfig for a service account, with a token bound to `bound_to` unless that is null.
+    pub async fn account(&self, namespace: &str, account: &str, bound_to: Value) -> PathBuf {
+        let request = json!({"spec": {"expirationSeconds": 86_400, "boundObjectRef": bound_to}});
+        let (api, path) = (self.api().await, format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"));
+        let answer = api.try_create(&path, request).await.unwrap();
+        let file = self.yard.folder().join(format!("{account}-{}.kubeconfig", &pki::random_token()[..8]));
+        self.write_kubeconfig(&file, crate::api::text(&answer["status"]["token"])).unwrap();
+        file
+    }
+
+    /// As the admin, in the root of the checkout.
+    pub fn kubectl_command(&self) -> Command {
+        let mut command = Command::new(self.binaries.join("kubectl"));
+        command.current_dir(repository()).env("KUBECONFIG", self.kubeconfig()).env("KUBERC", "off");
+        command.env("KUBECACHEDIR", self.yard.folder().join("kubectl-cache"));
+        command
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Result<String> {
+        output_of(self.kubectl_command().args(arguments))
+    }
+
+    pub fn binaries(&self) -> &Path {
+        &self.binaries
+    }
+
+    /// A place in the audit log, for [`Self::audit_since`].
+    pub fn audit_mark(&self) -> u64 {
+        fs::metadata(self.yard.folder().join("audit.jsonl")).map_or(0, |file| file.len())
+    }
+
+    pub fn audit_since(&self, mark: u64) -> Vec<Value> {
+        let mut text = String::new();
+        if let Ok(mut file) = fs::File::open(self.yard.folder().join("audit.jsonl")) {
+            file.seek(SeekFrom::Start(mark)).and_then(|_| file.read_to_string(&mut text)).unwrap();
+        }
+        text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+}
+
+pub(crate) fn write_kubeconfig(path: &Path, cluster: Value, user: Value) -> Result<()> {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "testbed",
+        "clusters": [{"name": "testbed", "cluster": cluster}],
+        "users": [{"name": "testbed", "user": user}],
+        "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": "testbed"}}],
+    });
+    Ok(fs::write(path, serde_saphyr::to_string(&config)?)?)
+}

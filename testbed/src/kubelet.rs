@@ -1,0 +1,115 @@
+//! What kubelets do to pods: start those that are bound to a running node, and finish those that are deleted.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use futures::StreamExt;
+use http::Method;
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+
+use crate::api::{Api, items, name, text};
+
+#[derive(Default)]
+pub struct Rules {
+    /// When each running node booted.
+    pub running: BTreeMap<String, Instant>,
+    /// Pods with these `app` labels do not become ready when they start.
+    pub stalled: BTreeSet<String>,
+    /// Pods with these `app` labels do not finish terminating.
+    pub lingering: BTreeSet<String>,
+    pub start_time: Duration,
+}
+
+#[derive(Default)]
+pub struct Kubelets {
+    rules: Mutex<Rules>,
+    changed: Notify,
+}
+
+struct Known {
+    pod: Value,
+    bound: Instant,
+    /// The boot of its node in which it became ready.
+    started_in: Option<Instant>,
+}
+
+impl Kubelets {
+    pub fn amend(&self, amend: impl FnOnce(&mut Rules)) {
+        amend(&mut self.rules.lock().unwrap());
+        self.changed.notify_one();
+    }
+
+    pub async fn run(&self, api: Api) {
+        let (mut changes, mut pods) = (api.watch("v1", "pods").ready_chunks(256), BTreeMap::<String, Known>::new());
+        let mut unsettled = false;
+        loop {
+            tokio::select! {
+                Some(changes) = changes.next() => for (pod, gone) in changes {
+                    let uid = text(&pod["metadata"]["uid"]).to_owned();
+                    let earlier = pods.remove(&uid);
+                    if !gone && pod["spec"]["nodeName"].is_string() {
+                        let (bound, started_in) = earlier.map_or((Instant::now(), None), |known| (known.bound, known.started_in));
+                        pods.insert(uid, Known { pod, bound, started_in });
+                    }
+                },
+                () = self.changed.notified() => {}
+                () = tokio::time::sleep(Duration::from_millis(25)), if unsettled => {}
+            }
+            let tended = futures::future::join_all(pods.values_mut().map(|known| self.tend(&api, known))).await;
+            unsettled = tended.contains(&false);
+        }
+    }
+
+    /// Returns whether the pod needs nothing more until something changes.
+    async fn tend(&self, api: &Api, known: &mut Known) -> bool {
+        let pod = &known.pod;
+        let app = text(&pod["metadata"]["labels"]["app"]);
+        let (boot, stalled, lingering, start_time) = {
+            let rules = self.rules.lock().unwrap();
+            let Some(boot) = rules.running.get(text(&pod["spec"]["nodeName"])) else { return true };
+            (*boot, rules.stalled.contains(app), rules.lingering.contains(app), rules.start_time)
+        };
+        let path = format!("/api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), name(pod));
+        let uid = &pod["metadata"]["uid"];
+        if pod["metadata"]["deletionTimestamp"].is_string() {
+            if lingering || pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
+                return true;
+            }
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
+            return !api
+                .send(Method::DELETE, &path, "application/json", &options)
+                .await
+                .is_err_and(|refusal| refusal.code == 0);
+        }
+        if matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed") {
+            return true;
+        }
+
+        let starting = known.bound.max(boot).elapsed() < start_time;
+        if !stalled && !starting {
+            known.started_in = Some(boot);
+        }
+        let ready = if known.started_in == Some(boot) { "True" } else { "False" };
+        if items(&pod["status"]["conditions"])
+            .iter()
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == ready)
+        {
+            return !starting;
+        }
+        let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+        let conditions =
+            ["Ready", "ContainersReady"].map(|kind| json!({"type": kind, "status": ready, "lastTransitionTime": now}));
+        let seen = json!({"uid": uid, "resourceVersion": pod["metadata"]["resourceVersion"]});
+        let patch = json!({"metadata": seen, "status": {"phase": "Running", "conditions": conditions}});
+        match api.send(Method::PATCH, &format!("{path}/status"), "application/strategic-merge-patch+json", &patch).await
+        {
+            Ok(patched) => known.pod = patched,
+            Err(refusal) => return refusal.code != 0,
+        }
+        !starting
+    }
+}

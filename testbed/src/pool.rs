@@ -1,0 +1,77 @@
+//! Control planes take seconds to start, so tests borrow one at a time and the next borrower empties it.
+
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::{
+    api::{AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, REQUESTS, items, name, text},
+    control_plane::ControlPlane,
+    wait::until,
+};
+
+static PERMITS: Semaphore = Semaphore::const_new(4);
+static IDLE: Mutex<Vec<Arc<ControlPlane>>> = Mutex::new(Vec::new());
+
+pub struct Loan {
+    pub plane: Arc<ControlPlane>,
+    /// The borrower changed something that emptying does not restore.
+    pub spoiled: bool,
+    _permit: SemaphorePermit<'static>,
+}
+
+pub async fn borrow() -> Loan {
+    let permit = PERMITS.acquire().await.unwrap();
+    let idle = IDLE.lock().unwrap().pop();
+    let plane = match idle {
+        Some(plane) => {
+            empty(&plane.api().await).await;
+            plane
+        }
+        None => {
+            let plane = ControlPlane::start().await.unwrap();
+            plane.install().await.unwrap();
+            Arc::new(plane)
+        }
+    };
+    Loan { plane, spoiled: false, _permit: permit }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if !self.spoiled && !std::thread::panicking() {
+            IDLE.lock().unwrap().push(self.plane.clone());
+        }
+    }
+}
+
+async fn empty(api: &Api) {
+    for namespace in api.list("/api/v1/namespaces?labelSelector=testbed").await {
+        if namespace["metadata"]["deletionTimestamp"].is_null() {
+            for kind in ["deployments", "statefulsets", "daemonsets", "replicasets"] {
+                api.delete(&format!("/apis/apps/v1/namespaces/{}/{kind}", name(&namespace))).await;
+            }
+            api.delete(&format!("/api/v1/namespaces/{}", name(&namespace))).await;
+        }
+    }
+    for collection in
+        [NODES, POLICIES, REQUESTS, AGENTS, LEDGERS, ATTACHMENTS, LEASES, "/api/v1/namespaces/default/events"]
+    {
+        api.delete(collection).await;
+        for held in
+            api.list(collection).await.iter().filter(|object| !items(&object["metadata"]["finalizers"]).is_empty())
+        {
+            let _ =
+                api.try_patch(&format!("{collection}/{}", name(held)), json!({"metadata": {"finalizers": null}})).await;
+        }
+    }
+    until("the last borrower's pods to go", async || {
+        let bound = api.list("/api/v1/pods?fieldSelector=spec.nodeName%21%3D").await;
+        for pod in &bound {
+            api.delete(&format!("/api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), name(pod))).await;
+        }
+        bound.is_empty()
+    })
+    .await;
+}

@@ -1,0 +1,37 @@
+//! Waiting on conditions. The deadline only ends a test that has failed anyway.
+
+use std::time::{Duration, Instant};
+
+pub(crate) const DEADLINE: Duration = Duration::from_secs(90);
+
+pub trait Sighting {
+    type Found;
+    fn found(self) -> Option<Self::Found>;
+}
+
+impl Sighting for bool {
+    type Found = ();
+
+    fn found(self) -> Option<()> {
+        self.then_some(())
+    }
+}
+
+impl<T> Sighting for Option<T> {
+    type Found = T;
+
+    fn found(self) -> Option<T> {
+        self
+    }
+}
+
+pub async fn until<S: Sighting>(what: &str, mut look: impl AsyncFnMut() -> S) -> S::Found {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look().await.found() {
+            return found;
+        }
+        assert!(began.elapsed() < DEADLINE, "gave up waiting for {what}");
+        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(100))).await;
+    }
+}

@@ -1,0 +1,98 @@
+//! Workloads and Keelson's own resources, as tests need them.
+
+use serde_json::{Value, json};
+
+use crate::{
+    World,
+    api::{REQUESTS, text},
+    wait::until,
+};
+
+/// Merges as a JSON merge patch does, without its deletions.
+pub fn merged(mut base: Value, extra: Value) -> Value {
+    match (&mut base, extra) {
+        (Value::Object(base), Value::Object(extra)) => {
+            for (key, value) in extra {
+                let old = base.remove(&key).unwrap_or_default();
+                base.insert(key, merged(old, value));
+            }
+        }
+        (base, extra) => *base = extra,
+    }
+    base
+}
+
+pub fn pod_template(app: &str) -> Value {
+    json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [{"name": "app", "image": "app"}]}})
+}
+
+/// A pod spec that the scheduler puts on this node whenever it can.
+pub fn preferring(node: &str) -> Value {
+    let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}]});
+    json!({"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]}}})
+}
+
+impl World {
+    /// A Deployment, StatefulSet, ReplicaSet or DaemonSet with `app: NAME`, once all its pods are ready.
+    pub async fn workload(&self, kind: &str, app: &str, replicas: usize, pod_spec: Value) -> String {
+        let template = merged(pod_template(app), json!({"spec": pod_spec}));
+        let mut spec = json!({"selector": {"matchLabels": {"app": app}}, "template": template});
+        if kind != "DaemonSet" {
+            spec["replicas"] = json!(replicas);
+        }
+        let workload = json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": app, "namespace": self.namespace}, "spec": spec});
+        let path = crate::api::path_of(&self.api.apply(workload).await);
+        let field = if kind == "DaemonSet" { "numberReady" } else { "readyReplicas" };
+        until(&format!("{kind} {app}"), async || self.api.get(&path).await["status"][field] == replicas).await;
+        path
+    }
+
+    /// A running pod on a node, with no controller unless `extra` gives it one.
+    pub async fn pod(&self, app: &str, node: &str, extra: Value) -> String {
+        let placed = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": app, "namespace": self.namespace}, "spec": {"nodeName": node}});
+        let path = crate::api::path_of(&self.api.apply(merged(merged(pod_template(app), placed), extra)).await);
+        until(&format!("pod {app}"), async || self.api.get(&path).await["status"]["phase"] == "Running").await;
+        path
+    }
+
+    pub async fn pods(&self, app: &str) -> Vec<Value> {
+        self.api.list(&format!("/api/v1/namespaces/{}/pods?labelSelector=app%3D{app}", self.namespace)).await
+    }
+
+    /// A PodDisruptionBudget, once its controller has seen this version of it.
+    pub async fn budget(&self, name: &str, app: &str, limit: Value) {
+        let spec = merged(json!({"selector": {"matchLabels": {"app": app}}}), limit);
+        let metadata = json!({"name": name, "namespace": self.namespace});
+        let budget = self
+            .api
+            .apply(
+                json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}),
+            )
+            .await;
+        let (path, generation) = (crate::api::path_of(&budget), &budget["metadata"]["generation"]);
+        until(&format!("budget {name}"), async || {
+            self.api.get(&path).await["status"]["observedGeneration"] == *generation
+        })
+        .await;
+    }
+
+    pub async fn policy(&self, name: &str, spec: Value) {
+        self.api.apply(json!({"apiVersion": "keelson.dev/v1alpha1", "kind": "RebootPolicy", "metadata": {"name": name}, "spec": spec})).await;
+    }
+
+    /// A node's NodeReboots.
+    pub async fn requests(&self, node: &str) -> Vec<Value> {
+        self.api.list(&format!("{REQUESTS}?fieldSelector=spec.nodeName%3D{node}")).await
+    }
+
+    /// Waits until one of the node's NodeReboots has this phase or this reason, and returns it.
+    pub async fn reaches(&self, node: &str, state: &str) -> Value {
+        until(&format!("{node} to reach {state}"), async || {
+            let has_state = |request: &Value| {
+                [&request["status"]["phase"], &request["status"]["reason"]].map(text).contains(&state)
+            };
+            self.requests(node).await.into_iter().find(has_state)
+        })
+        .await
+    }
+}
