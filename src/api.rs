@@ -1,5 +1,8 @@
 //! Keelson's custom resources and marks. What these types store is a contract: add fields, never rename them.
 
+// Clippy takes the repeated keys of kube's printer columns for a mistake.
+#![allow(clippy::duplicated_attributes)]
+
 pub mod marks;
 pub mod node_agent;
 pub mod node_reboot;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use zbus::DBusError;
+
 use super::command::CommandLine;
 
 const BUS_DEADLINE: Duration = Duration::from_secs(25);
@@ -46,14 +48,35 @@ async fn by_logind(is_repeat: bool) -> Option<String> {
     let (name, path, interface) =
         ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager");
     let interactive = false;
-    match bus.call_method(Some(name), path, Some(interface), "Reboot", &interactive).await {
-        Ok(_) => None,
-        Err(zbus::Error::MethodError(error, detail, _)) if !NOT_REFUSALS.iter().any(|word| error.ends_with(word)) => {
-            Some(format!("logind answered {error}: {}", detail.unwrap_or_default()))
-        }
-        Err(error) => {
-            tracing::warn!("logind gave no clear answer, so the host may be going down: {error}");
-            None
-        }
+    let error = bus.call_method(Some(name), path, Some(interface), "Reboot", &interactive).await.err()?;
+    let refusal = as_refusal(&error);
+    if refusal.is_none() {
+        tracing::warn!("logind gave no clear answer, so the host may be going down: {error}");
+    }
+    refusal
+}
+
+fn as_refusal(error: &zbus::Error) -> Option<String> {
+    let name = match error {
+        zbus::Error::MethodError(name, ..) => name.to_string(),
+        zbus::Error::FDO(error) if !matches!(**error, zbus::fdo::Error::ZBus(_)) => error.name().to_string(),
+        _ => return None,
+    };
+    (!NOT_REFUSALS.iter().any(|word| name.ends_with(word))).then(|| format!("logind answered {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use zbus::fdo;
+
+    use super::*;
+
+    #[test]
+    fn only_an_answer_from_the_other_side_is_a_refusal() {
+        let answered = |error| as_refusal(&zbus::Error::FDO(Box::new(error)));
+        assert!(answered(fdo::Error::AccessDenied("inhibited".into())).unwrap().ends_with("AccessDenied: inhibited"));
+        assert!(answered(fdo::Error::ServiceUnknown("no logind".into())).is_some());
+        assert_eq!(answered(fdo::Error::NoReply("gone".into())), None);
+        assert_eq!(as_refusal(&std::io::Error::from(std::io::ErrorKind::BrokenPipe).into()), None);
     }
 }

@@ -97,8 +97,7 @@ impl fmt::Display for ApiError {
             Cause::Unreadable(why) => write!(f, "the object cannot be read ({why}); correct or delete it"),
             Cause::Refused(_) if self.lacks_right() => write!(
                 f,
-                "forbidden. Add this rule to the account's {}: {{apiGroups: [{:?}], resources: [{}], verbs: [{verb}]}}",
-                if target.namespace.is_some() { "Role" } else { "ClusterRole" },
+                "forbidden. Add this rule to one of the account's roles: {{apiGroups: [{:?}], resources: [{}], verbs: [{verb}]}}",
                 target.group,
                 target.resource(),
             ),

@@ -1,1 +1,178 @@
+//! Safety rule 5: success is proved by a new boot, a Ready node, and the workloads that are back.
 
+use crate::support::*;
+
+async fn waits_for(world: &World, what: &str) {
+    until(&format!("the turn to wait for {what:?}"), async || {
+        world.requests("node-1").await.first().is_some_and(|request| message(request).contains(what))
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_next_node_waits_for_a_new_boot_id_that_comes_with_ready() {
+    let (world, _operator) = governed(2, json!({"maxUnavailable": 2})).await;
+    world.workload("DaemonSet", "network", 2, json!({})).await;
+    world.node(1).boot_by_hand();
+    world.node(1).need_reboot();
+    world.node(1).ordered(1).await;
+
+    // The host is down while its Node still says Ready.
+    world.node(1).power_off();
+    world.node(1).set_ready(true).await;
+    world.node(2).need_reboot();
+    world.reaches("node-2", "Queued").await;
+    world.reaches("node-1", "WaitingForBoot").await;
+
+    world.stall_pods("network", true);
+    world.node(1).boot(false).await;
+    waits_for(&world, "node-1 is not Ready").await;
+    until("the daemon to restart", async || {
+        world.pods("network").await.iter().any(|pod| pod["status"].to_string().contains("False"))
+    })
+    .await;
+    world.node(1).set_ready(true).await;
+    waits_for(&world, "/network-").await;
+    assert!(world.node(1).is_cordoned().await);
+    assert_eq!(world.node(2).orders(), 0);
+
+    world.stall_pods("network", false);
+    world.reaches("node-2", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn the_next_node_waits_for_each_displaced_workload_and_the_soak() {
+    let (world, _operator) = governed(2, json!({"recovery": {"soak": "1h"}})).await;
+    for (kind, app) in [("Deployment", "web"), ("StatefulSet", "db"), ("ReplicaSet", "cache")] {
+        world.workload(kind, app, 1, json!({"nodeSelector": {"kubernetes.io/hostname": "node-1"}})).await;
+        world.stall_pods(app, true);
+    }
+    world.node(1).need_reboot();
+    world.node(1).ordered(1).await;
+    world.node(2).need_reboot();
+
+    for (kind, app) in [("ReplicaSet", "cache"), ("StatefulSet", "db"), ("Deployment", "web")] {
+        waits_for(&world, &format!("{kind} {}/{app} has 0 of 1 pods ready", world.namespace)).await;
+        world.stall_pods(app, false);
+    }
+    world.reaches("node-1", "Soaking").await;
+    assert_eq!((slots(&world).await, world.node(2).orders()), (vec!["node-1".to_owned()], 0));
+
+    world.policy("all", json!({"recovery": {"soak": "1s"}})).await;
+    world.reaches("node-2", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn what_is_scaled_down_deleted_excused_or_a_job_need_not_come_back() {
+    let excusing = json!({"matchExpressions": [{"key": "scratch", "operator": "DoesNotExist"}]});
+    let (mut world, _operator) = governed(2, json!({"recovery": {"namespaceSelector": excusing}})).await;
+    let here = json!({"nodeSelector": {"kubernetes.io/hostname": "node-1"}});
+    let shrunk = world.workload("Deployment", "shrunk", 2, here.clone()).await;
+    let deleted = world.workload("Deployment", "deleted", 1, here.clone()).await;
+    let template = json!({"metadata": {"labels": {"app": "job"}}, "spec": {"nodeSelector": here["nodeSelector"], "restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}});
+    let metadata = json!({"name": "job", "namespace": world.namespace});
+    world
+        .api
+        .apply(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": template}}))
+        .await;
+    until("the Job's pod", async || world.pods("job").await.iter().any(|pod| pod["status"]["phase"] == "Running"))
+        .await;
+    world.namespace += "-scratch";
+    world.add_namespace(&world.namespace).await;
+    world
+        .api
+        .patch(&format!("/api/v1/namespaces/{}", world.namespace), json!({"metadata": {"labels": {"scratch": ""}}}))
+        .await;
+    world.workload("Deployment", "excused", 1, here).await;
+    ["shrunk", "deleted", "job", "excused"].iter().for_each(|app| world.stall_pods(app, true));
+
+    world.node(1).need_reboot();
+    waits_for(&world, "shrunk has 0 of 2").await;
+    world.api.patch(&shrunk, json!({"spec": {"replicas": 0}})).await;
+    world.api.delete(&deleted).await;
+    world.reaches("node-1", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn an_owner_that_cannot_be_read_is_judged_by_its_pods() {
+    let (world, _operator) = governed(2, json!({})).await;
+    let owner =
+        json!({"apiVersion": "example.com/v1", "kind": "Database", "name": "main", "uid": "0-1", "controller": true});
+    let owned = json!({"metadata": {"ownerReferences": [owner]}});
+    world.pod("main-1", "node-1", owned.clone()).await;
+    world.node(1).need_reboot();
+    waits_for(&world, "/main has 0 of 1 pods ready").await;
+    world.pod("main-2", "node-2", owned).await;
+    world.reaches("node-1", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn a_workload_that_stays_away_fails_the_turn_and_halts_the_roll() {
+    let (world, _operator) = governed(2, json!({"recovery": {"timeout": "4s"}})).await;
+    world.workload("Deployment", "web", 1, preferring("node-1")).await;
+    world.stall_pods("web", true);
+    world.node(1).need_reboot();
+    world.node(1).ordered(1).await;
+    world.node(2).need_reboot();
+
+    assert_says(&world.event("Node", "node-1", "RebootFailed").await, &["web has 0 of 1", "keelson resume all"]);
+    world.reaches("node-2", "Halted").await;
+    tidy(&world).await;
+    assert_eq!(world.node(2).orders(), 0);
+}
+
+#[tokio::test]
+async fn a_need_that_survives_its_reboot_is_a_failure_and_not_another_reboot() {
+    let (world, _operator) = governed(2, json!({})).await;
+    world.node(1).keep_sentinel();
+    world.node(1).need_reboot();
+    assert_eq!(world.reaches("node-1", "Failed").await["status"]["reason"], "NeedSurvived");
+
+    // Neither a resume nor the loss of the record starts the loop again.
+    world.api.delete(REQUESTS).await;
+    keelson(&world, &["resume", "all"]).await;
+    world.node(2).need_reboot();
+    world.reaches("node-2", "Succeeded").await;
+    assert_eq!((world.node(1).orders(), world.requests("node-1").await.len()), (1, 0));
+    assert_says(&keelson(&world, &["status"]).await, &["the need survived the last reboot"]);
+
+    std::fs::remove_file(world.node(1).sentinel()).unwrap();
+    until("the quarantine to lift", async || world.node(1).node_agent().await["spec"]["quarantinedBootID"].is_null())
+        .await;
+}
+
+#[tokio::test]
+async fn the_operators_downtime_counts_against_no_timeout() {
+    let (world, operator) = governed(2, json!({"rebootTimeout": "8s"})).await;
+    world.node(1).boot_by_hand();
+    world.node(1).need_reboot();
+    world.reaches("node-1", "Rebooting").await;
+    drop(operator);
+    let overdue = std::time::Instant::now() + std::time::Duration::from_secs(8);
+    until("the timeout to pass with no operator", async || std::time::Instant::now() > overdue).await;
+
+    world.vacate_lease("reboot").await;
+    let _operator = world.start_operator().await;
+    world.node(2).need_reboot();
+    world.reaches("node-2", "Queued").await;
+    world.node(1).boot(true).await;
+    world.reaches("node-1", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn the_uncordon_follows_the_boot_by_watch() {
+    let (world, _operator) = governed(2, json!({})).await;
+    world.node(1).boot_by_hand();
+    world.node(1).need_reboot();
+    world.event("Node", "node-1", "RebootStarted").await;
+
+    // Nothing asks after the node while it is away, so only the watch can end this turn before its 15 minutes.
+    let renewals = |calls: &[Value]| calls.iter().filter(|call| call["objectRef"]["resource"] == "leases").count();
+    let mark = world.plane().audit_mark();
+    let calls =
+        until("three renewals", async || Some(world.plane().audit_since(mark)).filter(|calls| renewals(calls) >= 3))
+            .await;
+    assert_eq!(calls.iter().find(|call| call["objectRef"]["resource"] == "nodes" && call["verb"] != "watch"), None);
+    world.node(1).boot(true).await;
+    tidy(&world).await;
+}

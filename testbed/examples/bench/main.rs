@@ -1,0 +1,42 @@
+//! `make bench`: measures a release build on a real control plane. It exits 1 if a figure misses its target.
+
+mod reboots;
+
+use std::process::ExitCode;
+
+#[derive(Default)]
+pub struct Scores {
+    missed: usize,
+}
+
+impl Scores {
+    pub fn at_most(&mut self, what: &str, value: f64, unit: &str, target: f64) {
+        self.print(what, value, unit, &format!("at most {target}"), value <= target);
+    }
+
+    fn print(&mut self, what: &str, value: f64, unit: &str, target: &str, met: bool) {
+        self.missed += usize::from(!met);
+        println!("{what:<64} {value:>8.2} {unit:<4} {:<7} ({target})", if met { "ok" } else { "MISSED" });
+    }
+}
+
+pub fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().fold(0.0, f64::max)
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let (binary, mut scores) = (&arguments[0], Scores::default());
+    let wanted = |name: &str| arguments.len() == 1 || arguments.iter().any(|argument| argument == name);
+    if wanted("overhead") {
+        reboots::overhead(binary, &mut scores).await;
+    }
+    if wanted("failover") {
+        reboots::failover(binary, &mut scores).await;
+    }
+    if wanted("agent") {
+        reboots::agent_memory(binary, &mut scores).await;
+    }
+    ExitCode::from(u8::from(scores.missed > 0))
+}
