@@ -74,7 +74,7 @@ pub async fn drain(access: &Access, options: DrainOptions) -> Result<(), Failure
 }
 
 /// All of them or none, so that a typing mistake asks for nothing.
-pub fn named_nodes<'a>(names: &'a [String], exists: impl Fn(&str) -> bool) -> Result<Vec<&'a str>, Failure> {
+pub fn named_nodes(names: &[String], exists: impl Fn(&str) -> bool) -> Result<Vec<&str>, Failure> {
     let mut seen = BTreeSet::new();
     let names = names.iter().map(|name| name.strip_prefix("node/").unwrap_or(name)).filter(|name| seen.insert(*name));
     let (known, unknown): (Vec<_>, Vec<_>) = names.partition(|name| exists(name));

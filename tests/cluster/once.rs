@@ -40,7 +40,7 @@ async fn deleting_a_request_cannot_take_back_a_claimed_order() {
 
     world.node(1).boot(true).await;
     tidy(&world).await;
-    assert_eq!(world.requests("node-1").await, [json!(0); 0]);
+    assert_eq!(world.requests("node-1").await.len(), 0);
 }
 
 #[tokio::test]
