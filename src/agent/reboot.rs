@@ -23,10 +23,15 @@ pub async fn system_bus() -> zbus::Result<zbus::Connection> {
 
 /// Returns the host's refusal, if it gave one.
 pub async fn reboot(command: Option<&CommandLine>, is_repeat: bool) -> Option<String> {
-    match command {
+    let refusal = match command {
         Some(command) => by_command(command).await,
-        None => by_logind(is_repeat).await,
+        None => by_logind().await,
+    }?;
+    if is_repeat {
+        tracing::warn!("the repeat was refused, but the first attempt may still reboot the host: {refusal}");
+        return None;
     }
+    Some(refusal)
 }
 
 async fn by_command(command: &CommandLine) -> Option<String> {
@@ -39,11 +44,10 @@ async fn by_command(command: &CommandLine) -> Option<String> {
     Some(format!("{command} {finished}"))
 }
 
-async fn by_logind(is_repeat: bool) -> Option<String> {
+async fn by_logind() -> Option<String> {
     let bus = match system_bus().await {
         Ok(bus) => bus,
-        // On a repeat, the first attempt may be what took the bus away.
-        Err(error) => return (!is_repeat).then(|| format!("cannot reach the system bus: {error}; check its mount")),
+        Err(error) => return Some(format!("cannot reach the system bus: {error}; check its mount")),
     };
     let (name, path, interface) =
         ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager");

@@ -240,6 +240,10 @@ impl NodeReboot {
         self.metadata.deletion_timestamp.is_some()
     }
 
+    pub fn is_released(&self) -> bool {
+        marks::is_on(marks::annotation(&self.metadata, marks::RELEASED))
+    }
+
     /// Not begun, not finished and not cancelled.
     pub fn is_waiting(&self) -> bool {
         self.turn().is_none() && !self.phase().is_finished() && !self.is_cancelled()

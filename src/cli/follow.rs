@@ -18,14 +18,14 @@ use crate::{
         lease,
     },
     operator,
-    reboot::{objects::Stored, reasons},
+    reboot::{fleet::Ledger, objects::Stored, reasons},
 };
 
 #[derive(clap::Args)]
 pub struct WaitOptions {
     /// Show progress until it is done
     #[arg(long)]
-    wait: bool,
+    pub wait: bool,
     /// Stop waiting after this long. The requests stay
     #[arg(long, requires = "wait", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
@@ -83,13 +83,14 @@ async fn follow(cluster: &Cluster, requests: &[NodeReboot], goal: Phase) -> Resu
         progress
             .show(nodes().map(|(node, state)| row([node, &format!("{:?}", state.phase), &state.message])).collect());
 
-        // Behind a halt the rest would wait for ever, and a script should hear of it.
-        let any_failed = states.iter().any(|state| state.phase == Phase::Failed);
-        let is_settled = |phase: Phase, reason: &str| {
-            phase == goal || phase.is_finished() || (any_failed && reason == reasons::HALTED)
-        };
+        // Behind a halt the rest would wait for ever, and a script should hear of it. A status can lag a resume.
+        let halted = states.iter().any(|state| state.reason == reasons::HALTED)
+            && Ledger::read(cluster).await?.failures().next().is_some();
+
+        let is_settled =
+            |phase: Phase, reason: &str| phase == goal || phase.is_finished() || (reason == reasons::HALTED && halted);
         if states.iter().all(|state| is_settled(state.phase, &state.reason)) {
-            let unmet = nodes().filter(|(_, state)| ![goal, Phase::Succeeded].contains(&state.phase));
+            let unmet = nodes().filter(|(_, state)| state.phase != goal);
             let unmet: Vec<_> =
                 unmet.map(|(node, state)| format!("{node}: {}", crate::text::one_line(&state.message))).collect();
             return if unmet.is_empty() { Ok(()) } else { Err(Failure::Failed(unmet.join("\n"))) };

@@ -82,7 +82,8 @@ impl Progress {
         let mut frame = if self.lines_drawn > 0 { format!("\x1b[{}F\x1b[J", self.lines_drawn) } else { String::new() };
         for line in &lines {
             // A line that wrapped would throw off the count of lines to erase.
-            frame.extend(line.chars().take(width - 1).chain(['\n']));
+            frame += &crate::text::clip(line, width - 1);
+            frame.push('\n');
         }
         write_raw(&frame);
         self.lines_drawn = lines.len();

@@ -50,7 +50,8 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
     let requests = || fleet.requests.iter().filter(|request| request.spec.node_name == node);
     let in_turn = requests().find(|request| request.turn().is_some());
     let agent = fleet.agents.get(node);
-    let claimed = agent.and_then(|agent| agent.claim()).map(|claim| &claim.turn);
+    // With no request, a claim is all that is left of a turn whose record was deleted by force.
+    let claimed = agent.filter(|_| in_turn.is_none()).and_then(|agent| agent.claim()).map(|claim| &claim.turn);
     let phase = in_turn.map(|request| request.phase());
     let ordered =
         in_turn.filter(|_| matches!(phase, Some(Phase::Rebooting | Phase::Failed))).and_then(|request| request.turn());
@@ -67,19 +68,30 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
         output::say(format!("{node}: its turn is abandoned"));
         return Ok(None);
     }
+    if let Some(request) =
+        in_turn.filter(|request| request.spec.action == Action::Reboot && phase == Some(Phase::Recovering))
+    {
+        output::say(format!("{node} has rebooted, and its turn ends by itself once everything is back"));
+        return Ok(Some((**request).clone()));
+    }
     if let Some(request) = in_turn.filter(|_| matches!(phase, Some(Phase::Drained | Phase::Recovering))) {
         let patch = json!({"metadata": {"annotations": {marks::RELEASED: "true"}}});
         output::say(format!("{node} is released, and is uncordoned as soon as it is Ready"));
         return Ok(Some(cluster.merge(&Target::of(&**request), patch).await?));
     }
 
-    let queued_drains = requests().filter(|request| request.is_waiting() && request.spec.action == Action::Drain);
-    let called_off: Vec<_> = in_turn.into_iter().chain(queued_drains).collect();
+    let asked_for = requests().filter(|request| request.is_waiting() && !request.is_automatic());
+    let called_off: Vec<_> = in_turn.into_iter().chain(asked_for).collect();
     for request in &called_off {
         cluster.delete(&Target::of(&***request), json!({"uid": request.id()})).await?;
         output::say(format!("nodereboot/{} cancelled", request.title()));
     }
-    if called_off.is_empty() {
+    if requests().any(|request| request.is_waiting() && request.is_automatic()) {
+        output::warn(&format!(
+            "{node} still needs a reboot, and is queued; to keep it out, label it {}=true",
+            marks::HOLD
+        ));
+    } else if called_off.is_empty() {
         output::say(format!("{node} is not held by Keelson; nothing to release"));
     }
     Ok(None)

@@ -62,7 +62,10 @@ fn reason(text: &str) -> Result<String, &'static str> {
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {
     let midnight = || format!("{text}T00:00:00Z").parse();
-    text.parse().or_else(|_| midnight()).map_err(|_| "write it like 2027-03-01T12:00:00Z or 2027-03-01")
+    let time: Timestamp =
+        text.parse().or_else(|_| midnight()).map_err(|_| "write it like 2026-03-01T12:00:00Z or 2026-03-01")?;
+    let is_past = time <= Timestamp::now() + std::time::Duration::from_secs(60);
+    is_past.then_some(time).ok_or("it is in the future, so every run would reboot every node again")
 }
 
 pub async fn reboot(access: &Access, options: RebootOptions) -> Result<(), Failure> {
@@ -112,8 +115,17 @@ async fn request(
     };
     let fleet = Fleet::read(&cluster).await?;
     let survey = Survey::new(&fleet, Timestamp::now());
+    let names = named_nodes(&names, |name| fleet.nodes.contains_key(name))?;
+    if let Some(shortage) = slot_shortage(&survey, &names).filter(|_| action == Action::Drain) {
+        if options.wait.wait {
+            return Err(Failure::Failed(format!(
+                "{shortage}, so --wait would never end; drain fewer, or raise maxConcurrent"
+            )));
+        }
+        output::warn(&format!("{shortage}; the others wait until you release one"));
+    }
     let mut made = Vec::new();
-    for name in named_nodes(&names, |name| fleet.nodes.contains_key(name))? {
+    for name in names {
         let standing = survey.standing(&fleet.nodes[name]);
         let booted = standing.agent.and_then(|agent| agent.report_for(standing.node.boot_id())?.booted_at.as_ref());
         // The boot time is stored in whole seconds, so the limit is compared in whole seconds too.
@@ -123,7 +135,8 @@ async fn request(
             output::say(format!("{name} booted at {}; skipped", booted.0));
             continue;
         }
-        let is_open = |request: &&NodeReboot| !request.phase().is_finished() && !request.is_cancelled();
+        let is_open =
+            |request: &&NodeReboot| !request.phase().is_finished() && !request.is_cancelled() && !request.is_released();
         let open = fleet.requests.iter().map(|request| &**request).filter(is_open);
         let request = match { open }.find(|request| request.spec.node_name == name && request.spec.action == action) {
             Some(request) => adopt(&cluster, request, &options).await?,
@@ -137,6 +150,16 @@ async fn request(
     }
     let goal = if action == Action::Drain { Phase::Drained } else { Phase::Succeeded };
     follow::wait(&cluster, access, &options.wait, &made, goal).await
+}
+
+/// A drained node keeps its slot, so no more can be drained together than there are slots.
+fn slot_shortage(survey: &Survey, names: &[&str]) -> Option<String> {
+    survey.pools().values().find_map(|pool| {
+        let policy = survey.fleet.policies.governing(Some(pool.nodes.first()?)).policy;
+        let (slots, asked) =
+            (policy.limits(pool.nodes.len()).0, pool.nodes.iter().filter(|node| names.contains(&node.title())).count());
+        (asked > slots).then(|| format!("{} lets {slots} of these {asked} nodes be drained at once", policy.label()))
+    })
 }
 
 async fn create(cluster: &Cluster, node: &str, action: Action, options: &DrainOptions) -> Result<NodeReboot, ApiError> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::{core::v1 as core, policy::v1 as policy, storage::v1 as storage},
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference, Time},
 };
 use kube::{
     Resource,
@@ -58,6 +58,14 @@ fn ready_condition<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D
     }
     let conditions = Option::<Vec<Condition>>::deserialize(deserializer)?;
     Ok(conditions.iter().flatten().any(|condition| condition.r#type == "Ready" && condition.status == "True"))
+}
+
+fn running_since<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
+    let containers = Option::<Vec<serde_json::Value>>::deserialize(deserializer)?;
+    // Virtual kubelets have no runtime ids, and no containers that a reboot would restart.
+    let of_a_runtime =
+        containers.iter().flatten().filter(|status| status["containerID"].as_str().is_some_and(|id| id.len() >= 64));
+    Ok(of_a_runtime.filter_map(|status| status["state"]["running"]["startedAt"].as_str()?.parse().ok()).min().map(Time))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
@@ -151,6 +159,9 @@ pub struct Present {}
 #[serde(default)]
 pub struct PodStatus {
     pub phase: String,
+    /// When the oldest of its running containers started.
+    #[serde(rename = "containerStatuses", deserialize_with = "running_since")]
+    pub running_since: Option<Time>,
     #[serde(rename = "conditions", deserialize_with = "ready_condition")]
     pub ready: bool,
 }

@@ -11,7 +11,7 @@ use super::{
     fleet::{Ledger, oldest_first, read_policies},
     objects::{Attachment, Node, Pod, Stored},
     owners::{self, Owner, Reading},
-    pods::Fate,
+    pods::{Arrivals, Fate},
     turn::{Blindness, Clock, Records, Tenants, View, recovery},
 };
 use crate::{
@@ -61,6 +61,7 @@ struct Memory {
     turn: Option<String>,
     stage: Option<(Stage, i64)>,
     owners: BTreeMap<String, Owner>,
+    arrivals: Arrivals,
     volumes: BTreeMap<(String, String), String>,
     readings: BTreeMap<String, Reading>,
     laggard: Option<(String, Laggard)>,
@@ -148,7 +149,8 @@ impl<'a> Observer<'a> {
                 let counted = &view.policies.governing(view.records.node.as_deref()).policy.recovery_namespaces;
                 owners::resolve_new(cluster, tenants.pods.iter().map(Arc::as_ref), counted, &mut self.memory.owners)
                     .await?;
-                tenants.owners = self.memory.owners.clone();
+                self.memory.arrivals.note(&tenants.pods);
+                (tenants.owners, tenants.arrivals) = (self.memory.owners.clone(), self.memory.arrivals.clone());
                 tenants.attached = self.attached(source).await?;
                 if !tenants.attached.is_empty() {
                     let sorter = view.sorter(&tenants, Some(turn));

@@ -1,6 +1,9 @@
 //! What a drain does with each pod: the filters of `kubectl drain`, and two more that keep it from chasing its tail.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
@@ -34,22 +37,48 @@ pub struct Sorter<'a> {
     pub spare_operator_in: Option<&'a str>,
     /// `None` until the node is cordoned.
     pub evict_once: Option<&'a [String]>,
+    pub arrivals: &'a Arrivals,
+}
+
+/// Shows that a controller puts pods on a cordoned node, when neither its kind nor its pods say so.
+#[derive(Clone, Debug, Default)]
+pub struct Arrivals {
+    /// By pod UID: its controller's UID, and one more than the round of the pod that it replaced.
+    rounds: BTreeMap<String, (String, u8)>,
+}
+
+impl Arrivals {
+    /// One replacement can be the scheduler's race with the cordon. A replacement of that one cannot.
+    const PROOF: u8 = 3;
+
+    pub fn note(&mut self, pods: &[Arc<Pod>]) {
+        let living: BTreeSet<_> = pods.iter().filter(|pod| !pod.is_terminating()).map(|pod| pod.id()).collect();
+        for pod in pods {
+            if let Some(controller) = pod.controller().filter(|_| !self.rounds.contains_key(pod.id())) {
+                let gone = self
+                    .rounds
+                    .iter()
+                    .filter(|(uid, (owner, _))| *owner == controller.uid && !living.contains(uid.as_str()));
+                let round = gone.map(|(_, (_, round))| *round).max().unwrap_or(0).saturating_add(1);
+                self.rounds.insert(pod.id().into(), (controller.uid.clone(), round));
+            }
+        }
+    }
+
+    fn keeps_coming(&self, pod: &Pod) -> bool {
+        self.rounds.get(pod.id()).is_some_and(|(_, round)| *round >= Self::PROOF)
+    }
 }
 
 impl Sorter<'_> {
     pub fn fate(&self, pod: &Pod) -> Fate {
         let orphaned_daemon = pod.daemon_set().is_some() && self.owner(pod).is_some_and(|owner| owner.gone);
-        let (key, value) = marks::REBOOT_CONTROLLER_POD;
-        let is_operator = self.spare_operator_in == Some(pod.home()) && marks::label(&pod.metadata, key) == Some(value);
-        let came_back =
-            self.returns(pod) && self.evict_once.is_some_and(|first| !first.iter().any(|uid| uid == pod.id()));
-
-        if marks::annotation(&pod.metadata, marks::MIRROR_POD).is_some() || came_back {
+        if marks::annotation(&pod.metadata, marks::MIRROR_POD).is_some() || self.came_back(pod) {
             Fate::Stays
         } else if pod.is_finished() {
             // Nothing runs in it, so a finalizer that keeps its record around is not worth waiting for.
             if pod.is_terminating() { Fate::Stays } else { Fate::Evicted }
-        } else if (pod.daemon_set().is_some() && !orphaned_daemon) || is_operator {
+        } else if (pod.daemon_set().is_some() && !orphaned_daemon) || self.is_spared(pod) {
             Fate::Stays
         } else if pod.is_terminating() {
             Fate::Leaving
@@ -58,6 +87,33 @@ impl Sorter<'_> {
         } else {
             Fate::Evicted
         }
+    }
+
+    fn is_spared(&self, pod: &Pod) -> bool {
+        let (key, value) = marks::REBOOT_CONTROLLER_POD;
+        self.spare_operator_in == Some(pod.home()) && marks::label(&pod.metadata, key) == Some(value)
+    }
+
+    /// A replacement that landed on the cordoned node. Evicting it would only bring the next.
+    pub fn came_back(&self, pod: &Pod) -> bool {
+        let is_late = |first: &[String]| !first.iter().any(|uid| uid == pod.id());
+        let would_return = self.returns(pod) || self.arrivals.keeps_coming(pod);
+        would_return && self.evict_once.is_some_and(is_late) && pod.daemon_set().is_none() && !self.is_spared(pod)
+    }
+
+    /// Pods that came back go down with the node, so their budget must bear losing them all.
+    pub fn overdraft(&self, pod: &Pod, pods: &[Arc<Pod>], budgets: &[Arc<Budget>]) -> Option<String> {
+        let is_exposed = |pod: &Pod| pod.is_serving() && self.came_back(pod);
+        let exposed = |budget: &Budget| pods.iter().filter(|pod| is_exposed(pod) && budget.covers(pod)).count() as i64;
+        let budget = covering(pod, budgets)
+            .find(|budget| is_exposed(pod) && exposed(budget) > budget.status.disruptions_allowed)?;
+        Some(format!(
+            "it came back to the cordoned node, and PodDisruptionBudget {}/{} cannot lose the {} that would go down with it. \
+             Narrow the pod's tolerations, or do not pin it to the node",
+            budget.home(),
+            budget.title(),
+            exposed(budget),
+        ))
     }
 
     pub fn owner(&self, pod: &Pod) -> Option<&Owner> {
@@ -156,6 +212,7 @@ mod tests {
             protect_unmanaged: true,
             spare_operator_in: Some("ours"),
             evict_once: Some(&first),
+            arrivals: &Arrivals::default(),
         };
         sorter.fate(&serde_json::from_value(pod).unwrap())
     }
@@ -187,6 +244,20 @@ mod tests {
         assert_eq!(fate(json!({"spec": tolerant})), Fate::Protected);
         metadata["uid"] = json!("resident");
         assert_eq!(fate(json!({"metadata": metadata, "spec": tolerant})), Fate::Evicted);
+    }
+
+    #[test]
+    fn only_the_replacement_of_a_replacement_shows_that_a_controller_ignores_the_cordon() {
+        let pod = |uid: &str| {
+            let mut metadata = owned_by("v1", "ReplicationController", "owner");
+            metadata["uid"] = json!(uid);
+            Arc::new(serde_json::from_value::<Pod>(json!({"metadata": metadata})).unwrap())
+        };
+        let mut arrivals = Arrivals::default();
+        for (uids, proved) in [(["a", "b", "c"], false), (["d", "e", "f"], false), (["e", "f", "g"], true)] {
+            arrivals.note(&uids.map(pod));
+            assert_eq!(uids.map(|uid| arrivals.keeps_coming(&pod(uid))), [false, false, proved]);
+        }
     }
 
     #[test]

@@ -48,7 +48,7 @@ fn status(survey: &Survey, policy: &Policy, pool: &Pool, entries: &[&Entry]) -> 
             (ROLLING, "turns are under way".into())
         }
         None if need_reboot > 0 || !entries.is_empty() => {
-            (WAITING, "no waiting node can go; `keelson status` says why".into())
+            (WAITING, "each node that waits has a reason of its own".into())
         }
         None => (IDLE, format!("governs {}; no reboot is due", counted(pool.nodes.len(), "node"))),
     };

@@ -25,7 +25,7 @@ use super::{
     holds::Standing,
     objects::{Budget, Node, Pod, Stored},
     owners::{Owner, Reading},
-    pods::Sorter,
+    pods::{Arrivals, Sorter},
     policy::{Policies, Policy},
     reasons,
 };
@@ -55,6 +55,7 @@ pub struct Tenants {
     pub budgets: Vec<Arc<Budget>>,
     /// By the UID of the pods' controller.
     pub owners: BTreeMap<String, Owner>,
+    pub arrivals: Arrivals,
     /// Attached volumes, by PersistentVolume.
     pub attached: Vec<String>,
     /// The PersistentVolume behind each claim of a pod that stays, by namespace and claim.
@@ -202,6 +203,7 @@ impl View<'_> {
     pub(super) fn sorter<'s>(&'s self, tenants: &'s Tenants, turn: Option<&'s Turn>) -> Sorter<'s> {
         Sorter {
             owners: &tenants.owners,
+            arrivals: &tenants.arrivals,
             protect_unmanaged: self.policy().spec().drain.unmanaged_pods == UnmanagedPods::Block,
             spare_operator_in: (!self.other_node_available).then_some(self.operator_namespace),
             evict_once: turn.filter(|turn| turn.stage != Stage::Starting).map(|turn| turn.evict_once.as_slice()),

@@ -104,7 +104,9 @@ impl Kubelets {
         let conditions =
             ["Ready", "ContainersReady"].map(|kind| json!({"type": kind, "status": ready, "lastTransitionTime": now}));
         let seen = json!({"uid": uid, "resourceVersion": pod["metadata"]["resourceVersion"]});
-        let patch = json!({"metadata": seen, "status": {"phase": "Running", "conditions": conditions}});
+        let container = |spec: &Value| json!({"name": spec["name"], "image": spec["image"], "ready": ready == "True", "state": {"running": {"startedAt": now}}});
+        let containers: Vec<_> = items(&pod["spec"]["containers"]).iter().map(container).collect();
+        let patch = json!({"metadata": seen, "status": {"phase": "Running", "conditions": conditions, "containerStatuses": containers}});
         match api.send(Method::PATCH, &format!("{path}/status"), "application/strategic-merge-patch+json", &patch).await
         {
             Ok(patched) => known.pod = patched,

@@ -89,6 +89,7 @@ async fn mistakes_are_named_and_change_nothing() {
         (&["reboot"][..], 2, "NODE"),
         (&["reboot", "node-1", "--ignore", "budget"], 2, "only window and freeze"),
         (&["reboot", "node-1", "--booted-before", "noon"], 2, "write it like"),
+        (&["reboot", "node-1", "--booted-before", "2999-01-01"], 2, "in the future"),
         (&["reboot", "-l", "a b c"], 2, "selector is not valid"),
         (&["reboot", "-l", "pool=none"], 1, "no node matches"),
         (&["reboot", "node-1", "nod-2"], 1, "nod-2 was not found, so nothing was done"),
@@ -117,4 +118,19 @@ async fn a_kubeconfig_saved_on_windows_works() {
         let ran = world.keelson_as(&path, &["status"]).await;
         assert_eq!(ran.code, 0, "{ran:?}");
     }
+}
+
+#[tokio::test]
+async fn waiting_for_a_drain_ends_only_with_the_node_cordoned() {
+    let (world, _operator) = governed(2, json!({"recovery": {"soak": "2s"}})).await;
+    let ran = world.keelson(&["drain", "node-1", "node-2", "--wait"]).await;
+    assert!(ran.code == 1 && ran.stderr.contains("lets 1 of these 2"), "{ran:?}");
+
+    keelson(&world, &["drain", "node-1", "--wait"]).await;
+    keelson(&world, &["release", "node-1"]).await;
+    keelson(&world, &["drain", "node-1", "--wait"]).await;
+    assert!(world.node(1).is_cordoned().await);
+
+    keelson(&world, &["reboot", "node-2"]).await;
+    assert_says(&keelson(&world, &["release", "node-2"]).await, &["cancelled"]);
 }

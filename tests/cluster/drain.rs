@@ -290,3 +290,33 @@ async fn the_operator_drains_its_own_node_and_pods_that_come_back_are_not_chased
     };
     assert_eq!(world.audit().iter().filter(evicts_pinned).count(), 1);
 }
+
+#[tokio::test]
+async fn pods_that_come_back_do_not_go_down_past_their_budget() {
+    let (world, _operator) = governed(2, json!({})).await;
+    let tolerant =
+        json!({"tolerations": [{"operator": "Exists"}], "nodeSelector": {"kubernetes.io/hostname": "node-1"}});
+    world.workload("Deployment", "web", 2, tolerant).await;
+    world.budget("web", "web", json!({"minAvailable": 1})).await;
+    world.node(1).need_reboot();
+    until("the overdraft", async || {
+        world.requests("node-1").await.iter().any(|request| message(request).contains("cannot lose the"))
+    })
+    .await;
+    assert_eq!(world.node(1).orders(), 0);
+
+    world.budget("web", "web", json!({"minAvailable": 0})).await;
+    assert_says(&world.event("Node", "node-1", "RebootStarted").await, &["came back despite the cordon", "/web-"]);
+}
+
+#[tokio::test]
+async fn a_controller_of_any_kind_that_ignores_the_cordon_is_not_chased() {
+    let (world, _operator) = governed(2, json!({})).await;
+    let mut template = keelson_testbed::workloads::pod_template("old");
+    template["spec"]["nodeName"] = json!("node-1");
+    let metadata = json!({"name": "old", "namespace": world.namespace});
+    world.api.apply(json!({"apiVersion": "v1", "kind": "ReplicationController", "metadata": metadata, "spec": {"template": template}})).await;
+    until("its pod", async || !world.pods("old").await.is_empty()).await;
+    world.node(1).need_reboot();
+    world.reaches("node-1", "Succeeded").await;
+}

@@ -131,3 +131,13 @@ async fn a_node_made_again_under_its_name_inherits_nothing() {
     keelson(&world, &["reboot", "node-1", "--wait"]).await;
     assert_rebooted_once(&world, [1]);
 }
+
+#[tokio::test]
+async fn a_refused_repeat_does_not_uncordon_a_node_whose_first_attempt_was_accepted() {
+    let (world, _operator) = with_claimed_order(json!({})).await;
+    world.node(1).restart_agent_with(&["--reboot-command", "false"]).await;
+    until("the repeat", async || world.node(1).with_agent(|agent| agent.log().contains("the repeat was refused")))
+        .await;
+    world.node(1).boot(true).await;
+    world.reaches("node-1", "Succeeded").await;
+}

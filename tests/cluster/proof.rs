@@ -176,3 +176,20 @@ async fn the_uncordon_follows_the_boot_by_watch() {
     world.node(1).boot(true).await;
     tidy(&world).await;
 }
+
+#[tokio::test]
+async fn a_pod_status_from_before_the_reboot_proves_nothing() {
+    let (world, _operator) = governed(1, json!({})).await;
+    let pod = world.pod("stays", "node-1", json!({})).await;
+    let started = async |at: jiff::Timestamp| {
+        let id = format!("containerd://{}", "0".repeat(64));
+        let container =
+            json!({"name": "app", "image": "app", "containerID": id, "state": {"running": {"startedAt": at}}});
+        world.api.patch(&format!("{pod}/status"), json!({"status": {"containerStatuses": [container]}})).await;
+    };
+    started(jiff::Timestamp::UNIX_EPOCH + std::time::Duration::from_secs(1)).await;
+    world.node(1).need_reboot();
+    waits_for(&world, "/stays is from before the reboot").await;
+    started(jiff::Timestamp::now()).await;
+    world.reaches("node-1", "Succeeded").await;
+}

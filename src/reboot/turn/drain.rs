@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use super::{Ongoing, Step, Tenants};
 use crate::{
     api::{
-        marks,
         node_reboot::{Action, BlockedPod, Outcome, Phase, Stage, Turn},
         values::show_duration,
     },
@@ -66,7 +65,7 @@ impl Ongoing<'_> {
 
     /// No timeout and no hold ends this: somebody may be working on the machine.
     pub(super) fn stay_drained(self, node: &Arc<Node>) -> Step {
-        if self.is_released() {
+        if self.request.is_released() {
             let message = format!("released; waiting for {} and its DaemonSets", self.name());
             return self.report(self.entering(Phase::Recovering, Stage::Booted, reasons::WAITING_FOR_NODE, message));
         }
@@ -81,12 +80,20 @@ impl Ongoing<'_> {
         }
     }
 
-    fn is_released(&self) -> bool {
-        marks::is_on(marks::annotation(&self.request.metadata, marks::RELEASED))
+    fn drained_message(&self) -> String {
+        format!("{0} is drained, and stays cordoned until `keelson release {0}`{1}", self.name(), self.stowaways())
     }
 
-    fn drained_message(&self) -> String {
-        format!("{0} is empty, and stays cordoned until `keelson release {0}`", self.name())
+    /// The end of a message, if pods that are neither a DaemonSet's nor static are still on the node.
+    pub(super) fn stowaways(&self) -> String {
+        let Ok(tenants) = &self.view.tenants else { return String::new() };
+        let sorter = self.view.sorter(tenants, Some(self.turn));
+        let names = some_of(tenants.pods.iter().filter(|pod| sorter.came_back(pod)).map(|pod| pod.path()));
+        if names.is_empty() {
+            names
+        } else {
+            format!(". These came back despite the cordon, and are still on it: {names}")
+        }
     }
 
     pub(super) fn step_back_if_held(&self, node: &Node) -> Option<Step> {
@@ -134,7 +141,16 @@ impl Ongoing<'_> {
         let (sorter, attempts) = (self.view.sorter(tenants, Some(self.turn)), self.view.attempts);
         let (staying, going): (Vec<_>, Vec<_>) = tenants.pods.iter().partition(|pod| sorter.fate(pod) == Fate::Stays);
         if going.is_empty() {
-            return self.await_detach(tenants, &staying);
+            let overdraft = |pod: &Pod| sorter.overdraft(pod, &tenants.pods, &tenants.budgets);
+            let exposed = staying.iter().map(|pod| pod.as_ref());
+            let blocked =
+                pods::blocked(exposed, overdraft, &tenants.budgets, &self.status.blocked_pods, self.view.clock.now);
+            return match pods::describe(&blocked) {
+                Some(message) => {
+                    Progress::Waiting(Remainder { reason: reasons::EVICTION_BLOCKED, message, blocked, retry: None })
+                }
+                None => self.await_detach(tenants, &staying),
+            };
         }
 
         let (budgets, millis) = (&tenants.budgets, self.view.clock.served.millis);

@@ -63,7 +63,7 @@ impl Ongoing<'_> {
 
     fn ordered_message(&self) -> String {
         let limit = show_duration(self.policy.reboot_timeout);
-        format!("ordered {} to reboot; it has {limit} to show a new boot id", self.name())
+        format!("ordered {} to reboot; it has {limit} to show a new boot id{}", self.name(), self.stowaways())
     }
 
     /// If the NodeAgent was taken away, nobody knows whether its order was claimed, so it counts as claimed.

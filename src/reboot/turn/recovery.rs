@@ -17,7 +17,9 @@ use crate::{
 };
 
 /// A sentinel may be cleared by a unit that starts a moment after the agent.
-const NEED_CLEARS_WITHIN: Duration = Duration::from_secs(3);
+const NEED_CLEARS_WITHIN: Duration = Duration::from_secs(4);
+/// A kubelet reports its node before its pods. The limit is for clocks that disagree on which status is older.
+const PODS_REPORT_WITHIN: Duration = Duration::from_secs(30);
 
 fn pods_of<'a>(daemon: &'a Workload, pods: &'a [Arc<Pod>]) -> impl Iterator<Item = &'a Arc<Pod>> {
     pods.iter().filter(|pod| pod.daemon_set().is_some_and(|owner| owner.uid == daemon.uid))
@@ -49,12 +51,12 @@ fn missing(turn: &Turn, tenants: &Tenants) -> Vec<String> {
 
 impl Ongoing<'_> {
     pub(super) fn await_node(self, node: &Arc<Node>) -> Step {
-        if let Some(step) = self.await_health(node, reasons::WAITING_FOR_NODE) {
+        if let Some(step) = self.await_health(node, reasons::WAITING_FOR_NODE).or_else(|| self.await_fresh_pods()) {
             return step;
         }
         let need_survived = match self.need_after_boot(node) {
             Need::NotRequired => false,
-            Need::Required => match self.time_left(NEED_CLEARS_WITHIN) {
+            Need::Required => match self.grace_left(node) {
                 Some(left) => return Step::Wait(Some(left)),
                 None => true,
             },
@@ -68,6 +70,23 @@ impl Ongoing<'_> {
             status.reason = reasons::WAITING_FOR_WORKLOADS.into();
             status.message = format!("{} is Ready; waiting for the workloads that ran on it", self.name());
         }))
+    }
+
+    /// A pod that stayed says Ready from before the reboot, until its kubelet has looked at it again.
+    fn await_fresh_pods(&self) -> Option<Step> {
+        let began = self.status.started_at.as_ref().filter(|_| self.turn.boot_id.is_some())?;
+        let is_stale =
+            |pod: &&Arc<Pod>| pod.is_serving() && pod.status.running_since.as_ref().is_some_and(|since| since < began);
+        let stale = self.view.tenants.as_ref().ok()?.pods.iter().find(is_stale)?;
+        let message = format!("the status of pod {} is from before the reboot", stale.path());
+        Some(self.wait(reasons::WAITING_FOR_NODE, message, Some(self.time_left(PODS_REPORT_WITHIN)?)))
+    }
+
+    /// Counted from the agent's first report of this boot, which may come long after the kubelet's.
+    fn grace_left(&self, node: &Node) -> Option<Duration> {
+        let since = self.view.standing(node).agent?.report_for(node.boot_id())?.need_since.as_ref()?;
+        let by_report = NEED_CLEARS_WITHIN.checked_sub(self.view.clock.now.duration_since(since.0).unsigned_abs());
+        by_report.filter(|left| !left.is_zero()).max(self.time_left(NEED_CLEARS_WITHIN))
     }
 
     /// The word of the triggers that asked for this reboot. One that is no longer configured asks for nothing.
