@@ -196,6 +196,9 @@ spec:
                         uid:
                           description: The owner's UID.
                           type: string
+                        wasReady:
+                          description: It is of a kind that has no replica counts, and said Ready before the drain.
+                          type: boolean
                       required:
                       - apiVersion
                       - kind
@@ -228,6 +231,9 @@ spec:
                         uid:
                           description: The owner's UID.
                           type: string
+                        wasReady:
+                          description: It is of a kind that has no replica counts, and said Ready before the drain.
+                          type: boolean
                       required:
                       - apiVersion
                       - kind

@@ -8,6 +8,8 @@ resources:
 - reboot.yaml
 - agent-rights.yaml
 - agent.yaml
+- bundle-rights.yaml
+- bundle.yaml
 labels:
 - pairs:
     app.kubernetes.io/part-of: keelson

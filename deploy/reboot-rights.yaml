@@ -10,7 +10,7 @@ metadata:
   name: keelson-reboot
 rules:
 - apiGroups: [keelson.dev]
-  resources: [rebootpolicies]
+  resources: [rebootpolicies, readinessrules]
   verbs: [list, watch]
 - apiGroups: [keelson.dev]
   resources: [nodereboots, nodeagents]
@@ -72,5 +72,23 @@ metadata:
   name: keelson-reboot
   namespace: keelson-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: keelson-reboot}
+subjects:
+- {kind: ServiceAccount, name: keelson-reboot, namespace: keelson-system}
+---
+# Label a ClusterRole keelson.dev/aggregate-to-reboot: "true" to let the controller read further owners of pods.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: keelson-reboot-readers
+aggregationRule:
+  clusterRoleSelectors:
+  - matchExpressions:
+    - {key: keelson.dev/aggregate-to-reboot, operator: Exists}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: keelson-reboot-readers
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: keelson-reboot-readers}
 subjects:
 - {kind: ServiceAccount, name: keelson-reboot, namespace: keelson-system}

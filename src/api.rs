@@ -3,17 +3,22 @@
 // Clippy takes the repeated keys of kube's printer columns for a mistake.
 #![allow(clippy::duplicated_attributes)]
 
+pub mod bundle;
+pub mod inventory;
 pub mod marks;
 pub mod node_agent;
 pub mod node_reboot;
+pub mod readiness_rule;
 pub mod reboot_ledger;
 pub mod reboot_policy;
 #[cfg(test)]
 mod schema;
 pub mod values;
 
+pub use bundle::Bundle;
 pub use node_agent::NodeAgent;
 pub use node_reboot::NodeReboot;
+pub use readiness_rule::ReadinessRule;
 pub use reboot_ledger::RebootLedger;
 pub use reboot_policy::RebootPolicy;
 

@@ -1,14 +1,20 @@
 //! The command line. Exit 0: done; 1: failed or timed out; 2: bad usage or unreadable input.
 
 mod agent;
+mod apply;
+mod check;
 mod cleanup;
+mod delete;
 mod follow;
+mod inputs;
 mod operator;
 mod output;
 mod pause;
 mod release;
 mod request;
 mod status;
+mod wait;
+mod why;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -48,6 +54,18 @@ enum Command {
     Pause(pause::PauseOptions),
     /// Let a paused or halted policy go on
     Resume(pause::ResumeOptions),
+    /// Apply a named set of manifests, and prune what has left it
+    Apply(apply::ApplyOptions),
+    /// Show what applying a set would change
+    Diff(apply::DiffOptions),
+    /// Delete a set's objects and its inventory
+    Delete(delete::Options),
+    /// Wait until objects of any kind are ready
+    Wait(wait::Options),
+    /// Say why an object is not ready
+    Why(why::Options),
+    /// Judge the readiness of objects in files, with no cluster
+    Check(check::Options),
     /// Undo everything that Keelson has done to nodes, before an uninstall
     Cleanup(cleanup::Options),
     /// Run a controller
@@ -73,6 +91,10 @@ struct Access {
 impl Access {
     async fn connect(&self) -> Result<Cluster, Failure> {
         Ok(connect(self.kubeconfig.clone(), self.context.clone()).await?)
+    }
+
+    fn namespace<'a>(&'a self, cluster: &'a Cluster) -> &'a str {
+        self.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or(cluster.namespace())
     }
 
     fn operator_namespace(&self) -> &str {
@@ -132,6 +154,12 @@ async fn run(command: Command, access: &Access) -> Result<(), Failure> {
         Command::Release(options) => Box::pin(release::run(access, options)).await,
         Command::Pause(options) => Box::pin(pause::pause(access, options)).await,
         Command::Resume(options) => Box::pin(pause::resume(access, options)).await,
+        Command::Apply(options) => Box::pin(apply::apply(access, options)).await,
+        Command::Diff(options) => Box::pin(apply::diff(access, options)).await,
+        Command::Delete(options) => Box::pin(delete::run(access, options)).await,
+        Command::Wait(options) => Box::pin(wait::run(access, options)).await,
+        Command::Why(options) => Box::pin(why::run(access, options)).await,
+        Command::Check(options) => check::run(options),
         Command::Cleanup(options) => Box::pin(cleanup::run(access, options)).await,
         Command::Operator(options) => Box::pin(operator::run(access, options)).await,
         Command::Agent(options) => Box::pin(agent::run(access, options)).await,

@@ -2,11 +2,14 @@
 
 pub mod backoff;
 pub mod cache;
+pub mod cause;
 pub mod client;
 pub mod conditions;
 pub mod connect;
+pub mod discovery;
 pub mod error;
 pub mod events;
+pub mod judge;
 pub mod lease;
 pub mod metrics;
 pub mod rights;

@@ -1,11 +1,13 @@
 //! Keelson keeps applications serving while the cluster changes under them.
 //!
-//! Imports point down only: `cli` > `operator` > the features > `cluster` > `api`, `readiness`.
+//! Imports point down only: `cli` > `operator` > the features > `cluster` > `api`, `readiness`, `manifest`.
 
 mod agent;
 mod api;
+mod bundle;
 mod cli;
 mod cluster;
+mod manifest;
 mod operator;
 mod readiness;
 mod reboot;
@@ -14,5 +16,13 @@ mod testing;
 mod text;
 
 fn main() -> std::process::ExitCode {
+    // A task that died alone would leave a cache that looks current. Only a user's expression may fail softly.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !readiness::expression::is_running() {
+            report(panic);
+            std::process::abort();
+        }
+    }));
     cli::main()
 }

@@ -1,6 +1,7 @@
 //! Wiring for the long-running commands: leadership, shutdown, logs, `/metrics` and health.
 
 pub mod agent;
+pub mod bundle;
 mod leadership;
 pub mod logs;
 pub mod reboot;
@@ -41,4 +42,12 @@ fn shutdown() -> Result<impl Future<Output = ()>, StartError> {
         }
         tracing::info!("shutting down");
     })
+}
+
+/// A replica whose caches are not in must not take the Lease from one whose caches are.
+async fn until(bell: &crate::cluster::cache::Bell, are_current: impl Fn() -> bool) {
+    let mut changes = bell.subscribe();
+    while !are_current() {
+        let _ = changes.changed().await;
+    }
 }

@@ -1,3 +1,136 @@
 //! Says whether an object is ready, from the main object alone. Pure: an object in, a verdict out.
+//!
+//! The user's rule decides first, then a built-in rule for the kind, then conventions. `Ready` needs positive evidence.
 
+mod builtin;
+mod conditions;
+mod conventions;
+pub mod expression;
+mod fields;
+mod pod;
+pub mod rules;
+mod words;
 pub mod workloads;
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::builtin::never_has_status;
+use self::rules::Rules;
+use crate::{
+    api::marks,
+    text::{clip, one_line},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum State {
+    Ready,
+    Progressing,
+    Failed,
+    Suspended,
+    Terminating,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub state: State,
+    /// The rule that gave it, such as `builtin/Deployment` or `convention/phase`.
+    pub rule: String,
+    pub message: String,
+    pub doubt: Option<Doubt>,
+}
+
+/// What the object alone cannot say, but its cluster can.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doubt {
+    /// Has it no status yet, or will it never have one?
+    NoStatus,
+    /// Does this claim wait for storage, or only for a pod to use it?
+    IdleClaim,
+}
+
+/// The rule of a suspension that the spec asks for.
+pub const SUSPENDED_BY_SPEC: &str = "convention/suspend";
+
+impl Verdict {
+    pub fn new(state: State, message: impl AsRef<str>) -> Self {
+        Self { state, rule: String::new(), message: clip(&one_line(message.as_ref()), 512), doubt: None }
+    }
+
+    pub fn by(self, rule: impl Into<String>) -> Self {
+        Self { rule: rule.into(), ..self }
+    }
+
+    /// Ready, or suspended because its manifest says so. Either way a set need not wait for it.
+    pub fn is_as_asked(&self) -> bool {
+        self.state == State::Ready || self.rule == SUSPENDED_BY_SPEC
+    }
+}
+
+pub fn group_and_kind(object: &Value) -> (&str, &str) {
+    (text(&object["apiVersion"]).split_once('/').map_or("", |(group, _)| group), text(&object["kind"]))
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn judge(object: &Value, rules: &Rules) -> Verdict {
+    let metadata = &object["metadata"];
+    if metadata["deletionTimestamp"].is_string() {
+        let finalizers: Vec<_> = items(&metadata["finalizers"]).iter().map(text).collect();
+        let held = if finalizers.is_empty() { String::new() } else { format!("; held by {}", finalizers.join(", ")) };
+        return Verdict::new(State::Terminating, format!("it is being deleted{held}")).by("deletion");
+    }
+    if metadata["annotations"][marks::READINESS] == "ignore" {
+        return Verdict::new(State::Ready, format!("not judged: {} is ignore", marks::READINESS)).by("annotation");
+    }
+    rules.judge(object).or_else(|| builtin::judge(object)).unwrap_or_else(|| conventions::judge(object))
+}
+
+/// What discovery says about a kind's status.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StatusHint {
+    /// `kubectl get` shows a column such as READY or PHASE, so a controller is meant to fill it.
+    Shown,
+    /// It has a status subresource, which some kinds declare and never write.
+    Declared,
+    Absent,
+}
+
+pub fn is_status_column(name: &str) -> bool {
+    let known = ["ready", "status", "phase", "state", "health", "healthy", "available", "synced", "succeeded"];
+    words::split(name).iter().any(|word| known.contains(&word.as_str()))
+}
+
+/// Decides [`Doubt::NoStatus`] for an object of this age. The second value says when to ask again.
+pub fn without_status(hint: StatusHint, age: Duration) -> (Verdict, Option<Duration>) {
+    let grace = match hint {
+        StatusHint::Shown => {
+            let message = format!(
+                "its controller has written no status; check that it runs, or annotate the object {}=ignore",
+                marks::READINESS
+            );
+            return (Verdict::new(State::Progressing, message).by("convention/no-status"), None);
+        }
+        StatusHint::Declared => Duration::from_secs(9),
+        StatusHint::Absent => Duration::from_secs(3),
+    };
+    let left = grace.checked_sub(age).filter(|left| !left.is_zero());
+    let verdict = match left {
+        Some(_) => Verdict::new(State::Progressing, "waiting a moment for a first status"),
+        None => Verdict::new(State::Ready, "it exists, and nothing reports on it"),
+    };
+    (verdict.by("convention/no-status"), left)
+}
+
+#[cfg(test)]
+mod tests;

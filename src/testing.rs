@@ -1,6 +1,11 @@
 //! Shared by the unit tests.
 
-use proptest::test_runner::{Config, RngSeed};
+use proptest::{
+    collection::vec,
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+use serde_json::Value;
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 pub fn seeded() -> Config {
@@ -9,4 +14,19 @@ pub fn seeded() -> Config {
         RngSeed::Random => Config { rng_seed: RngSeed::Fixed(1), ..config },
         RngSeed::Fixed(_) => config,
     }
+}
+
+/// JSON of any shape, rich in the keys and words that Keelson looks for.
+pub fn any_json() -> impl Strategy<Value = Value> {
+    let words = "Ready|True|Failed|yes|0644|1e3|~|[ -~é\n]{0,8}";
+    let keys = "conditions|type|status|phase|replicas|readyReplicas|observedGeneration|[a-m]{1,3}";
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        any::<i64>().prop_map(Value::from),
+        words.prop_map(Value::from)
+    ];
+    leaf.prop_recursive(4, 32, 5, move |inner| {
+        prop_oneof![vec(inner.clone(), 0..4).prop_map(Value::from), vec((keys, inner), 0..5).prop_map(Value::from_iter)]
+    })
 }

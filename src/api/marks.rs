@@ -23,6 +23,23 @@ pub const ABANDONED: &str = "keelson.dev/abandoned";
 /// On a NodeReboot and a NodeAgent for as long as a turn has something to undo.
 pub const TURN_FINALIZER: &str = "keelson.dev/turn";
 
+/// Label on an applied object: a digest of its set's identity, for watches to select.
+pub const SET: &str = "keelson.dev/set";
+/// Annotation on an applied object: its set, as `bundle/NAMESPACE/NAME` or `set/NAMESPACE/NAME`.
+pub const OWNER: &str = "keelson.dev/owner";
+/// Annotation on an applied Secret. Its digest is kept here, where only those who may read the values can see it.
+pub const DIGEST: &str = "keelson.dev/digest";
+/// Annotation in a manifest: take the object over from the named owner.
+pub const TAKE_OVER: &str = "keelson.dev/take-over";
+/// Annotation: with "false", the object is never deleted.
+pub const PRUNE: &str = "keelson.dev/prune";
+/// Annotation: with "ignore", the object counts as ready.
+pub const READINESS: &str = "keelson.dev/readiness";
+/// Label on the ConfigMap that holds a set's inventory.
+pub const INVENTORY: &str = "keelson.dev/inventory";
+/// On a Bundle whose objects go with it.
+pub const BUNDLE_FINALIZER: &str = "keelson.dev/delete-objects";
+
 /// Lease annotation: for how many milliseconds, in total, the Lease has had a working holder.
 pub const SERVED: &str = "keelson.dev/served-ms";
 

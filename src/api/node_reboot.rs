@@ -201,6 +201,9 @@ pub struct Workload {
     pub uid: String,
     /// Its ready pods before the drain.
     pub ready: i64,
+    /// It is of a kind that has no replica counts, and said Ready before the drain.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_ready: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,10 +5,17 @@ use std::{fs, path::Path};
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{NodeAgent, NodeReboot, RebootLedger, RebootPolicy};
+use super::{Bundle, NodeAgent, NodeReboot, ReadinessRule, RebootLedger, RebootPolicy};
 
 fn definitions() -> Vec<Value> {
-    let crds = [RebootPolicy::crd(), NodeReboot::crd(), NodeAgent::crd(), RebootLedger::crd()];
+    let crds = [
+        RebootPolicy::crd(),
+        NodeReboot::crd(),
+        NodeAgent::crd(),
+        RebootLedger::crd(),
+        ReadinessRule::crd(),
+        Bundle::crd(),
+    ];
     crds.iter().map(|crd| finish(json!(crd))).collect()
 }
 

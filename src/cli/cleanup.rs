@@ -1,8 +1,12 @@
 //! `keelson cleanup`. It needs no operator.
 
+use serde_json::{Value, json};
+
 use super::{Access, Failure, output, pause::set_paused};
 use crate::{
-    cluster::lease,
+    api::{Bundle, marks},
+    bundle::identity::SetId,
+    cluster::{Cluster, Target, lease},
     operator,
     reboot::{cleanup, fleet::Fleet},
     text::some_of,
@@ -34,6 +38,8 @@ pub async fn run(access: &Access, Options { dry_run }: Options) -> Result<(), Fa
         }
         fleet = Fleet::read(&cluster).await?;
     }
+
+    release_bundles(&cluster, dry_run).await?;
 
     // Those who wait go first, so that none of them takes a slot that has just been freed.
     let busy = fleet.busy_nodes();
@@ -67,4 +73,26 @@ pub async fn run(access: &Access, Options { dry_run }: Options) -> Result<(), Fa
         return Ok(());
     }
     Err(Failure::Failed(message))
+}
+
+/// With the controller gone, a finalizer would keep a Bundle, its namespace and the CRD from ever being deleted.
+async fn release_bundles(cluster: &Cluster, dry_run: bool) -> Result<(), Failure> {
+    let bundles = match cluster.list::<Bundle>(&Target::all::<Bundle>()).await {
+        Err(error) if error.code() == 404 => Vec::new(),
+        bundles => bundles?,
+    };
+    for bundle in bundles.iter().filter(|bundle| marks::has_finalizer(&bundle.metadata, marks::BUNDLE_FINALIZER)) {
+        if !dry_run {
+            // The policy too, or a running controller would put the finalizer back.
+            let finalizers = marks::finalizers(&bundle.metadata, marks::BUNDLE_FINALIZER, false);
+            let patch = json!({"metadata": {"finalizers": finalizers}, "spec": {"deletionPolicy": "Orphan"}});
+            cluster.merge::<Value>(&Target::of(bundle), patch).await?;
+        }
+        let verb = if dry_run { "would set" } else { "set" };
+        output::say(format!(
+            "{}: {verb} deletionPolicy to Orphan, so that its objects outlive Keelson",
+            SetId::of_bundle(bundle)
+        ));
+    }
+    Ok(())
 }

@@ -26,6 +26,8 @@ pub struct Options {
 enum Controller {
     /// Drains and reboots nodes
     Reboot,
+    /// Applies Bundles and keeps them so
+    Bundle,
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
@@ -43,6 +45,7 @@ pub async fn run(
     let options = operator::Options { namespace: access.operator_namespace().into(), listen, lease_duration };
     match controller {
         Controller::Reboot => operator::reboot::run(&cluster, &options).await?,
+        Controller::Bundle => operator::bundle::run(&cluster, &options).await?,
     }
     Ok(())
 }

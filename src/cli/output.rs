@@ -23,6 +23,11 @@ pub fn say_json(value: &impl serde::Serialize) {
     write_raw(&format!("{}\n", serde_json::to_string_pretty(value).unwrap_or_default()));
 }
 
+/// Many lines in one write.
+pub fn say_all(lines: impl IntoIterator<Item = String>) {
+    write_raw(&lines.into_iter().map(|line| one_line(&line) + "\n").collect::<String>());
+}
+
 pub fn warn(line: &str) {
     let _ = writeln!(std::io::stderr(), "warning: {}", one_line(line));
 }

@@ -33,7 +33,19 @@ pub trait Cached: Resource + DeserializeOwned + PartialEq + Send + Sync + 'stati
     fn shelf(&self) -> &str {
         self.meta().namespace.as_deref().unwrap_or_default()
     }
+
+    fn from_object(object: DynamicObject) -> Result<Self, Unreadable> {
+        parse(object)
+    }
+
+    /// What the cache holds in place of the object once it is deleted, until the next list.
+    fn remains(self) -> Option<Self> {
+        None
+    }
 }
+
+/// Told the namespace and name of an object that changed, or `None` if anything may have.
+pub type Listener = Arc<dyn Fn(Option<(&str, &str)>) + Send + Sync>;
 
 #[derive(Clone, Debug)]
 pub struct Unreadable {
@@ -64,6 +76,10 @@ fn version(meta: &ObjectMeta) -> u64 {
     meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
+fn address(meta: &ObjectMeta) -> (String, String) {
+    (meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
+}
+
 fn key<K: Cached>(object: &K) -> (String, String) {
     (object.shelf().to_owned(), object.meta().name.clone().unwrap_or_default())
 }
@@ -90,11 +106,12 @@ impl<K: Cached> Contents<K> {
         let (uid, seen) = (object.metadata.uid.clone(), version(&object.metadata));
         self.watched_version = self.watched_version.max(seen);
         let was_unreadable = self.unreadable.remove(uid.as_deref().unwrap_or_default());
-        match parse::<K>(object) {
+        match K::from_object(object) {
             Ok(object) if deleted => {
                 let key = key(&object);
                 if self.objects.get(&key).is_some_and(|held| version(held.meta()) <= seen) {
                     self.objects.remove(&key);
+                    self.objects.extend(object.remains().map(|remains| (key, Arc::new(remains))));
                 }
             }
             Ok(object) => return self.put(object),
@@ -127,7 +144,7 @@ struct State<K> {
 /// Dropping it ends the watch.
 pub struct Cache<K> {
     state: Arc<Mutex<State<K>>>,
-    bell: Bell,
+    listener: Listener,
     task: AbortHandle,
 }
 
@@ -137,22 +154,31 @@ impl<K> Drop for Cache<K> {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 impl<K: Cached> Cache<K> {
     pub fn watch(cluster: &Cluster, target: &Target, bell: &Bell) -> Self {
+        let bell = bell.clone();
+        Self::watch_with(cluster, target, Arc::new(move |_| bell.send_replace(())))
+    }
+
+    pub fn watch_with(cluster: &Cluster, target: &Target, listener: Listener) -> Self {
         let state = State { contents: Contents::default(), relisting: Contents::default(), health: None };
         let state = Arc::new(Mutex::new(state));
-        let (shared, ring) = (state.clone(), bell.clone());
-        let sink = Box::new(move |event| {
+        let (shared, tell) = (state.clone(), listener.clone());
+        let sink = Box::new(move |event: Result<Event<DynamicObject>, ApiError>| {
+            let subject = match &event {
+                Ok(Event::Apply(object) | Event::Delete(object)) => Some(address(&object.metadata)),
+                _ => None,
+            };
             if lock(&shared).apply(event) {
-                ring.send_replace(());
+                tell(subject.as_ref().map(|(namespace, name)| (namespace.as_str(), name.as_str())));
             }
         });
         let task = tokio::spawn(follow(cluster.clone(), target.as_collection(), sink)).abort_handle();
-        Self { state, bell: bell.clone(), task }
+        Self { state, listener, task }
     }
 
     /// Listed, and watched without a fault since.
@@ -166,7 +192,11 @@ impl<K: Cached> Cache<K> {
 
     /// For cluster-scoped kinds on the default shelf.
     pub fn get(&self, name: &str) -> Option<Arc<K>> {
-        lock(&self.state).contents.objects.get(&(String::new(), name.to_owned())).cloned()
+        self.get_in("", name)
+    }
+
+    pub fn get_in(&self, shelf: &str, name: &str) -> Option<Arc<K>> {
+        lock(&self.state).contents.objects.get(&(shelf.to_owned(), name.to_owned())).cloned()
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
@@ -186,10 +216,12 @@ impl<K: Cached> Cache<K> {
     /// Takes in the answer to a write, so that the next decision does not repeat it.
     pub fn remember(&self, mut object: K) {
         object.meta_mut().managed_fields = None;
-        let contents = &mut lock(&self.state).contents;
+        let ((namespace, name), mut state) = (address(object.meta()), lock(&self.state));
+        let contents = &mut state.contents;
         // If the watch is already past this version, it may have seen the object deleted.
         if version(object.meta()) > contents.watched_version && contents.put(object) {
-            self.bell.send_replace(());
+            drop(state);
+            (self.listener)(Some((&namespace, &name)));
         }
     }
 }
@@ -281,6 +313,7 @@ async fn follow_until_fault(
 
 impl Cached for DynamicObject {}
 impl Cached for crate::api::NodeAgent {}
+impl Cached for crate::api::ReadinessRule {}
 
 #[cfg(test)]
 mod tests {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use http::{Method, Request, header::CONTENT_TYPE};
+use http::{
+    HeaderValue, Method, Request,
+    header::{ACCEPT, CONTENT_TYPE},
+};
 use kube::Resource;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -18,6 +21,13 @@ pub struct Cluster {
     client: kube::Client,
 }
 
+#[derive(Clone, Copy)]
+pub struct Apply<'a> {
+    pub manager: &'a str,
+    pub force: bool,
+    pub dry_run: bool,
+}
+
 #[derive(Deserialize)]
 struct Page<K> {
     metadata: kube::core::ListMeta,
@@ -31,6 +41,36 @@ impl Cluster {
 
     pub(super) fn client(&self) -> kube::Client {
         self.client.clone()
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// Every call and watch of the result is made as that account, over the same connections.
+    pub fn impersonating(&self, namespace: &str, account: &str) -> Option<Self> {
+        let user = HeaderValue::try_from(format!("system:serviceaccount:{namespace}:{account}")).ok()?;
+        let inner = self.client.clone();
+        let service = tower::service_fn(move |mut request: Request<kube::client::Body>| {
+            request.headers_mut().insert("impersonate-user", user.clone());
+            let inner = inner.clone();
+            async move { inner.send(request).await }
+        });
+        Some(Self::new(kube::Client::new(service, namespace)))
+    }
+
+    /// Reads in another representation than the object's own, such as a table or aggregated discovery.
+    pub async fn get_as<K: DeserializeOwned>(&self, target: &Target, representation: &str) -> Result<K, ApiError> {
+        self.call("list", target, &[("limit", "1")], representation, None).await
+    }
+
+    /// Server-side apply. An unknown field is an error.
+    pub async fn apply(&self, target: &Target, object: Value, how: Apply<'_>) -> Result<Value, ApiError> {
+        let mut query = vec![("fieldManager", how.manager), ("fieldValidation", "Strict")];
+        query.extend(how.force.then_some(("force", "true")));
+        query.extend(how.dry_run.then_some(("dryRun", "All")));
+        self.call("patch", target, &query, "application/apply-patch+yaml", Some(object)).await
     }
 
     pub async fn get<K: DeserializeOwned>(&self, target: &Target) -> Result<Option<K>, ApiError> {
@@ -107,25 +147,36 @@ impl Cluster {
         verb: &'static str,
         target: &Target,
         query: &[(&str, &str)],
-        content_type: &str,
+        media_type: &str,
         body: Option<Value>,
     ) -> Result<K, ApiError> {
-        let text = self.send(verb, target.url(query), content_type, body).await;
+        let text = self.send(verb, target.url(query), media_type, body).await;
         text.and_then(|text| serde_json::from_str(&text).map_err(|error| Cause::Unreadable(error.to_string())))
             .map_err(|cause| ApiError::new(verb, target, cause))
     }
 
-    async fn send(&self, verb: &str, url: String, content_type: &str, body: Option<Value>) -> Result<String, Cause> {
+    async fn send(&self, verb: &str, url: String, media_type: &str, body: Option<Value>) -> Result<String, Cause> {
         let method = match verb {
             "create" => Method::POST,
             "patch" => Method::PATCH,
             "delete" => Method::DELETE,
             _ => Method::GET,
         };
-        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let request = Request::builder().method(method).uri(url).header(CONTENT_TYPE, content_type).body(body);
+        let header = if body.is_some() { CONTENT_TYPE } else { ACCEPT };
+        let body = body.map(|body| escape_for_yaml(body.to_string()).into_bytes()).unwrap_or_default();
+        let request = Request::builder().method(method).uri(url).header(header, media_type).body(body);
         let request = request.map_err(|error| Cause::Unreachable(error.to_string()))?;
         let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
         Ok(answer.map_err(|_| Cause::silence(DEADLINE))??)
     }
+}
+
+/// The server reads an apply as YAML, which refuses or folds some characters that JSON lets stand.
+fn escape_for_yaml(json: String) -> String {
+    let is_special =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if !json.contains(is_special) {
+        return json;
+    }
+    json.chars().map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }

@@ -72,7 +72,10 @@ impl ApiError {
 
     /// Refused by the authorizer, rather than by a quota or an admission policy.
     pub fn lacks_right(&self) -> bool {
-        self.code() == 403 && self.status().is_some_and(|status| status.message.contains("\" cannot "))
+        self.code() == 403
+            && self.status().is_some_and(|status| {
+                status.message.contains("\" cannot ") && !status.message.contains("cannot impersonate")
+            })
     }
 
     /// One of [`Self::CLASSES`], fit for a metric label.
@@ -91,6 +94,10 @@ impl ApiError {
 impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { verb, target, cause } = self;
+        // An apply is sent as a patch, but needs `create` for an object that is not there yet.
+        let creates =
+            self.lacks_right() && self.status().is_some_and(|status| status.message.contains("\" cannot create "));
+        let verb = if creates { "create" } else { verb };
         write!(f, "cannot {verb} {target}: ")?;
         match cause {
             Cause::Unreachable(why) => write!(f, "the API server cannot be reached ({why})"),

@@ -25,6 +25,11 @@ impl Target {
         Self { group: group.into(), version: version.into(), plural: plural.into(), ..Self::default() }
     }
 
+    /// `/api` or `/apis`.
+    pub fn discovery(root: &str) -> Self {
+        Self { plural: root.into(), ..Self::default() }
+    }
+
     pub fn all<K: Resource<DynamicType = ()>>() -> Self {
         Self::new(&K::api_version(&()), &K::plural(&()))
     }
@@ -73,7 +78,11 @@ impl Target {
     }
 
     pub fn url(&self, query: &[(&str, &str)]) -> String {
-        let root = if self.group.is_empty() { "api" } else { "apis" };
+        let root = match (self.group.as_str(), self.version.as_str()) {
+            ("", "") => "",
+            ("", _) => "api",
+            _ => "apis",
+        };
         let mut segments = vec![root, &self.group, &self.version];
         segments.extend(self.namespace.iter().flat_map(|namespace| ["namespaces", namespace]));
         segments.push(&self.plural);

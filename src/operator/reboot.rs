@@ -8,7 +8,7 @@ use super::{
     server::{self, Endpoints},
 };
 use crate::{
-    cluster::{Cluster, metrics::ControllerMetrics},
+    cluster::{Cluster, discovery::Directory, metrics::ControllerMetrics},
     reboot::{self, controller::Context, metrics::RebootMetrics, watches::Watches},
 };
 
@@ -30,14 +30,10 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
     };
     server::serve(options.listen.as_ref(), endpoints).await?;
 
-    // A replica that cannot see the fleet must not take the Lease from one that can.
     let prepare = async {
         let missing_rights = reboot::prerequisites::wait(cluster).await;
         let watches = watches.get_or_init(|| Watches::start(cluster));
-        let mut changes = watches.fleet_bell.subscribe();
-        while !watches.fleet_is_current() {
-            let _ = changes.changed().await;
-        }
+        super::until(&watches.fleet_bell, || watches.fleet_is_current()).await;
         (watches, missing_rights)
     };
     let (watches, missing_rights) = tokio::select! {
@@ -49,6 +45,7 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
     let work = async |clock| {
         let context = Context {
             cluster,
+            directory: Directory::new(cluster),
             watches,
             recorder: &replica.recorder,
             metrics: &metrics,

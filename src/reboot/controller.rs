@@ -25,8 +25,8 @@ use super::{
 use crate::{
     api::{marks, reboot_ledger::Slot},
     cluster::{
-        ApiError, Cluster, backoff::Backoff, events::Recorder, lease::ServiceClock, metrics::ControllerMetrics,
-        random_id,
+        ApiError, Cluster, backoff::Backoff, discovery::Directory, events::Recorder, lease::ServiceClock,
+        metrics::ControllerMetrics, random_id,
     },
 };
 
@@ -39,6 +39,7 @@ const LEDGER: &str = "ledger";
 
 pub struct Context<'a> {
     pub cluster: &'a Cluster,
+    pub directory: Directory,
     pub watches: &'a Watches,
     pub recorder: &'a Recorder,
     pub metrics: &'a ControllerMetrics,

@@ -172,7 +172,7 @@ impl Pod {
     }
 
     pub fn controller(&self) -> Option<&OwnerReference> {
-        controller_of(&self.metadata)
+        self.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
     }
 
     pub fn daemon_set(&self) -> Option<&OwnerReference> {
@@ -199,10 +199,6 @@ impl Pod {
             _ => None,
         })
     }
-}
-
-pub fn controller_of(meta: &ObjectMeta) -> Option<&OwnerReference> {
-    meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]

@@ -10,7 +10,7 @@ use super::{
     eviction::Attempts,
     fleet::{Ledger, oldest_first, read_policies},
     objects::{Attachment, Node, Pod, Stored},
-    owners::{self, Owner, Reading},
+    owners::{self, Owner, Owners, Reading, Sight},
     pods::{Arrivals, Fate},
     turn::{Blindness, Clock, Records, Tenants, View, recovery},
 };
@@ -23,6 +23,7 @@ use crate::{
         ApiError, Cluster, Target,
         cache::{Bell, Cache, Cached},
     },
+    readiness::rules::Rules,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,9 +43,23 @@ pub async fn read_records(cluster: &Cluster, name: &str) -> Result<Records, ApiE
 }
 
 /// The watch on a workload that is not back yet. The others are read again when this one is.
-enum Laggard {
-    Object(Cache<DynamicObject>),
-    Pods(Cache<Pod>),
+struct Laggard {
+    object: Option<Cache<DynamicObject>>,
+    pods: Option<Cache<Pod>>,
+}
+
+impl Laggard {
+    fn reading(&self, workload: &Workload, rules: &Rules) -> Result<Reading, Blindness> {
+        let pods = self.pods.as_ref().map(usable).transpose()?.map(Cache::all).unwrap_or_default();
+        let object = self
+            .object
+            .as_ref()
+            .map(usable)
+            .transpose()?
+            .map(|cache| cache.all().pop().map(|object| serde_json::json!(object)));
+        let sight = object.as_ref().map_or(Sight::Closed, |object| Sight::Object(object.as_ref()));
+        Ok(Reading::of(workload, &sight, pods.iter().map(Arc::as_ref), rules))
+    }
 }
 
 pub struct Observer<'a> {
@@ -114,6 +129,11 @@ impl<'a> Observer<'a> {
         Ok(view)
     }
 
+    fn owners(&self) -> Owners<'a> {
+        let Context { cluster, directory, watches, .. } = self.context;
+        Owners { cluster, directory, rules: watches.rules.compiled() }
+    }
+
     fn cached_records(&self) -> Records {
         let watches = self.context.watches;
         Records {
@@ -137,7 +157,7 @@ impl<'a> Observer<'a> {
     }
 
     async fn tenants(&mut self, source: Source, view: &View<'_>, turn: Option<&Turn>) -> Result<Tenants, Blindness> {
-        let Context { cluster, watches, .. } = self.context;
+        let watches = self.context.watches;
         let mut tenants = Tenants { pods: self.pods(source).await?, ..Tenants::default() };
         let mut namespaces: Vec<_> = tenants.pods.iter().map(|pod| pod.home()).collect();
         namespaces.dedup();
@@ -147,8 +167,7 @@ impl<'a> Observer<'a> {
         match turn {
             Some(turn) if matches!(turn.stage, Stage::Starting | Stage::Evicting | Stage::Drained) => {
                 let counted = &view.policies.governing(view.records.node.as_deref()).policy.recovery_namespaces;
-                owners::resolve_new(cluster, tenants.pods.iter().map(Arc::as_ref), counted, &mut self.memory.owners)
-                    .await?;
+                self.owners().resolve_new(&tenants.pods, counted, &mut self.memory.owners).await?;
                 self.memory.arrivals.note(&tenants.pods);
                 (tenants.owners, tenants.arrivals) = (self.memory.owners.clone(), self.memory.arrivals.clone());
                 tenants.attached = self.attached(source).await?;
@@ -203,14 +222,11 @@ impl<'a> Observer<'a> {
         source: Source,
         awaited: &[&Workload],
     ) -> Result<BTreeMap<String, Reading>, Blindness> {
-        let (cluster, memory) = (self.context.cluster, &mut self.memory);
+        let (owners, cluster, memory) = (self.owners(), self.context.cluster, &mut self.memory);
         let watched =
             memory.laggard.as_ref().and_then(|(uid, laggard)| Some((awaited.iter().find(|w| w.uid == *uid)?, laggard)));
         if let (Source::Caches, Some((workload, laggard))) = (source, watched) {
-            let reading = match laggard {
-                Laggard::Object(cache) => Reading::of_object(workload, usable(cache)?.all().first().map(Arc::as_ref)),
-                Laggard::Pods(cache) => Reading::of_pods(&workload.uid, usable(cache)?.all().iter().map(Arc::as_ref)),
-            };
+            let reading = laggard.reading(workload, &owners.rules)?;
             if reading.shortfall(workload).is_some() {
                 memory.readings.insert(workload.uid.clone(), reading);
                 return Ok(memory.readings.clone());
@@ -223,18 +239,23 @@ impl<'a> Observer<'a> {
         let unsettled: Vec<_> =
             awaited.iter().filter(|workload| source == Source::Live || lags(&memory.readings, workload)).collect();
         for batch in unsettled.chunks(8) {
-            let readings =
-                futures::future::try_join_all(batch.iter().map(|workload| owners::read(cluster, workload))).await?;
+            let readings = futures::future::try_join_all(batch.iter().map(|workload| owners.read(workload))).await?;
             memory.readings.extend(batch.iter().map(|workload| workload.uid.clone()).zip(readings));
         }
-        memory.laggard = awaited.iter().find(|workload| lags(&memory.readings, workload)).map(|workload| {
-            let by_pods = matches!(memory.readings.get(&workload.uid), Some(Reading::Pods(_)));
-            let laggard = match owners::target(workload).filter(|_| !by_pods) {
-                Some(target) => Laggard::Object(Cache::watch(cluster, &target, &self.bell)),
-                None => Laggard::Pods(Cache::watch(cluster, &owners::pods_beside(workload), &self.bell)),
+        memory.laggard = None;
+        if let Some(workload) = awaited.iter().find(|workload| lags(&memory.readings, workload)) {
+            let reading = memory.readings.get(&workload.uid);
+            let target = owners
+                .target(workload)
+                .await?
+                .filter(|_| !matches!(reading, Some(Reading::Judged { verdict: None, .. })));
+            let pods = matches!(reading, Some(Reading::Judged { .. })).then(|| owners::pods_beside(workload));
+            let laggard = Laggard {
+                object: target.map(|target| Cache::watch(cluster, &target, &self.bell)),
+                pods: pods.map(|pods| Cache::watch(cluster, &pods, &self.bell)),
             };
-            (workload.uid.clone(), laggard)
-        });
+            memory.laggard = Some((workload.uid.clone(), laggard));
+        }
         Ok(memory.readings.clone())
     }
 }

@@ -1,16 +1,20 @@
 //! Finds the workload behind a pod, and later reads whether it is back. Always from the main object.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{api::DynamicObject, core::Selector};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::objects::{Pod, Stored, controller_of, selects};
+use super::objects::{Pod, Stored, selects};
 use crate::{
     api::node_reboot::Workload,
-    cluster::{ApiError, Cluster, Target},
-    readiness::workloads::{Replicas, replicas},
+    cluster::{ApiError, Cluster, Target, discovery::Directory},
+    readiness::{
+        self, State, Verdict,
+        rules::Rules,
+        workloads::{Replicas, replicas},
+    },
 };
 
 /// What is known of a pod's controller.
@@ -27,119 +31,188 @@ pub struct Owner {
 pub enum Reading {
     Gone,
     Counts(Replicas),
-    /// The owner itself cannot be read; this many of its pods are ready.
-    Pods(i64),
+    /// For other kinds. The verdict is `None` if the owner may not be read.
+    Judged {
+        verdict: Option<Verdict>,
+        wanted: Option<i64>,
+        pods: i64,
+        ready_pods: i64,
+    },
+}
+
+/// What can be seen of an owner.
+pub enum Sight<'a> {
+    Object(Option<&'a Value>),
+    Closed,
+}
+
+/// Whether the kind's own status counts its pods.
+pub fn has_counts(workload: &Workload) -> bool {
+    workload.api_version == "apps/v1" && replicas(&workload.kind, &Value::Null).is_some()
 }
 
 impl Reading {
-    pub fn of_object(workload: &Workload, object: Option<&DynamicObject>) -> Self {
-        let same = object.filter(|object| object.id() == workload.uid && object.metadata.deletion_timestamp.is_none());
-        same.and_then(|object| replicas(&workload.kind, &json!(object))).map_or(Self::Gone, Self::Counts)
-    }
-
-    pub fn of_pods<'a>(owner_uid: &str, pods: impl IntoIterator<Item = &'a Pod>) -> Self {
-        let owned = |pod: &&Pod| pod.controller().is_some_and(|owner| owner.uid == owner_uid);
-        Self::Pods(pods.into_iter().filter(owned).filter(|pod| pod.is_serving()).count() as i64)
+    pub fn of<'a>(workload: &Workload, sight: &Sight, pods: impl IntoIterator<Item = &'a Pod>, rules: &Rules) -> Self {
+        let is_same = |object: &&Value| {
+            object["metadata"]["uid"] == workload.uid && object["metadata"]["deletionTimestamp"].is_null()
+        };
+        let object = match sight {
+            Sight::Closed => None,
+            Sight::Object(object) => match object.filter(is_same) {
+                None => return Self::Gone,
+                same => same,
+            },
+        };
+        if let Some(counts) =
+            object.filter(|_| has_counts(workload)).and_then(|object| replicas(&workload.kind, object))
+        {
+            return Self::Counts(counts);
+        }
+        let is_owned = |pod: &&Pod| {
+            pod.controller().is_some_and(|owner| owner.uid == workload.uid)
+                && !pod.is_terminating()
+                && !pod.is_finished()
+        };
+        let pods: Vec<_> = pods.into_iter().filter(is_owned).collect();
+        Self::Judged {
+            verdict: object.map(|object| readiness::judge(object, rules)),
+            wanted: object.and_then(|object| object["spec"]["replicas"].as_i64()),
+            pods: pods.len() as i64,
+            ready_pods: pods.iter().filter(|pod| pod.is_serving()).count() as i64,
+        }
     }
 
     fn ready(&self) -> i64 {
         match self {
             Self::Gone => 0,
-            Self::Counts(counts) => counts.ready,
-            Self::Pods(ready) => *ready,
+            Self::Counts(Replicas { ready, .. }) | Self::Judged { ready_pods: ready, .. } => *ready,
         }
     }
 
     /// What is missing, unless the workload has the lesser of what it had and what it wants now.
     pub fn shortfall(&self, workload: &Workload) -> Option<String> {
-        let (due, observed) = match self {
+        let name = format!("{} {}/{}", workload.kind, workload.namespace, workload.name);
+        let (wanted, objection) = match self {
             Self::Gone => return None,
-            Self::Counts(counts) => (workload.ready.min(counts.wanted), counts.observed),
-            Self::Pods(_) => (workload.ready, true),
+            Self::Counts(counts) => (
+                Some(counts.wanted),
+                (!counts.observed).then(|| "has a change that its controller has not seen".into()),
+            ),
+            // It says Ready when it has what it wants. Its pods are looked at too, in case it has not noticed the drain.
+            Self::Judged { verdict: Some(verdict), pods, .. } if workload.was_ready => {
+                (Some(*pods), (!verdict.is_as_asked()).then(|| format!("is {:?}: {}", verdict.state, verdict.message)))
+            }
+            Self::Judged { wanted, .. } => (*wanted, None),
         };
-        let Workload { kind, namespace, name, .. } = workload;
-        if self.ready() < due {
-            return Some(format!("{kind} {namespace}/{name} has {} of {due} pods ready", self.ready()));
-        }
-        (!observed).then(|| format!("{kind} {namespace}/{name} has a change that its controller has not seen"))
+        let due = wanted.map_or(workload.ready, |wanted| wanted.min(workload.ready));
+        let short = || (self.ready() < due).then(|| format!("has {} of {due} pods ready", self.ready()));
+        objection.or_else(short).map(|lack| format!("{name} {lack}"))
     }
-}
-
-/// Where a workload is read, if Keelson knows its kind.
-pub fn target(workload: &Workload) -> Option<Target> {
-    let known = workload.api_version == "apps/v1"
-        && ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"].contains(&workload.kind.as_str());
-    let plural = format!("{}s", workload.kind.to_lowercase());
-    known.then(|| Target::new(&workload.api_version, &plural).within(&workload.namespace).named(&workload.name))
 }
 
 pub fn pods_beside(workload: &Workload) -> Target {
     Target::all::<Pod>().within(&workload.namespace)
 }
 
-enum Lookup {
-    Found(Box<DynamicObject>),
-    Gone,
-    Closed,
-}
-
-async fn look_up(cluster: &Cluster, workload: &Workload) -> Result<Lookup, ApiError> {
-    let Some(target) = target(workload) else { return Ok(Lookup::Closed) };
-    match cluster.get::<DynamicObject>(&target).await {
-        Ok(Some(object)) if object.id() == workload.uid => Ok(Lookup::Found(Box::new(object))),
-        Ok(_) => Ok(Lookup::Gone),
-        // Judging by pods needs the pods' direct owner, which a Deployment is not.
-        Err(error) if error.lacks_right() && workload.kind != "Deployment" => Ok(Lookup::Closed),
-        Err(error) => Err(error),
+fn workload(namespace: &str, owner: &Value) -> Workload {
+    let text = |field: &str| owner[field].as_str().unwrap_or_default().to_owned();
+    Workload {
+        api_version: text("apiVersion"),
+        kind: text("kind"),
+        namespace: namespace.into(),
+        name: text("name"),
+        uid: text("uid"),
+        ..Workload::default()
     }
 }
 
-pub async fn read(cluster: &Cluster, workload: &Workload) -> Result<Reading, ApiError> {
-    reading(cluster, workload, &look_up(cluster, workload).await?).await
+pub struct Owners<'a> {
+    pub cluster: &'a Cluster,
+    pub directory: &'a Directory,
+    pub rules: Rules,
 }
 
-async fn reading(cluster: &Cluster, workload: &Workload, lookup: &Lookup) -> Result<Reading, ApiError> {
-    Ok(match lookup {
-        Lookup::Found(object) => Reading::of_object(workload, Some(object)),
-        Lookup::Gone => Reading::Gone,
-        Lookup::Closed => Reading::of_pods(&workload.uid, &cluster.list::<Pod>(&pods_beside(workload)).await?),
-    })
-}
-
-fn workload(namespace: &str, owner: &OwnerReference) -> Workload {
-    let OwnerReference { api_version, kind, name, uid, .. } = owner.clone();
-    Workload { api_version, kind, namespace: namespace.into(), name, uid, ready: 0 }
-}
-
-async fn resolve(
-    cluster: &Cluster,
-    pod: &Pod,
-    controller: &OwnerReference,
-    counted: &Selector,
-) -> Result<Owner, ApiError> {
-    // Work that runs to completion is not expected back, whatever its kind.
-    if matches!(pod.spec.restart_policy.as_str(), "Never" | "OnFailure") || controller.kind == "Node" {
-        return Ok(Owner::default());
+impl Owners<'_> {
+    /// Where a workload is read, if its kind is served.
+    pub async fn target(&self, workload: &Workload) -> Result<Option<Target>, ApiError> {
+        if has_counts(workload) {
+            let plural = format!("{}s", workload.kind.to_lowercase());
+            return Ok(Some(
+                Target::new(&workload.api_version, &plural).within(&workload.namespace).named(&workload.name),
+            ));
+        }
+        let discovery =
+            self.directory.knowing([(workload.api_version.as_str(), workload.kind.as_str())].into_iter()).await?;
+        let kind = discovery.any_version(&Target::new(&workload.api_version, "").group, &workload.kind).ok().flatten();
+        Ok(kind.map(|kind| kind.within(&workload.namespace).named(&workload.name)))
     }
-    let mut subject = workload(pod.home(), controller);
-    let mut lookup = look_up(cluster, &subject).await?;
-    let mut pinned = false;
-    if let Lookup::Found(object) = &lookup {
-        pinned = object.data["spec"]["template"]["spec"]["nodeName"].is_string();
-        if let Some(deployment) = controller_of(&object.metadata).filter(|owner| owner.kind == "Deployment") {
-            let parent = workload(pod.home(), deployment);
-            match look_up(cluster, &parent).await {
-                Ok(Lookup::Closed) => {}
-                Err(error) if error.lacks_right() => {}
-                found => (subject, lookup) = (parent, found?),
-            }
+
+    /// The outer `None` means that it may not be read.
+    async fn look_up(&self, workload: &Workload) -> Result<Option<Option<Value>>, ApiError> {
+        let Some(target) = self.target(workload).await? else { return Ok(None) };
+        match self.cluster.get(&target).await {
+            Err(error) if error.lacks_right() || error.code() == 404 => Ok(None),
+            object => object.map(Some),
         }
     }
-    let reading = reading(cluster, &subject, &lookup).await?;
-    subject.ready = reading.ready();
-    let gone = reading == Reading::Gone;
-    let counts = !gone && is_counted(cluster, pod.home(), counted).await?;
-    Ok(Owner { workload: counts.then_some(subject), gone, pinned })
+
+    pub async fn read(&self, workload: &Workload) -> Result<Reading, ApiError> {
+        self.reading(workload, &self.look_up(workload).await?).await
+    }
+
+    async fn reading(&self, workload: &Workload, found: &Option<Option<Value>>) -> Result<Reading, ApiError> {
+        let needs_pods = found.as_ref().is_none_or(|object| object.is_some() && !has_counts(workload));
+        let pods = if needs_pods { self.cluster.list::<Pod>(&pods_beside(workload)).await? } else { Vec::new() };
+        Ok(Reading::of(
+            workload,
+            &found.as_ref().map_or(Sight::Closed, |object| Sight::Object(object.as_ref())),
+            &pods,
+            &self.rules,
+        ))
+    }
+
+    async fn resolve(&self, pod: &Pod, controller: &OwnerReference, counted: &Selector) -> Result<Owner, ApiError> {
+        // Work that runs to completion is not expected back, whatever its kind.
+        if matches!(pod.spec.restart_policy.as_str(), "Never" | "OnFailure") || controller.kind == "Node" {
+            return Ok(Owner::default());
+        }
+        let mut subject = workload(pod.home(), &json!(controller));
+        let mut found = self.look_up(&subject).await?;
+        let object = found.clone().flatten().unwrap_or_default();
+        let pinned = object["spec"]["template"]["spec"]["nodeName"].is_string();
+        let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+        if let Some(deployment) = owners.find(|owner| owner["controller"] == true && owner["kind"] == "Deployment") {
+            let parent = workload(pod.home(), deployment);
+            if let readable @ Some(_) = self.look_up(&parent).await? {
+                (subject, found) = (parent, readable);
+            }
+        }
+        let reading = self.reading(&subject, &found).await?;
+        subject.ready = reading.ready();
+        subject.was_ready =
+            matches!(&reading, Reading::Judged { verdict: Some(verdict), .. } if verdict.state == State::Ready);
+        let gone = reading == Reading::Gone;
+        let counts = !gone && is_counted(self.cluster, pod.home(), counted).await?;
+        Ok(Owner { workload: counts.then_some(subject), gone, pinned })
+    }
+
+    /// Adds the controllers of these pods that are not known yet.
+    pub async fn resolve_new(
+        &self,
+        pods: &[Arc<Pod>],
+        counted: &Selector,
+        known: &mut BTreeMap<String, Owner>,
+    ) -> Result<(), ApiError> {
+        let controllers =
+            pods.iter().filter_map(|pod| pod.controller().map(|controller| (&controller.uid, (pod, controller))));
+        let new: BTreeMap<_, _> = controllers.filter(|(uid, _)| !known.contains_key(*uid)).collect();
+        for batch in Vec::from_iter(new).chunks(8) {
+            let owners = batch.iter().map(|(_, (pod, controller))| self.resolve(pod, controller, counted));
+            let owners = futures::future::try_join_all(owners).await?;
+            known.extend(batch.iter().map(|(uid, _)| (*uid).clone()).zip(owners));
+        }
+        Ok(())
+    }
 }
 
 async fn is_counted(cluster: &Cluster, namespace: &str, counted: &Selector) -> Result<bool, ApiError> {
@@ -148,23 +221,6 @@ async fn is_counted(cluster: &Cluster, namespace: &str, counted: &Selector) -> R
     }
     let namespace = cluster.get::<DynamicObject>(&Target::all::<Namespace>().named(namespace)).await?;
     Ok(namespace.is_some_and(|namespace| selects(counted, &namespace.metadata)))
-}
-
-/// Adds the controllers of these pods that are not known yet.
-pub async fn resolve_new<'a>(
-    cluster: &Cluster,
-    pods: impl Iterator<Item = &'a Pod>,
-    counted: &Selector,
-    known: &mut BTreeMap<String, Owner>,
-) -> Result<(), ApiError> {
-    let controllers = pods.filter_map(|pod| pod.controller().map(|controller| (&controller.uid, (pod, controller))));
-    let new: BTreeMap<_, _> = controllers.filter(|(uid, _)| !known.contains_key(*uid)).collect();
-    for batch in Vec::from_iter(new).chunks(8) {
-        let owners = batch.iter().map(|(_, (pod, controller))| resolve(cluster, pod, controller, counted));
-        let owners = futures::future::try_join_all(owners).await?;
-        known.extend(batch.iter().map(|(uid, _)| (*uid).clone()).zip(owners));
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -180,6 +236,11 @@ mod tests {
         assert!(is_back(10, 3, true) && is_back(2, 2, true) && is_back(0, 0, true));
         assert!(!is_back(10, 2, true) && !is_back(2, 1, true) && !is_back(3, 3, false));
         assert_eq!(Reading::Gone.shortfall(&had_three), None);
-        assert!(Reading::Pods(2).shortfall(&had_three).unwrap().ends_with("has 2 of 3 pods ready"));
+        assert!(
+            Reading::Judged { verdict: None, wanted: None, pods: 2, ready_pods: 2 }
+                .shortfall(&had_three)
+                .unwrap()
+                .ends_with("has 2 of 3 pods ready")
+        );
     }
 }

@@ -10,6 +10,7 @@ use crate::{
     cluster::{
         Cluster, Target,
         cache::{Bell, Cache},
+        judge::WatchedRules,
     },
 };
 
@@ -25,6 +26,7 @@ pub struct Watches {
     pub ledger: Cache<RebootLedger>,
     pub budgets: Cache<Budget>,
     pub attachments: Cache<Attachment>,
+    pub rules: WatchedRules,
 }
 
 impl Watches {
@@ -38,6 +40,7 @@ impl Watches {
             ledger: Cache::watch(cluster, &Ledger::target(), &fleet_bell),
             budgets: Cache::watch(cluster, &Target::all::<Budget>(), &tenant_bell),
             attachments: Cache::watch(cluster, &Target::all::<Attachment>(), &tenant_bell),
+            rules: WatchedRules::start(cluster, &tenant_bell),
             fleet_bell,
             tenant_bell,
         }

@@ -7,7 +7,6 @@ use keelson_testbed::{
     World,
     api::{Api, name, text},
 };
-use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 #[tokio::main]
@@ -31,12 +30,16 @@ async fn demo(binary: &str, keep: bool) {
     world.set_pod_start_time(Duration::from_secs(1));
     let _operator = world.start_operator().await;
 
-    println!("\nDeploying four replicas of `web`, with a budget that lets one go at a time.");
-    world.workload("Deployment", "web", 4, json!({})).await;
-    world.budget("web", "web", json!({"maxUnavailable": 1})).await;
+    let _bundles = world.start_bundle_controller().await;
+    let _events = tokio::spawn(stream_events(world.api.clone()));
+
+    println!("\nA Bundle deploys four replicas of `web`, with a budget that lets one go at a time.");
+    println!("\n$ kubectl apply -f examples/shop-bundle.yaml");
+    println!("{}", world.plane().kubectl(&["apply", "-f", "examples/shop-bundle.yaml"]).unwrap());
+    let ready = world.keelson(&["wait", "bundle/web", "-n", "shop"]).await;
+    assert_eq!(ready.code, 0, "{ready:?}");
 
     println!("\nEach host now asks for a reboot, and no policy allows one yet.\n");
-    let _events = tokio::spawn(stream_events(world.api.clone()));
     for machine in &world.machines {
         machine.set_boot_time(Duration::from_secs(2));
         machine.need_reboot();

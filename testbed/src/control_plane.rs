@@ -110,6 +110,11 @@ impl ControlPlane {
         })
         .await;
         api.delete(&probe).await;
+        let admin = "/apis/rbac.authorization.k8s.io/v1/clusterroles/admin";
+        until("the aggregated roles", async || {
+            api.get(admin).await["rules"].to_string().matches("bundles").count() >= 2
+        })
+        .await;
         Ok(())
     }
 

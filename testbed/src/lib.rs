@@ -13,11 +13,25 @@ mod pki;
 mod pool;
 pub mod process;
 pub mod proxy;
+pub mod tenant;
 pub mod wait;
 pub mod workloads;
 pub mod world;
 
 pub use world::World;
+
+/// Public test data, which is kept beside the checkout. Without it, this says that the caller is skipped.
+pub fn outside_data(path: &str) -> Option<std::path::PathBuf> {
+    let found = repository().join("../shared/data").join(path).canonicalize().ok();
+    if found.is_none() {
+        // Past the test harness, which would swallow `eprintln!`.
+        let _ = std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("skipped: the outside data {path} is absent\n").as_bytes(),
+        );
+    }
+    found
+}
 
 /// The root of the checkout.
 pub fn repository() -> &'static std::path::Path {

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
-    api::{AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, REQUESTS, items, name, text},
+    api::{AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, REQUESTS, RULES, items, name, path_of, text},
     control_plane::ControlPlane,
     wait::until,
 };
@@ -47,6 +47,10 @@ impl Drop for Loan {
 }
 
 async fn empty(api: &Api) {
+    for bundle in api.list("/apis/keelson.dev/v1alpha1/bundles").await {
+        let _ = api.try_patch(&path_of(&bundle), json!({"metadata": {"finalizers": null}})).await;
+        api.delete(&path_of(&bundle)).await;
+    }
     for namespace in api.list("/api/v1/namespaces?labelSelector=testbed").await {
         if namespace["metadata"]["deletionTimestamp"].is_null() {
             for kind in ["deployments", "statefulsets", "daemonsets", "replicasets"] {
@@ -56,7 +60,7 @@ async fn empty(api: &Api) {
         }
     }
     for collection in
-        [NODES, POLICIES, REQUESTS, AGENTS, LEDGERS, ATTACHMENTS, LEASES, "/api/v1/namespaces/default/events"]
+        [NODES, RULES, POLICIES, REQUESTS, AGENTS, LEDGERS, ATTACHMENTS, LEASES, "/api/v1/namespaces/default/events"]
     {
         api.delete(collection).await;
         for held in

@@ -22,6 +22,19 @@ pub fn merged(mut base: Value, extra: Value) -> Value {
     base
 }
 
+pub fn deployment(app: &str, replicas: usize) -> Value {
+    let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": app}}, "template": pod_template(app)});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": app}, "spec": spec})
+}
+
+pub fn config_map(name: &str, value: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"key": value}})
+}
+
+pub fn service(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"selector": {"app": name}, "ports": [{"port": 80}]}})
+}
+
 pub fn pod_template(app: &str) -> Value {
     json!({"metadata": {"labels": {"app": app}}, "spec": {"containers": [{"name": "app", "image": "app"}]}})
 }

@@ -193,3 +193,34 @@ async fn a_pod_status_from_before_the_reboot_proves_nothing() {
     started(jiff::Timestamp::now()).await;
     world.reaches("node-1", "Succeeded").await;
 }
+
+#[tokio::test]
+async fn a_custom_owner_that_may_be_read_is_judged_by_its_own_status() {
+    let (world, _operator) = governed(2, json!({})).await;
+    let kind = keelson_testbed::tenant::CustomKind::new(json!({}));
+    world.api.apply(kind.definition.clone()).await;
+    let metadata = json!({"name": kind.group(), "labels": {"keelson.dev/aggregate-to-reboot": "true"}});
+    let rules = json!([{"apiGroups": [kind.group()], "resources": ["octopodes"], "verbs": ["get", "list", "watch"]}]);
+    world.api.apply(json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": metadata, "rules": rules})).await;
+    world
+        .await_right(
+            "keelson-system:keelson-reboot",
+            json!({"group": kind.group(), "resource": "octopodes", "verb": "watch"}),
+        )
+        .await;
+    let healthy = merged(kind.object("paul"), json!({"status": {"phase": "Healthy"}}));
+    let owner =
+        until("the kind", async || world.api.try_create(&kind.path(&world.namespace, ""), healthy.clone()).await.ok())
+            .await;
+    let owner = json!({"apiVersion": kind.api_version, "kind": "Octopus", "name": "paul", "uid": owner["metadata"]["uid"], "controller": true});
+    world.pod("arm", "node-1", json!({"metadata": {"ownerReferences": [owner]}})).await;
+
+    world.node(1).boot_by_hand();
+    world.node(1).need_reboot();
+    world.node(1).ordered(1).await;
+    world.api.patch(&kind.path(&world.namespace, "paul"), json!({"status": {"phase": "Rebuilding"}})).await;
+    world.node(1).boot(true).await;
+    waits_for(&world, "/paul is Progressing: status.phase is Rebuilding").await;
+    world.api.patch(&kind.path(&world.namespace, "paul"), json!({"status": {"phase": "Healthy"}})).await;
+    world.reaches("node-1", "Succeeded").await;
+}

@@ -2,11 +2,12 @@
 
 pub use keelson_testbed::{
     World,
-    api::{AGENTS, Api, LEASES, LEDGERS, POLICIES, REQUESTS, items, name, text},
+    api::{AGENTS, Api, LEASES, LEDGERS, POLICIES, REQUESTS, items, name, path_of, text},
     process::Signal,
     proxy::{Call, Proxy},
+    tenant::Tenant,
     wait::until,
-    workloads::preferring,
+    workloads::{config_map, deployment, merged, preferring, service},
     world::Operator,
 };
 pub use serde_json::{Value, json};
@@ -109,4 +110,31 @@ pub fn assert_says(text: &str, parts: &[&str]) {
 pub async fn stubborn_pod(world: &World) {
     world.workload("Deployment", "web", 1, preferring("node-1")).await;
     world.budget("web", "web", json!({"maxUnavailable": 0})).await;
+}
+
+/// A world with one node and a namespace admin.
+pub async fn tenancy() -> (World, Tenant) {
+    let world = world(1).await;
+    let tenant = world.tenant(&world.namespace).await;
+    (world, tenant)
+}
+
+/// Runs a command as the tenant, and returns all that it printed.
+pub async fn run(world: &World, tenant: &Tenant, arguments: &[&str], code: i32) -> String {
+    let ran = world.keelson_as(&tenant.kubeconfig, &[arguments, &["-n", &tenant.namespace]].concat()).await;
+    assert_eq!(ran.code, code, "{arguments:?}: {ran:#?}");
+    ran.stdout + &ran.stderr
+}
+
+pub async fn apply(world: &World, tenant: &Tenant, set: &str, objects: &[Value], flags: &[&str], code: i32) -> String {
+    run(world, tenant, &[&["apply", set, "-f", &world.file(objects)], flags].concat(), code).await
+}
+
+/// Where an object lives, if its manifest leaves the namespace to the world.
+pub fn path_in(world: &World, object: &Value) -> String {
+    path_of(&merged(object.clone(), json!({"metadata": {"namespace": world.namespace}})))
+}
+
+pub async fn live(world: &World, object: &Value) -> Value {
+    world.api.get(&path_in(world, object)).await
 }

@@ -1,5 +1,6 @@
 //! `make bench`: measures a release build on a real control plane. It exits 1 if a figure misses its target.
 
+mod bundles;
 mod reboots;
 
 use std::process::ExitCode;
@@ -12,6 +13,10 @@ pub struct Scores {
 impl Scores {
     pub fn at_most(&mut self, what: &str, value: f64, unit: &str, target: f64) {
         self.print(what, value, unit, &format!("at most {target}"), value <= target);
+    }
+
+    pub fn at_least(&mut self, what: &str, value: f64, unit: &str, target: f64) {
+        self.print(what, value, unit, &format!("at least {target}"), value >= target);
     }
 
     fn print(&mut self, what: &str, value: f64, unit: &str, target: &str, met: bool) {
@@ -37,6 +42,15 @@ async fn main() -> ExitCode {
     }
     if wanted("agent") {
         reboots::agent_memory(binary, &mut scores).await;
+    }
+    if wanted("bundles") {
+        bundles::thousand_bundles(binary, &mut scores).await;
+    }
+    if wanted("apply") {
+        bundles::apply_speed(binary, &mut scores).await;
+    }
+    if wanted("linear") {
+        bundles::linear_growth(binary, &mut scores);
     }
     ExitCode::from(u8::from(scores.missed > 0))
 }

@@ -1,0 +1,70 @@
+//! Which set an object belongs to.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::{
+    api::{Bundle, marks},
+    cluster::{Cluster, Target},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetId {
+    pub is_bundle: bool,
+    pub namespace: String,
+    pub name: String,
+}
+
+/// Sixteen hex digits of SHA-256.
+pub fn digest(text: &str) -> String {
+    let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl fmt::Display for SetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", if self.is_bundle { "bundle" } else { "set" }, self.namespace, self.name)
+    }
+}
+
+impl SetId {
+    pub fn of_bundle(bundle: &Bundle) -> Self {
+        let (namespace, name) = (bundle.metadata.namespace.clone(), bundle.metadata.name.clone());
+        Self { is_bundle: true, namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() }
+    }
+
+    pub fn owning(object: &Value) -> Option<Self> {
+        let mut parts = object["metadata"]["annotations"][marks::OWNER].as_str()?.splitn(3, '/');
+        Some(Self { is_bundle: parts.next()? == "bundle", namespace: parts.next()?.into(), name: parts.next()?.into() })
+    }
+
+    /// The value of the label on its objects.
+    pub fn label(&self) -> String {
+        digest(&self.to_string())
+    }
+
+    /// Each set has its own field manager, so the server can tell one set's fields from another's.
+    pub fn manager(&self) -> String {
+        let readable = format!("keelson/{self}");
+        if readable.len() <= 128 { readable } else { format!("keelson/{}", self.label()) }
+    }
+
+    /// The object that holds its inventory.
+    pub fn record(&self) -> Target {
+        match self.is_bundle {
+            true => Target::all::<Bundle>().within(&self.namespace).named(&self.name),
+            false => {
+                Target::new("v1", "configmaps").within(&self.namespace).named(&format!("keelson-set-{}", self.name))
+            }
+        }
+    }
+
+    /// Only if that is certain. A set that may not be looked for still owns its objects.
+    pub async fn is_gone(&self, cluster: &Cluster) -> bool {
+        cluster
+            .get::<serde::de::IgnoredAny>(&self.record())
+            .await
+            .map_or_else(|error| error.code() == 404, |record| record.is_none())
+    }
+}

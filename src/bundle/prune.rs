@@ -1,0 +1,74 @@
+//! Removes objects that have left a set. An entry stays in the inventory until its object is dealt with.
+
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{
+    concurrently,
+    desired::{Problem, Stage, stage},
+    engine::{Action, Engine, Record},
+    plan::{self, Parting},
+};
+use crate::api::{inventory::Entry, marks};
+
+#[derive(Default)]
+pub struct Pruned {
+    pub records: Vec<Record>,
+    /// The entries that could not be dealt with, and why.
+    pub remaining: Vec<Entry>,
+    pub problems: Vec<Problem>,
+}
+
+impl Engine<'_> {
+    /// In the reverse of the order of applying.
+    pub async fn prune(&self, entries: Vec<Entry>, delete: bool) -> Pruned {
+        let stage_of = |entry: &Entry| -> Stage { stage(&entry.key().group, &entry.kind) };
+        let (mut entries, mut pruned) = (entries, Pruned::default());
+        entries.sort_by_key(|entry| std::cmp::Reverse(stage_of(entry)));
+        for batch in entries.chunk_by(|a, b| stage_of(a) == stage_of(b)) {
+            for (entry, result) in
+                batch.iter().zip(concurrently(batch.iter().map(|entry| self.part_with(entry, delete))).await)
+            {
+                match result {
+                    Ok(record) => pruned.records.extend(record),
+                    Err(why) => {
+                        pruned
+                            .problems
+                            .push(Problem::cluster(format_args!("{}: it has left the set, but {why}", entry.key())));
+                        pruned.remaining.push(entry.clone());
+                    }
+                }
+            }
+        }
+        pruned
+    }
+
+    async fn part_with(&self, entry: &Entry, delete: bool) -> Result<Option<Record>, String> {
+        let key = entry.key();
+        let discovery = self
+            .directory
+            .knowing([(entry.api_version.as_str(), entry.kind.as_str())].into_iter())
+            .await
+            .map_err(|error| error.to_string())?;
+        let Some(kind) = discovery.any_version(&key.group, &key.kind)? else { return Ok(None) };
+        let target = kind.within(&key.namespace).named(&key.name);
+        // A version that has just been withdrawn must not read as an object that is gone.
+        let found = self.cluster.get(&target).await.map_err(|error| error.to_string())?;
+        let (parting, Some(object)) = (plan::parting(self.set, entry, found.as_ref(), delete), found) else {
+            return Ok(None);
+        };
+        let uid = &object["metadata"]["uid"];
+        let (action, done) = match parting {
+            Parting::Forget => return Ok(None),
+            Parting::Delete if self.dry_run => (Action::Pruned, Ok(())),
+            Parting::Keep(why) if self.dry_run => (Action::Kept(why), Ok(())),
+            Parting::Delete => (Action::Pruned, self.cluster.delete(&target, json!({"uid": uid})).await),
+            Parting::Keep(why) => {
+                let unmarked = json!({"metadata": {"uid": uid, "labels": {marks::SET: null}, "annotations": {marks::OWNER: null}}});
+                (Action::Kept(why), self.cluster.merge::<IgnoredAny>(&target, unmarked).await.map(drop))
+            }
+        };
+        done.map_err(|error| error.to_string())?;
+        Ok(Some(Record { key, kind: kind.clone(), action, before: Some(object), after: None }))
+    }
+}

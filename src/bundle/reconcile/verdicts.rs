@@ -1,0 +1,284 @@
+//! What a Bundle watches, and what those watches say.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use kube::core::Selector;
+
+use super::{Look, Standing, Stop};
+use crate::{
+    api::{
+        bundle::{Drift, Observed},
+        inventory::Entry,
+        marks,
+    },
+    bundle::{
+        controller::address,
+        engine::{Action, Record},
+        identity::SetId,
+        sources, status,
+        watches::{Seen, Subscription},
+    },
+    cluster::{
+        Cluster, Target,
+        cause::Inquiry,
+        discovery::{Discovery, Kind},
+    },
+    readiness::{
+        State, Verdict,
+        rules::{Rule, Rules},
+    },
+};
+
+const OBSERVED_SHOWN: usize = 200;
+
+/// Everything that any set has applied of this kind, in this namespace.
+fn applied_watch(kind: &Kind, namespace: &str) -> Target {
+    kind.within(namespace).labelled(marks::SET)
+}
+
+fn kind_of<'a>(discovery: &'a Discovery, entry: &Entry) -> Option<&'a Kind> {
+    discovery
+        .find(&entry.api_version, &entry.kind)
+        .ok()
+        .or_else(|| discovery.any_version(&entry.key().group, &entry.kind).ok()?)
+}
+
+fn observed_watch<'a>(
+    discovery: &'a Discovery,
+    observed: &Observed,
+    namespace: &str,
+) -> Result<(&'a Kind, Target), String> {
+    let kind = discovery.find(&observed.api_version, &observed.kind)?;
+    let all = kind.within(observed.namespace.as_deref().unwrap_or(namespace));
+    let selector =
+        Selector::try_from(observed.selector.clone().unwrap_or_default()).map_err(|error| error.to_string())?;
+    Ok((
+        kind,
+        observed
+            .name
+            .as_ref()
+            .map_or_else(|| all.clone().labelled(&selector.to_string()), |name| all.clone().named(name)),
+    ))
+}
+
+impl Look<'_> {
+    /// Starts the watches that are needed now, and lets go of the others.
+    pub(super) async fn subscribe(&mut self, cluster: &Cluster) -> Result<(), Stop> {
+        let (spec, namespace) = (&self.bundle.spec, self.namespace());
+        let kinds = spec.observe.iter().map(|observed| (observed.api_version.as_str(), observed.kind.as_str()));
+        let discovery = self.shared.directory.knowing(kinds).await?;
+        let mut wanted: BTreeMap<Target, BTreeSet<Option<String>>> = BTreeMap::new();
+        let observed =
+            spec.observe.iter().filter_map(|observed| Some(observed_watch(&discovery, observed, &namespace).ok()?.1));
+        for target in spec.sources.iter().map(|source| sources::target(source, &namespace)).chain(observed) {
+            wanted.entry(target).or_default().insert(None);
+        }
+        for entry in &self.status.inventory {
+            if let Some(kind) = kind_of(&discovery, entry) {
+                wanted.entry(applied_watch(kind, &entry.namespace)).or_default().insert(Some(entry.name.clone()));
+            }
+        }
+        let session = &mut *self.session;
+        session.subscriptions.retain(|target, _| wanted.contains_key(target));
+        for (target, names) in wanted {
+            let start = |target: &Target| {
+                self.shared.watches.subscribe(cluster, &address(&self.bundle), &session.account, target)
+            };
+            session.subscriptions.entry(target).or_insert_with_key(start).follow(names);
+        }
+        Ok(())
+    }
+
+    fn watch(&self, target: &Target) -> Result<&Subscription, Stop> {
+        let subscription = self.session.subscriptions.get(target).ok_or(Stop::Loading)?;
+        match subscription.cache().fault() {
+            Some(fault) if matches!(fault.code(), 400..=404) => {
+                Err(Stop::Standing(Standing::Stalled("CannotWatch", fault.to_string())))
+            }
+            _ if subscription.cache().is_current() => Ok(subscription),
+            _ => Err(Stop::Loading),
+        }
+    }
+
+    pub(super) fn sources(&self) -> Result<Vec<Arc<Seen>>, Stop> {
+        let read = |source| {
+            let missing = || {
+                Standing::Stalled(
+                    "SourceNotFound",
+                    format!("{} does not exist; nothing is applied or pruned until it does", sources::label(source)),
+                )
+            };
+            self.watch(&sources::target(source, &self.namespace()))?
+                .cache()
+                .all()
+                .pop()
+                .ok_or_else(|| Stop::Standing(missing()))
+        };
+        self.bundle.spec.sources.iter().map(read).collect()
+    }
+
+    fn subscription_of(&self, entry: &Entry) -> Option<&Subscription> {
+        let discovery = self.shared.directory.at_hand()?;
+        self.session.subscriptions.get(&applied_watch(kind_of(&discovery, entry)?, &entry.namespace))
+    }
+
+    /// Whether an applied object differs from how the last run left it, in a way that no run has seen.
+    pub(super) fn has_changed_object(&self) -> bool {
+        let owner = SetId::of_bundle(&self.bundle).to_string();
+        self.status.inventory.iter().any(|entry| {
+            let Some(cache) = self.subscription_of(entry).map(Subscription::cache).filter(|cache| cache.is_current())
+            else {
+                return false;
+            };
+            let (key, seen) = (entry.key(), cache.get_in(&entry.namespace, &entry.name).filter(|seen| !seen.is_gone));
+            let is_intact = |seen: &Arc<Seen>| {
+                seen.metadata.uid.as_ref() == Some(&entry.uid)
+                    && seen.fingerprint == entry.fields
+                    && seen.owner.as_ref() == Some(&owner)
+            };
+            let may_repair = self.bundle.spec.drift == Drift::Repair && !self.session.fights.is_in_truce(&key);
+            match seen.as_ref().is_some_and(is_intact) {
+                true => !entry.drift.is_empty(),
+                false if !entry.drift.is_empty() && may_repair => true,
+                false => {
+                    self.session.examined.get(&key)
+                        != Some(&seen.and_then(|seen| seen.metadata.resource_version.clone()))
+                }
+            }
+        })
+    }
+
+    /// Shows the run's result to the cache at once, so that no verdict is given on the object as it was before.
+    pub(super) fn note_examined(&mut self, Record { key, kind, action, after, .. }: Record) {
+        if matches!(action, Action::Pruned | Action::Kept(_)) {
+            return;
+        }
+        // One that has lost its label is as good as absent to the watch.
+        let after = after.filter(|after| after["metadata"]["labels"][marks::SET].is_string()).map(Seen::of);
+        let subscription = self.session.subscriptions.get(&applied_watch(&kind, &key.namespace));
+        self.session.examined.insert(key, after.as_ref().and_then(|after| after.metadata.resource_version.clone()));
+        if let Some((subscription, after)) = subscription.zip(after) {
+            subscription.cache().remember(after);
+        }
+    }
+
+    fn rules(&mut self) -> Rules {
+        if self.session.rules.0 != self.bundle.metadata.generation {
+            let own = self
+                .bundle
+                .spec
+                .readiness_rules
+                .iter()
+                .enumerate()
+                .map(|(index, spec)| Rule::compile(&format!("spec.readinessRules[{index}]"), spec).into());
+            self.session.rules = (self.bundle.metadata.generation, Rules(own.collect()));
+        }
+        self.session.rules.1.clone().then(&self.shared.context.caches.rules.compiled())
+    }
+
+    /// Gives every applied and observed object its verdict.
+    pub(super) async fn judge(&mut self, cluster: &Cluster) -> Result<(), Stop> {
+        let (rules, discovery) = (self.rules(), self.shared.directory.at_hand().unwrap_or_default());
+        if let Some(rule) = self.session.rules.1.0.iter().find(|rule| rule.fault().is_some()) {
+            return Err(Stop::Standing(Standing::Stalled("InvalidRule", rule.fault().cloned().unwrap_or_default())));
+        }
+        let mut alarms = Vec::new();
+        let mut verdict = async |kind: &Kind, seen: &Seen, watch: &Subscription| {
+            let object = kind.typed(seen.object());
+            let (verdict, again) =
+                self.shared.judge.verdict(cluster, kind, &object, &rules, watch.since.elapsed()).await;
+            alarms.extend(again);
+            // A user's expression can take a moment, and the Lease is renewed on this thread.
+            tokio::task::yield_now().await;
+            verdict
+        };
+
+        let mut inventory = Vec::new();
+        for entry in &self.status.inventory {
+            let Some(kind) = kind_of(&discovery, entry) else {
+                inventory.push(entry.clone().judged(&absent("its kind is not served")));
+                continue;
+            };
+            let watch = self.watch(&applied_watch(kind, &entry.namespace))?;
+            let has_expired = entry.kind == "Job" && entry.drift.is_empty() && !entry.uid.is_empty();
+            inventory.push(
+                match watch.cache().get_in(&entry.namespace, &entry.name).filter(|seen| has_expired || !seen.is_gone) {
+                    Some(seen) if seen.is_gone => entry.clone().judged(&ended(verdict(kind, &seen, watch).await)),
+                    Some(seen) => entry.clone().judged(&verdict(kind, &seen, watch).await),
+                    None if has_expired && entry.state == Some(State::Failed) => entry.clone(),
+                    None if has_expired => entry.clone().judged(&ended(absent(""))),
+                    None => entry.clone().judged(&absent("it does not exist")),
+                },
+            );
+        }
+
+        let (mut observed, mut unknown) = (Vec::new(), None);
+        for (index, wanted) in self.bundle.spec.observe.iter().enumerate() {
+            let (kind, target) = match observed_watch(&discovery, wanted, &self.namespace()) {
+                Ok(watch) => watch,
+                Err(why) => {
+                    unknown = Some(format!("spec.observe[{index}]: {why}"));
+                    continue;
+                }
+            };
+            let entry = |name: Option<&String>| Entry {
+                api_version: wanted.api_version.clone(),
+                kind: wanted.kind.clone(),
+                namespace: target.namespace.clone().unwrap_or_default(),
+                name: name.cloned().unwrap_or_default(),
+                ..Entry::default()
+            };
+            let watch = self.watch(&target)?;
+            let present: Vec<_> = watch.cache().all().into_iter().filter(|seen| !seen.is_gone).collect();
+            for seen in &present {
+                observed.push(entry(seen.metadata.name.as_ref()).judged(&verdict(kind, seen, watch).await));
+            }
+            if present.is_empty() {
+                observed.push(entry(wanted.name.as_ref()).judged(&absent(if wanted.name.is_some() {
+                    "it does not exist"
+                } else {
+                    "nothing matches the selector"
+                })));
+            }
+        }
+        observed.sort_by_key(|entry| (entry.state == Some(State::Ready), entry.state != Some(State::Failed)));
+        observed.truncate(OBSERVED_SHOWN);
+        (self.status.inventory, self.status.observed) = (inventory, observed);
+        alarms
+            .into_iter()
+            .chain(unknown.as_ref().map(|_| Duration::from_secs(10)))
+            .for_each(|wait| self.again_in(wait));
+        unknown.map_or(Ok(()), |why| Err(Stop::Standing(Standing::Stalled("CannotWatch", why))))
+    }
+
+    /// What lies below the failed object, as the end of a message.
+    pub(super) async fn deepest_cause(&mut self) -> Option<String> {
+        let (rules, discovery) = (self.rules(), self.shared.directory.at_hand()?);
+        let (entry, cluster) = (status::failed_entry(&self.status)?, self.session.cluster.as_ref()?);
+        let kind = kind_of(&discovery, entry)?;
+        let object = cluster.get(&kind.within(&entry.namespace).named(&entry.name)).await.ok()??;
+        let chain = Inquiry { cluster, discovery: &discovery, judge: &self.shared.judge, rules: &rules }
+            .trace(kind, object)
+            .await;
+        let deepest =
+            chain.last().filter(|deepest| !entry.message.contains(&deepest.verdict.message) && chain.len() > 1)?;
+        Some(format!(". Below it, {}: {}", deepest.object, deepest.verdict.message))
+    }
+}
+
+fn absent(why: &str) -> Verdict {
+    Verdict::new(State::Progressing, why).by("absent")
+}
+
+/// For a Job that its TTL has removed.
+fn ended(last: Verdict) -> Verdict {
+    if last.state == State::Failed {
+        last
+    } else {
+        Verdict::new(State::Ready, "it ran, and its TTL has removed it").by("builtin/Job")
+    }
+}

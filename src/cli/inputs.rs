@@ -1,0 +1,158 @@
+//! `-f` and `--rules`: files, folders and standard input.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use super::{Failure, output};
+use crate::{
+    api::readiness_rule::ReadinessRuleSpec,
+    cluster::{Cluster, Target, judge},
+    manifest::{Document, MOST_BYTES, Manifests, Origin},
+    readiness::rules::{Rule, Rules},
+};
+
+const DEEPEST_FOLDER: usize = 32;
+
+#[derive(clap::Args)]
+pub struct Files {
+    /// Files, folders of .yaml, .yml and .json files, or - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "PATH", required = true, num_args = 1..)]
+    paths: Vec<PathBuf>,
+    /// Read the folders inside folders too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+}
+
+impl Files {
+    pub fn read(&self) -> Manifests {
+        let mut manifests = Manifests::default();
+        for path in &self.paths {
+            read_path(path, self.recursive, &mut manifests);
+        }
+        manifests
+    }
+}
+
+fn fault(path: &Path, message: impl std::fmt::Display, into: &mut Manifests) {
+    into.fault(&Origin { source: path.display().to_string().into(), line: 0 }, message);
+}
+
+fn read_path(path: &Path, recursive: bool, into: &mut Manifests) {
+    if path == Path::new("-") || !path.is_dir() {
+        return read_file(path, into);
+    }
+    let (mut files, mut skipped) = (Vec::new(), Vec::new());
+    if let Err(error) = walk(
+        path,
+        0,
+        &mut |file, depth| if recursive || depth == 0 { files.push(file) } else { skipped.push(file) },
+        recursive,
+    ) {
+        return fault(path, format_args!("it cannot be read: {error}"), into);
+    }
+    let hint = if skipped.is_empty() { "" } else { "; pass -R to read the folders in it" };
+    if files.is_empty() {
+        fault(path, format_args!("it holds no .yaml, .yml or .json file{hint}"), into);
+    } else if let Some(skipped) = skipped.first() {
+        output::warn(&format!("{} is not read{hint}", skipped.display()));
+    }
+    files.iter().for_each(|file| read_file(file, into));
+}
+
+/// Without `recursive` it goes one level down, only to say what it would leave out.
+fn walk(folder: &Path, depth: usize, found: &mut dyn FnMut(PathBuf, usize), recursive: bool) -> std::io::Result<()> {
+    if depth > DEEPEST_FOLDER {
+        return Err(std::io::Error::other(format!("folders nest deeper than the limit of {DEEPEST_FOLDER}")));
+    }
+    let mut entries = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    // Hidden files are an editor's, macOS's, or the innards of a mounted ConfigMap.
+    entries.retain(|path| !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")));
+    entries.sort();
+    for path in entries {
+        let is_manifest = path
+            .extension()
+            .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)));
+        match path.is_dir() {
+            true if recursive => walk(&path, depth + 1, found, recursive)?,
+            true if depth == 0 => drop(walk(&path, 1, found, recursive)),
+            false if is_manifest => found(path, depth),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn read_file(path: &Path, into: &mut Manifests) {
+    if into.is_full() {
+        return;
+    }
+    let (mut bytes, limit) = (Vec::new(), MOST_BYTES as u64 + 1);
+    let (name, read) = match path == Path::new("-") {
+        true => ("standard input".into(), std::io::stdin().take(limit).read_to_end(&mut bytes)),
+        false => (path.to_string_lossy(), File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes))),
+    };
+    match read {
+        Ok(_) => into.read(&name, &bytes),
+        Err(error) => fault(path, format_args!("it cannot be read: {error}"), into),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct RuleFiles {
+    /// ReadinessRules that come before the cluster's and Keelson's own
+    #[arg(long = "rules", value_name = "FILE")]
+    rule_paths: Vec<PathBuf>,
+}
+
+impl RuleFiles {
+    pub fn read(&self) -> Result<Rules, Failure> {
+        let mut manifests = Manifests::default();
+        self.rule_paths.iter().for_each(|path| read_path(path, false, &mut manifests));
+        let (mut rules, mut faults) = (Rules::default(), manifests.faults);
+        for document in &manifests.documents {
+            match compile(document) {
+                Ok(rule) => rules.0.push(rule.into()),
+                Err(why) => faults.push(format!("{}: {why}", document.origin)),
+            }
+        }
+        if faults.is_empty() { Ok(rules) } else { Err(Failure::Usage(faults.join("\n"))) }
+    }
+}
+
+fn compile(Document { object, .. }: &Document) -> Result<Rule, String> {
+    if object["kind"] != "ReadinessRule" {
+        return Err("--rules takes only ReadinessRules".into());
+    }
+    let name = object["metadata"]["name"].as_str().unwrap_or("unnamed");
+    let is_unknown = |field: &&String| !["group", "kind", "ready", "failed"].contains(&field.as_str());
+    if let Some(field) = object["spec"].as_object().and_then(|spec| spec.keys().find(is_unknown)) {
+        return Err(format!("rule {name}: spec.{field} is unknown; a rule has group, kind, ready and failed"));
+    }
+    let spec: ReadinessRuleSpec =
+        serde_path_to_error::deserialize(&object["spec"]).map_err(|error| format!("rule {name}: spec: {error}"))?;
+    if spec.group.contains('/') {
+        return Err(format!("rule {name}: spec.group takes no version"));
+    }
+    let rule = Rule::compile(name, &spec);
+    rule.fault().cloned().map_or(Ok(rule), |fault| Err(format!("rule {name}: {fault}")))
+}
+
+/// The caller's own rules, and then the cluster's if the caller may list them.
+pub async fn with_cluster_rules(own: Rules, cluster: &Cluster) -> Result<Rules, Failure> {
+    let keelsons_kinds = Target::new("keelson.dev/v1alpha1", "");
+    let is_installed = cluster.probe(&keelsons_kinds);
+    match futures::join!(judge::cluster_rules(cluster), is_installed) {
+        (Err(error), installed) if error.code() == 403 => {
+            if installed.is_ok() {
+                output::warn(
+                    "you may not list the cluster's ReadinessRules, so only --rules and the built-in rules apply",
+                );
+            }
+            Ok(own)
+        }
+        (rules, _) => Ok(own.then(&rules?)),
+    }
+}

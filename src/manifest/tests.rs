@@ -1,0 +1,86 @@
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::*;
+
+const TWO: &str = "kind: A\ndata: |\n  é\n  b\n---\n# nothing\n---\nkind: B\n";
+
+fn read(bytes: impl AsRef<[u8]>) -> Manifests {
+    let mut manifests = Manifests::default();
+    manifests.read("f", bytes.as_ref());
+    manifests
+}
+
+fn objects(bytes: impl AsRef<[u8]>) -> Vec<Value> {
+    let manifests = read(bytes);
+    assert_eq!(manifests.faults, [""; 0]);
+    manifests.documents.into_iter().map(|document| document.object).collect()
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let windows = format!("\u{feff}{}", TWO.replace('\n', "\r\n"));
+    for bytes in [
+        windows.clone().into_bytes(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        TWO.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("%YAML 1.1\n---\n{TWO}...\n---\n").into_bytes(),
+        TWO.replace("kind: B", "\u{feff}kind: B").into_bytes(),
+        br#"{"kind": "A", "data": "\u00e9\nb\n"} {"kind": "List", "items": [{"kind": "B"}]}"#.into(),
+    ] {
+        assert_eq!(objects(&bytes), [json!({"kind": "A", "data": "é\nb\n"}), json!({"kind": "B"})], "{bytes:?}");
+    }
+}
+
+#[test]
+fn objects_and_items_know_their_lines() {
+    let lines = |text| read(text).documents.iter().map(|document| document.origin.line).collect::<Vec<_>>();
+    assert_eq!(lines("# x\nkind: A\n---\nkind: RoleList\nitems:\n- a: 1\n- b: 2\n"), [2, 6, 7]);
+    assert_eq!(lines("\n{\"kind\":\n\"A\"}\n\n{\"kind\": \"B\"}"), [2, 5]);
+}
+
+#[test]
+fn every_fault_is_reported_with_its_line_and_without_its_text() {
+    let manifests = read(
+        "kind: A\n---\npassword: \"hunter2\n---\n- hunter2\n---\nname: x\n---\nkind: B\npassword: *hunter2\n---\nkind: C\n",
+    );
+    let places: Vec<_> = manifests.faults.iter().map(|fault| fault.split(": ").next().unwrap()).collect();
+    assert_eq!((places, manifests.documents.len()), (vec!["f:3", "f:5", "f:7", "f:10"], 2));
+    assert!(!manifests.faults.concat().contains("hunter2"), "{:?}", manifests.faults);
+    assert!(read(b"kind: A\nname: \xe9\n").faults[0].starts_with("f:2: this is not UTF-8"));
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused_by_name() {
+    let laughs: String = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
+    let tower: String = (1..500).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
+    for (text, limit) in [
+        (format!("kind: A\na0: &a0 ha\n{laughs}"), "aliases expand"),
+        (format!("kind: A\na0: &a0 ha\n{tower}"), "deeper"),
+        (format!("kind: A\na:\n{}x", "- ".repeat(100_000)), "deeper"),
+        (format!("{{\"kind\": \"A\", \"a\": {}1{}}}", "[".repeat(110), "]".repeat(110)), "deeper"),
+        ("{\"kind\":\"A\"}".repeat(MOST_OBJECTS + 1), "more objects"),
+        (" ".repeat(MOST_BYTES + 1), "larger"),
+    ] {
+        let faults = read(text).faults;
+        assert!(faults.len() == 1 && faults[0].contains(limit) && faults[0].contains("limit"), "{limit}: {faults:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn written_yaml_reads_back(data in crate::testing::any_json()) {
+        let object = json!({"kind": "A", "data": data});
+        prop_assert_eq!(objects(serde_saphyr::to_string(&object).unwrap()), [object]);
+    }
+
+    #[test]
+    fn any_text_gives_objects_with_kinds_or_faults_with_places(text in "(kind: A\n|items:|[-&*<:\\[\\]{}!|'\"?#, a1.\n\té]){0,40}") {
+        let manifests = read(&text);
+        prop_assert!(manifests.documents.iter().all(|document| document.object["kind"].is_string()));
+        prop_assert!(manifests.faults.iter().all(|fault| fault.starts_with("f:")));
+    }
+}

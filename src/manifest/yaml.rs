@@ -1,0 +1,208 @@
+//! Builds JSON values from a YAML parser's events.
+//!
+//! A serde deserializer would be shorter, but kubectl differs from YAML 1.2 in keys, numbers and merges, and a
+//! deserializer knows neither an object's line nor how to go on after a broken document.
+
+use std::collections::HashMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Map, Value};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+
+use super::{DEEPEST, Fault, Parsed, scalar};
+
+/// Charged for anchors too, since each is a copy. A value counts as 64 bytes, and text as its length besides.
+const MOST_ALIAS_BYTES: usize = 32 << 20;
+
+#[derive(Debug, Default)]
+pub struct AliasBudget {
+    spent: usize,
+}
+
+pub fn too_deep() -> String {
+    format!("it nests deeper than the limit of {DEEPEST} levels")
+}
+
+/// Splits at `---` first, as kubectl does, so that one broken document hides no fault in the next.
+pub fn documents<'a>(text: &'a str, aliases: &'a mut AliasBudget) -> impl Iterator<Item = Result<Parsed, Fault>> + 'a {
+    let mut starts = vec![(0, 0)];
+    let mut offset = 0;
+    for (index, line) in text.split_inclusive('\n').enumerate() {
+        if line.strip_prefix("---").is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace)) {
+            starts.push((offset, index));
+        }
+        offset += line.len();
+    }
+    let ends: Vec<_> = starts.iter().skip(1).map(|(offset, _)| *offset).chain([text.len()]).collect();
+    let has_content = |chunk: &str| chunk.lines().any(|line| !line.trim().is_empty() && !line.starts_with(['%', '#']));
+    let chunks = starts.into_iter().zip(ends).map(|((start, lines_before), end)| (&text[start..end], lines_before));
+    chunks.filter(move |(chunk, _)| has_content(chunk)).flat_map(move |(chunk, lines_before)| {
+        Builder {
+            parser: Parser::new_from_str(chunk),
+            lines_before,
+            anchors: HashMap::new(),
+            aliases,
+            item_lines: Vec::new(),
+        }
+        .all()
+    })
+}
+
+struct Builder<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    lines_before: usize,
+    /// With each value's cost and depth.
+    anchors: HashMap<usize, (Value, usize, usize)>,
+    aliases: &'a mut AliasBudget,
+    item_lines: Vec<usize>,
+}
+
+impl<'a> Builder<'a> {
+    fn all(mut self) -> Vec<Result<Parsed, Fault>> {
+        let mut documents = Vec::new();
+        loop {
+            match self.next().and_then(|(event, line)| match event {
+                Event::StreamEnd => Ok(None),
+                event => Ok(Some((self.node(event, line, 0, false)?, line))),
+            }) {
+                Ok(None) => return documents,
+                Ok(Some((value, line))) => {
+                    documents.push(Ok(Parsed { value, line, item_lines: std::mem::take(&mut self.item_lines) }))
+                }
+                Err(fault) => {
+                    documents.push(Err(fault));
+                    return documents;
+                }
+            }
+        }
+    }
+
+    /// The next event that is part of a value, or the end.
+    fn next(&mut self) -> Result<(Event<'a>, usize), Fault> {
+        loop {
+            match self.parser.next_event() {
+                None => return Ok((Event::StreamEnd, 0)),
+                Some(Err(error)) => {
+                    return Err((
+                        self.lines_before + error.marker().line(),
+                        format!("this is not valid YAML: {}", error.info()),
+                    ));
+                }
+                Some(Ok((event, span))) => {
+                    if event.is_node()
+                        || matches!(
+                            event,
+                            Event::SequenceEnd | Event::MappingEnd | Event::UnresolvedAlias(_) | Event::StreamEnd
+                        )
+                    {
+                        return Ok((event, self.lines_before + span.start.line()));
+                    }
+                }
+            }
+        }
+    }
+
+    fn node(&mut self, event: Event<'a>, line: usize, depth: usize, is_items: bool) -> Result<Value, Fault> {
+        // A List's wrapping takes two levels.
+        if depth > DEEPEST + 2 {
+            return Err((line, too_deep()));
+        }
+        let (value, anchor) = match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                (resolve(&text, style, tag.as_deref()).map_err(|why| (line, why.into()))?, anchor)
+            }
+            Event::SequenceStart(_, anchor, _) => (self.sequence(depth, is_items)?, anchor),
+            Event::MappingStart(_, anchor, _) => (self.mapping(depth)?, anchor),
+            Event::Alias(anchor) if self.anchors.contains_key(&anchor) => {
+                let (_, cost, height) = self.anchors[&anchor];
+                self.spend(cost, line)?;
+                return if depth + height > DEEPEST + 2 {
+                    Err((line, too_deep()))
+                } else {
+                    Ok(self.anchors[&anchor].0.clone())
+                };
+            }
+            _ => {
+                return Err((
+                    line,
+                    "this alias has no finished anchor before it; if it is meant as text, put it in quotes".into(),
+                ));
+            }
+        };
+        if anchor != 0 {
+            let cost = cost(&value);
+            self.spend(cost, line)?;
+            self.anchors.insert(anchor, (value.clone(), cost, super::depth(&value)));
+        }
+        Ok(value)
+    }
+
+    fn spend(&mut self, cost: usize, line: usize) -> Result<(), Fault> {
+        self.aliases.spent = self.aliases.spent.saturating_add(cost);
+        match self.aliases.spent > MOST_ALIAS_BYTES {
+            true => Err((line, format!("its aliases expand past the limit of {} MiB", MOST_ALIAS_BYTES >> 20))),
+            false => Ok(()),
+        }
+    }
+
+    fn sequence(&mut self, depth: usize, is_items: bool) -> Result<Value, Fault> {
+        let mut list = Vec::new();
+        loop {
+            let (event, line) = self.next()?;
+            if event == Event::SequenceEnd {
+                return Ok(list.into());
+            }
+            self.item_lines.extend(is_items.then_some(line));
+            list.push(self.node(event, line, depth + 1, false)?);
+        }
+    }
+
+    /// What comes later wins, be it a repeated key or a merge.
+    fn mapping(&mut self, depth: usize) -> Result<Value, Fault> {
+        let mut map = Map::new();
+        loop {
+            let (event, line) = self.next()?;
+            if event == Event::MappingEnd {
+                return Ok(map.into());
+            }
+            let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain));
+            let key = match self.node(event, line, depth + 1, false)? {
+                Value::String(key) => key,
+                key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
+                _ => return Err((line, "a key must be text; if this is a template, render it first".into())),
+            };
+            let (event, line) = self.next()?;
+            match self.node(event, line, depth + 1, depth == 0 && key == "items")? {
+                Value::Object(merged) if is_merge => map.extend(merged),
+                Value::Array(merged) if is_merge && merged.iter().all(Value::is_object) => {
+                    map.extend(merged.into_iter().rev().filter_map(|part| part.as_object().cloned()).flatten());
+                }
+                _ if is_merge => return Err((line, "`<<` takes a map or a list of maps".into())),
+                value => drop(map.insert(key, value)),
+            }
+        }
+    }
+}
+
+fn resolve(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, &'static str> {
+    match tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:")).as_ref().map(Option::as_deref) {
+        Some(Some("binary")) => {
+            let bytes = BASE64_STANDARD
+                .decode(text.split_whitespace().collect::<String>())
+                .map_err(|_| "!!binary takes base64")?;
+            Ok(String::from_utf8_lossy(&bytes).into())
+        }
+        Some(Some("int" | "float" | "bool" | "null")) => scalar::resolve(text),
+        None if style == ScalarStyle::Plain => scalar::resolve(text),
+        _ => Ok(text.into()),
+    }
+}
+
+fn cost(value: &Value) -> usize {
+    64 + match value {
+        Value::Array(list) => list.iter().map(cost).sum(),
+        Value::Object(map) => map.iter().map(|(key, value)| key.len() + cost(value)).sum(),
+        Value::String(text) => text.len(),
+        _ => 0,
+    }
+}
