@@ -3,7 +3,7 @@
 //! A serde deserializer would be shorter, but kubectl differs from YAML 1.2 in keys, numbers and merges, and a
 //! deserializer knows neither an object's line nor how to go on after a broken document.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value};
@@ -13,6 +13,8 @@ use super::{DEEPEST, Fault, Parsed, scalar};
 
 /// Charged for anchors too, since each is a copy. A value counts as 64 bytes, and text as its length besides.
 const MOST_ALIAS_BYTES: usize = 32 << 20;
+
+const MOST_BARE_DASHES: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct AliasBudget {
@@ -36,16 +38,33 @@ pub fn documents<'a>(text: &'a str, aliases: &'a mut AliasBudget) -> impl Iterat
     let ends: Vec<_> = starts.iter().skip(1).map(|(offset, _)| *offset).chain([text.len()]).collect();
     let has_content = |chunk: &str| chunk.lines().any(|line| !line.trim().is_empty() && !line.starts_with(['%', '#']));
     let chunks = starts.into_iter().zip(ends).map(|((start, lines_before), end)| (&text[start..end], lines_before));
-    chunks.filter(move |(chunk, _)| has_content(chunk)).flat_map(move |(chunk, lines_before)| {
-        Builder {
-            parser: Parser::new_from_str(chunk),
+    chunks
+        .filter(move |(chunk, _)| has_content(chunk))
+        .flat_map(move |(chunk, lines_before)| parse(chunk, lines_before, aliases))
+}
+
+/// kubectl takes a bare dash in `[cat, -]`, which YAML forbids. Each one is quoted, and the document read again.
+fn parse(chunk: &str, lines_before: usize, aliases: &mut AliasBudget) -> Vec<Result<Parsed, Fault>> {
+    let (mut chunk, mut retries) = (Cow::Borrowed(chunk), 0..MOST_BARE_DASHES);
+    loop {
+        let parser = Parser::new_from_str(&chunk);
+        let mut builder = Builder {
+            parser,
             lines_before,
             anchors: HashMap::new(),
             aliases,
             item_lines: Vec::new(),
-        }
-        .all()
-    })
+            stopped_at: None,
+        };
+        let documents = builder.all();
+        let is_bare_dash = |at: &usize| {
+            chunk.get(*at..).is_some_and(|rest| ["-,", "-]", "-}"].iter().any(|dash| rest.starts_with(dash)))
+        };
+        let Some(at) = builder.stopped_at.filter(is_bare_dash).filter(|_| retries.next().is_some()) else {
+            return documents;
+        };
+        chunk = format!("{}'-'{}", &chunk[..at], &chunk[at + 1..]).into();
+    }
 }
 
 struct Builder<'a> {
@@ -55,10 +74,12 @@ struct Builder<'a> {
     anchors: HashMap<usize, (Value, usize, usize)>,
     aliases: &'a mut AliasBudget,
     item_lines: Vec<usize>,
+    /// The byte at which the parser gave up.
+    stopped_at: Option<usize>,
 }
 
 impl<'a> Builder<'a> {
-    fn all(mut self) -> Vec<Result<Parsed, Fault>> {
+    fn all(&mut self) -> Vec<Result<Parsed, Fault>> {
         let mut documents = Vec::new();
         loop {
             match self.next().and_then(|(event, line)| match event {
@@ -83,6 +104,7 @@ impl<'a> Builder<'a> {
             match self.parser.next_event() {
                 None => return Ok((Event::StreamEnd, 0)),
                 Some(Err(error)) => {
+                    self.stopped_at = error.marker().byte_offset();
                     return Err((
                         self.lines_before + error.marker().line(),
                         format!("this is not valid YAML: {}", error.info()),

@@ -48,11 +48,14 @@ pub fn unobserved(object: &Value) -> Option<Verdict> {
 }
 
 pub fn suspension(object: &Value) -> Option<Verdict> {
-    let field = ["suspend", "suspended", "paused", "pause"].into_iter().find(|field| object["spec"][field] == true);
+    let fields =
+        ["suspend", "suspended", "paused", "pause", "updateStrategy/paused", "updateStrategy/rollingUpdate/paused"];
+    let field =
+        fields.into_iter().find(|field| object["spec"].pointer(&format!("/{field}")) == Some(&Value::Bool(true)));
     let is_pause = |(key, value): &(&String, &Value)| key.ends_with("/paused") && *value == "true";
     let annotation =
         || object["metadata"]["annotations"].as_object()?.iter().find(is_pause).map(|(key, _)| key.clone());
-    let cause = field.map(|field| format!("spec.{field}")).or_else(annotation)?;
+    let cause = field.map(|field| format!("spec.{}", field.replace('/', "."))).or_else(annotation)?;
     Some(Verdict::new(State::Suspended, format!("{cause} is true")).by(SUSPENDED_BY_SPEC))
 }
 

@@ -138,13 +138,13 @@ fn read(key: &[String], value: &Value, runs_to_an_end: bool) -> Option<(State, &
 
 fn replica_counts(object: &Value) -> Option<Verdict> {
     let count = |field: &str| object["status"][field].as_i64();
-    if let Some(wanted) = count("desiredNumberScheduled") {
+    if let Some(wanted) = count("desiredNumberScheduled").filter(|wanted| *wanted > 0) {
         let done = count("numberReady").unwrap_or(0).min(count("updatedNumberScheduled").unwrap_or(0));
         let state = if done < wanted { State::Progressing } else { State::Ready };
         return Some(Verdict::new(state, format!("{done} of {wanted} nodes have an updated, ready pod")));
     }
     // Counts of zero are left out, so a missing one says something only beside others of its family.
-    let ready = match (count("readyReplicas"), count("availableReplicas")) {
+    let ready = match (count("readyReplicas").or(count("updatedReadyReplicas")), count("availableReplicas")) {
         (Some(ready), Some(available)) => ready.min(available),
         (ready, available) => {
             ready.or(available).or(count("updatedReplicas").or(count("unavailableReplicas")).map(|_| 0))?

@@ -85,6 +85,7 @@ const GOOD: &[&str] = &[
     "initialized",
     "installed",
     "issued",
+    "latest",
     "ok",
     "online",
     "operational",
