@@ -7,6 +7,7 @@ mod api;
 mod bundle;
 mod cli;
 mod cluster;
+mod json;
 mod manifest;
 mod operator;
 mod readiness;

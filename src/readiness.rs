@@ -22,6 +22,7 @@ pub use self::builtin::never_has_status;
 use self::rules::Rules;
 use crate::{
     api::marks,
+    json::{items, text},
     text::{clip, one_line},
 };
 
@@ -73,14 +74,6 @@ impl Verdict {
 
 pub fn group_and_kind(object: &Value) -> (&str, &str) {
     (text(&object["apiVersion"]).split_once('/').map_or("", |(group, _)| group), text(&object["kind"]))
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 pub fn judge(object: &Value, rules: &Rules) -> Verdict {

@@ -172,6 +172,8 @@ impl Look<'_> {
         let judged = self.judge(&cluster).await;
         match &self.session.setback {
             Some(setback) => Ok(Some(setback.standing.clone())),
+            // What the run did must be written down, even if its verdicts have to wait for a new watch.
+            None if due && matches!(judged, Err(Stop::Loading)) => Ok(Some(applying())),
             None => judged.map(|()| Some(status::by_verdicts(&self.status))),
         }
     }
@@ -272,10 +274,14 @@ impl Look<'_> {
     }
 }
 
+fn applying() -> Standing {
+    Standing::Reconciling("Applying", "applying its objects".into())
+}
+
 impl Keeper for Look<'_> {
     async fn keep(&mut self, inventory: &[Entry]) -> Result<(), ApiError> {
         let before = std::mem::replace(&mut self.status.inventory, inventory.into());
-        let written = self.report(&Standing::Reconciling("Applying", "applying its objects".into())).await;
+        let written = self.report(&applying()).await;
         if written.is_err() {
             self.status.inventory = before;
         }

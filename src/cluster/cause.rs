@@ -9,7 +9,10 @@ use super::{
     discovery::{Discovery, Kind},
     judge::{Judge, events_about},
 };
-use crate::readiness::{State, Verdict, group_and_kind, rules::Rules};
+use crate::{
+    json::{items, text},
+    readiness::{State, Verdict, group_and_kind, rules::Rules},
+};
 
 const DEEPEST: usize = 6;
 /// What a kind that Keelson does not know may own.
@@ -37,14 +40,6 @@ pub struct Inquiry<'a> {
     pub discovery: &'a Discovery,
     pub judge: &'a Judge,
     pub rules: &'a Rules,
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 impl<'a> Inquiry<'a> {

@@ -102,6 +102,13 @@ impl Api {
         self.try_apply(object).await.unwrap()
     }
 
+    /// The least that a client can do: nothing is built, and nothing is parsed.
+    pub async fn apply_text(&self, path: &str, body: &str) {
+        let request = http::Request::patch(format!("{path}?fieldManager=testbed"))
+            .header("content-type", "application/apply-patch+yaml");
+        self.client.request_text(request.body(body.into()).unwrap()).await.unwrap();
+    }
+
     pub async fn try_patch(&self, path: &str, patch: Value) -> Result<Value, Refusal> {
         self.send(Method::PATCH, path, "application/merge-patch+json", &patch).await
     }

@@ -86,7 +86,8 @@ pub async fn thousand_bundles(binary: &str, scores: &mut Scores) {
 pub async fn apply_speed(binary: &str, scores: &mut Scores) {
     let mut world = World::new(binary, 0).await;
     world.spoil();
-    let objects: Vec<_> = (0..250).flat_map(app).collect();
+    // Deployments last, as Keelson orders them anyway, so that every tool shares the server with the same controllers.
+    let objects: Vec<_> = (0..4).flat_map(|kind| (0..250).map(move |index| app(index)[kind].clone())).collect();
     let file = world.file(&objects);
     let tools = ["bare", "keelson", "kubectl"];
     let (mut first, mut again) = (tools.map(|_| Vec::new()), tools.map(|_| Vec::new()));
@@ -94,16 +95,16 @@ pub async fn apply_speed(binary: &str, scores: &mut Scores) {
         for index in (0..3).map(|turn| (turn + round) % 3) {
             let namespace = format!("{}-{round}", tools[index]);
             world.add_namespace(&namespace).await;
+            let placed =
+                objects.iter().map(|object| merged(object.clone(), json!({"metadata": {"namespace": namespace}})));
+            let requests: Vec<_> = placed.map(|object| (path_of(&object), object.to_string())).collect();
             for times in [&mut first[index], &mut again[index]] {
                 let began = Instant::now();
                 match tools[index] {
                     "bare" => {
-                        let placed = objects
-                            .iter()
-                            .map(|object| merged(object.clone(), json!({"metadata": {"namespace": namespace}})));
-                        futures::stream::iter(placed)
-                            .for_each_concurrent(16, async |object| drop(world.api.apply(object).await))
-                            .await;
+                        futures::stream::iter(&requests)
+                            .for_each_concurrent(16, |(path, body)| world.api.apply_text(path, body))
+                            .await
                     }
                     "keelson" => {
                         assert_eq!(world.keelson(&["apply", "all", "-n", &namespace, "-f", &file]).await.code, 0)
