@@ -284,6 +284,10 @@ spec:
                         How the object differs from its manifest, and who changed it, while that is not
                         repaired.
                       type: string
+                    expiresFrom:
+                      description: "For a Job with a TTL: the earliest that the TTL can remove it. If it is gone before, somebody deleted it."
+                      format: date-time
+                      type: string
                     fields:
                       description: >-
                         A digest of the fields that the set owned after that. Whoever changes one takes
@@ -334,6 +338,10 @@ spec:
                       description: >-
                         How the object differs from its manifest, and who changed it, while that is not
                         repaired.
+                      type: string
+                    expiresFrom:
+                      description: "For a Job with a TTL: the earliest that the TTL can remove it. If it is gone before, somebody deleted it."
+                      format: date-time
                       type: string
                     fields:
                       description: >-

@@ -1,3 +1,4 @@
+# It has no disruption budget: no application depends on it to serve, and a budget would hold up one-node drains.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -58,15 +59,3 @@ spec:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: keelson-bundle
-  namespace: keelson-system
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: keelson-bundle

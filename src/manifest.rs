@@ -80,6 +80,7 @@ impl Manifests {
             Ok(text) => text,
             Err((line, message)) => return self.fault(&at(line), message),
         };
+        let has_odd_spaces = text.len() < 1 << 20 && text.contains('\u{a0}');
         let mut aliases = std::mem::take(&mut self.aliases);
         let parsed: Box<dyn Iterator<Item = _>> = match json_stream(&text) {
             Some(values) => Box::new(values.into_iter()),
@@ -88,6 +89,12 @@ impl Manifests {
         for document in parsed {
             match document {
                 Ok(Parsed { value, line, item_lines }) => self.add(at(line), value, &item_lines),
+                Err((line, message))
+                    if has_odd_spaces
+                        && text.lines().skip(line.saturating_sub(2)).take(2).any(|line| line.contains('\u{a0}')) =>
+                {
+                    self.fault(&at(line), format_args!("{message}; retype the no-break space here as a plain one"));
+                }
                 Err((line, message)) => self.fault(&at(line), message),
             }
             if self.is_full() {
@@ -114,6 +121,9 @@ impl Manifests {
         let Some(kind) = object["kind"].as_str().filter(|kind| !kind.is_empty()).map(String::from) else {
             return self.fault(&origin, "this object has no kind; add one, or take the file out of the set");
         };
+        if !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+            return self.fault(&origin, "its kind has a character that no kind has; use plain letters and digits");
+        }
         let Some(item_kind) = kind.strip_suffix("List").filter(|_| object.get("items").is_some() || kind == "List")
         else {
             if depth(&object) > DEEPEST {
@@ -180,7 +190,10 @@ fn json_stream(text: &str) -> Option<Vec<Result<Parsed, Fault>>> {
         line += text[counted..start].matches('\n').count();
         counted = start;
         match stream.next() {
-            Some(Ok(value)) => parsed.push(Ok(Parsed { value, line, item_lines: Vec::new() })),
+            Some(Ok(mut value)) => {
+                scalar::make_whole(&mut value);
+                parsed.push(Ok(Parsed { value, line, item_lines: Vec::new() }));
+            }
             Some(Err(_)) if parsed.is_empty() => return None,
             Some(Err(error)) => {
                 parsed.push(Err((error.line(), format!("this is not valid JSON: {error}"))));

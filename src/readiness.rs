@@ -54,8 +54,8 @@ pub enum Doubt {
     IdleClaim,
 }
 
-/// The rule of a suspension that the spec asks for.
-pub const SUSPENDED_BY_SPEC: &str = "convention/suspend";
+/// The rule of a suspension that the object's own manifest asks for, as against one that somebody added later.
+pub const SUSPENDED_BY_MANIFEST: &str = "manifest/suspend";
 
 impl Verdict {
     pub fn new(state: State, message: impl AsRef<str>) -> Self {
@@ -66,10 +66,32 @@ impl Verdict {
         Self { rule: rule.into(), ..self }
     }
 
+    /// For a Job that was gone, after its TTL, when it was next looked for.
+    pub fn expired() -> Self {
+        Self::new(State::Ready, "its TTL has removed it, and it was not seen to fail").by("builtin/Job")
+    }
+
+    /// For a Job with a TTL that was deleted while this was its verdict.
+    pub fn after_deletion(self) -> Self {
+        match self.state {
+            State::Ready | State::Failed => self,
+            _ => Self::new(State::Failed, "it was deleted before it finished").by(self.rule),
+        }
+    }
+
     /// Ready, or suspended because its manifest says so. Either way a set need not wait for it.
     pub fn is_as_asked(&self) -> bool {
-        self.state == State::Ready || self.rule == SUSPENDED_BY_SPEC
+        self.state == State::Ready || self.rule == SUSPENDED_BY_MANIFEST
     }
+}
+
+pub fn has_condition(object: &Value, name: &str) -> bool {
+    conditions::holding(object, name).is_some()
+}
+
+/// Whether a manifest asks for its object to be suspended.
+pub fn is_suspended(object: &Value) -> bool {
+    conventions::suspension(object).is_some()
 }
 
 pub fn group_and_kind(object: &Value) -> (&str, &str) {

@@ -1,5 +1,6 @@
 //! What a set has applied. It is stored in a Bundle's status, and in a ConfigMap for `keelson apply`.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,9 @@ pub struct Entry {
     /// A digest of the fields that the set owned after that. Whoever changes one takes it away.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub fields: String,
+    /// For a Job with a TTL: the earliest that the TTL can remove it. If it is gone before, somebody deleted it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_from: Option<Time>,
     /// Ready, Progressing, Failed, Suspended, Terminating or Unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,

@@ -29,6 +29,8 @@ pub const SET: &str = "keelson.dev/set";
 pub const OWNER: &str = "keelson.dev/owner";
 /// Annotation on an applied Secret. Its digest is kept here, where only those who may read the values can see it.
 pub const DIGEST: &str = "keelson.dev/digest";
+/// Annotation on an applied object: its manifest suspends it, so its set does not wait for it.
+pub const SUSPENDED: &str = "keelson.dev/suspended-by-manifest";
 /// Annotation in a manifest: take the object over from the named owner.
 pub const TAKE_OVER: &str = "keelson.dev/take-over";
 /// Annotation: with "false", the object is never deleted.

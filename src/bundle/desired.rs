@@ -224,6 +224,7 @@ fn mark(object: &mut Value, set: &SetId, key: &Key, kind: &Kind) {
     if let Some(fields) = object.as_object_mut().filter(|_| kind.has_status) {
         fields.remove("status");
     }
+    let is_suspended = crate::readiness::is_suspended(object);
     let metadata = &mut object["metadata"];
     if let Some(fields) = metadata.as_object_mut() {
         fields.retain(|field, _| !SERVER_FIELDS.contains(&field.as_str()) && field != "namespace");
@@ -234,7 +235,8 @@ fn mark(object: &mut Value, set: &SetId, key: &Key, kind: &Kind) {
     metadata["labels"][marks::SET] = json!(set.label());
     metadata["annotations"][marks::OWNER] = json!(set.to_string());
     if let Some(annotations) = metadata["annotations"].as_object_mut() {
-        annotations.retain(|key, _| key != LAST_APPLIED && key != marks::DIGEST);
+        annotations.retain(|key, _| ![LAST_APPLIED, marks::DIGEST, marks::SUSPENDED].contains(&key.as_str()));
+        annotations.extend(is_suspended.then(|| (marks::SUSPENDED.into(), "true".into())));
     }
 }
 
@@ -248,6 +250,10 @@ fn fold_string_data(secret: &mut Value) -> Result<(), String> {
             Some(_) => return Err(format!("{field} must be a map")),
         };
         for (key, value) in entries {
+            // With the space after the colon missing, a value becomes part of its key.
+            if !key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
+                return Err(format!("a key under {field} has a character other than letters, digits, -, _ and ."));
+            }
             let text = value
                 .as_str()
                 .or(value.is_null().then_some(""))

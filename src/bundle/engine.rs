@@ -14,7 +14,7 @@ use super::{
     desired::{Desired, Problem, Stage},
     fields,
     identity::SetId,
-    plan::Need,
+    plan::{self, Need},
 };
 use crate::{
     api::inventory::{Entry, Key},
@@ -144,7 +144,7 @@ impl Engine<'_> {
         outcome
     }
 
-    /// Writes down every object that is about to be created or adopted.
+    /// Writes down every object that is about to be created, adopted or changed.
     async fn declare(
         &self,
         items: &mut [Item],
@@ -155,7 +155,11 @@ impl Engine<'_> {
         let mut changed = false;
         for item in items.iter().filter(|item| item.is_open()) {
             let uid = item.live.as_ref().and_then(|live| live["metadata"]["uid"].as_str()).unwrap_or_default();
-            if entries.get(&item.desired.key).is_none_or(|entry| entry.uid != uid) {
+            // Until the write is known to have landed, the object may hold either manifest, so it matches neither.
+            if entries
+                .get(&item.desired.key)
+                .is_none_or(|entry| entry.uid != uid || (item.need == Need::Apply && !entry.digest.is_empty()))
+            {
                 entries.insert(item.desired.key.clone(), Entry { uid: uid.into(), ..item.desired.entry() });
                 changed = true;
             }
@@ -171,7 +175,7 @@ impl Engine<'_> {
             let declared: Vec<_> = entries.into_values().collect();
             keeper.keep(&declared).await.map_err(|error| match error.code() {
                 409 => Problem::cluster("the set was changed by someone else during this run; run it again"),
-                _ => Problem::cluster(format_args!("the inventory cannot be written, so nothing was applied: {error}")),
+                _ => Problem::cluster(format_args!("the inventory cannot be written: {error}")),
             })?;
             *inventory = declared;
         }
@@ -197,6 +201,7 @@ impl Engine<'_> {
                     .filter(|after| need != Need::Nothing && Some(*after) != live.as_ref() || need == Need::Apply)
                 {
                     entry.api_version = desired.kind.all.api_version();
+                    entry.expires_from = plan::earliest_expiry(&desired, after);
                     entry.uid = after["metadata"]["uid"].as_str().unwrap_or_default().into();
                     (entry.digest, entry.fields) = (desired.digest, fields::fingerprint(after, &self.set.manager()));
                 }

@@ -48,10 +48,14 @@ pub async fn read(cluster: &Cluster, desired: &[Desired]) -> Vec<Found> {
     .await
 }
 
-/// What autoscalers scale in these namespaces, as far as they may be listed.
-pub async fn autoscaled(cluster: &Cluster, namespaces: BTreeSet<&str>) -> BTreeSet<Key> {
-    let list = async |namespace| {
-        cluster.list::<Value>(&Target::new("autoscaling/v2", "horizontalpodautoscalers").within(namespace)).await
+/// What autoscalers scale in each of these namespaces. One whose autoscalers cannot be listed is left out.
+pub async fn autoscaled(cluster: &Cluster, namespaces: BTreeSet<&str>) -> BTreeMap<String, BTreeSet<Key>> {
+    let list = async |namespace: &str| {
+        let autoscalers = cluster
+            .list::<Value>(&Target::new("autoscaling/v2", "horizontalpodautoscalers").within(namespace))
+            .await
+            .ok()?;
+        Some((namespace.to_owned(), autoscalers.iter().filter_map(scale_target).collect()))
     };
-    concurrently(namespaces.into_iter().map(list)).await.iter().flatten().flatten().filter_map(scale_target).collect()
+    concurrently(namespaces.into_iter().map(list)).await.into_iter().flatten().collect()
 }

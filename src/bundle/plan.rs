@@ -1,14 +1,19 @@
 //! What to do with one object. Pure.
 
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Value;
 
 use super::{desired::Desired, fields, identity::SetId};
-use crate::api::{inventory::Entry, marks};
+use crate::{
+    api::{inventory::Entry, marks},
+    readiness::State,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Need {
     Nothing,
-    /// A Job that ran, and that its TTL has removed.
+    /// A Job that its TTL has removed. One that was seen to go unfinished is recorded as Terminating, and is not this.
     Finished,
     /// The manifest is new, or has changed.
     Apply,
@@ -18,7 +23,7 @@ pub enum Need {
     Foreign(SetId),
 }
 
-pub fn need(set: &SetId, desired: &Desired, entry: Option<&Entry>, live: Option<&Value>) -> Need {
+pub fn need(set: &SetId, desired: &Desired, entry: Option<&Entry>, live: Option<&Value>, now: Timestamp) -> Need {
     if let Some(owner) = live.and_then(SetId::owning).filter(|owner| owner != set) {
         return Need::Foreign(owner);
     }
@@ -29,7 +34,8 @@ pub fn need(set: &SetId, desired: &Desired, entry: Option<&Entry>, live: Option<
     else {
         return Need::Apply;
     };
-    let expires = desired.is("batch", "Job") && desired.object["spec"]["ttlSecondsAfterFinished"].is_number();
+    let expires =
+        entry.expires_from.as_ref().is_some_and(|from| from.0 <= now) && entry.state != Some(State::Terminating);
     match live.filter(|live| !expires || live["metadata"]["deletionTimestamp"].is_null()) {
         None if expires => Need::Finished,
         Some(live)
@@ -39,6 +45,13 @@ pub fn need(set: &SetId, desired: &Desired, entry: Option<&Entry>, live: Option<
         }
         _ => Need::Repair,
     }
+}
+
+pub fn earliest_expiry(desired: &Desired, applied: &Value) -> Option<Time> {
+    let ttl = applied["spec"]["ttlSecondsAfterFinished"].as_i64().filter(|_| desired.is("batch", "Job"))?;
+    let created: Timestamp = applied["metadata"]["creationTimestamp"].as_str()?.parse().ok()?;
+    // Less a minute, for the difference between this clock and the cluster's.
+    created.checked_add(SignedDuration::from_secs(ttl - 60)).ok().map(Time)
 }
 
 pub fn may_take_over(desired: &Desired, owner: &SetId) -> bool {

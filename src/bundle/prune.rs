@@ -1,5 +1,7 @@
 //! Removes objects that have left a set. An entry stays in the inventory until its object is dealt with.
 
+use std::rc::Rc;
+
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -9,7 +11,10 @@ use super::{
     engine::{Action, Engine, Record},
     plan::{self, Parting},
 };
-use crate::api::{inventory::Entry, marks};
+use crate::{
+    api::{inventory::Entry, marks},
+    cluster::{ApiError, discovery::Discovery},
+};
 
 #[derive(Default)]
 pub struct Pruned {
@@ -24,10 +29,16 @@ impl Engine<'_> {
     pub async fn prune(&self, entries: Vec<Entry>, delete: bool) -> Pruned {
         let stage_of = |entry: &Entry| -> Stage { stage(&entry.key().group, &entry.kind) };
         let (mut entries, mut pruned) = (entries, Pruned::default());
+        if entries.is_empty() {
+            return pruned;
+        }
+        // A kind may have gone with its CRD since anyone last asked.
+        let discovery = self.directory.fresh().await;
         entries.sort_by_key(|entry| std::cmp::Reverse(stage_of(entry)));
         for batch in entries.chunk_by(|a, b| stage_of(a) == stage_of(b)) {
-            for (entry, result) in
-                batch.iter().zip(concurrently(batch.iter().map(|entry| self.part_with(entry, delete))).await)
+            for (entry, result) in batch
+                .iter()
+                .zip(concurrently(batch.iter().map(|entry| self.part_with(entry, &discovery, delete))).await)
             {
                 match result {
                     Ok(record) => pruned.records.extend(record),
@@ -43,13 +54,14 @@ impl Engine<'_> {
         pruned
     }
 
-    async fn part_with(&self, entry: &Entry, delete: bool) -> Result<Option<Record>, String> {
+    async fn part_with(
+        &self,
+        entry: &Entry,
+        discovery: &Result<Rc<Discovery>, ApiError>,
+        delete: bool,
+    ) -> Result<Option<Record>, String> {
         let key = entry.key();
-        let discovery = self
-            .directory
-            .knowing([(entry.api_version.as_str(), entry.kind.as_str())].into_iter())
-            .await
-            .map_err(|error| error.to_string())?;
+        let discovery = discovery.as_ref().map_err(ToString::to_string)?;
         let Some(kind) = discovery.any_version(&key.group, &key.kind)? else { return Ok(None) };
         let target = kind.within(&key.namespace).named(&key.name);
         // A version that has just been withdrawn must not read as an object that is gone.

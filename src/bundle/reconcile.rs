@@ -160,6 +160,8 @@ impl Look<'_> {
             None => is_new || self.has_changed_object(),
         };
         if due {
+            // Deleting an account must stop its Bundles, although its bindings would still let them through.
+            self.require_account().await?;
             self.run(&cluster, &sources, revision).await?;
         }
         for at in
@@ -193,7 +195,7 @@ impl Look<'_> {
             repairs: &|key| bundle.spec.drift == Drift::Repair && !truces.contains(key),
         };
         let engine = Engine { cluster, directory: &shared.directory, set: &set, dry_run: false };
-        let inventory = self.status.inventory.clone();
+        let inventory = self.inventory_for_run();
         let Outcome { inventory, records, problems } =
             engine.run(sources::manifests(&bundle, &sources), &inventory, &options, self).await;
 
@@ -204,8 +206,9 @@ impl Look<'_> {
         if problems.is_empty() {
             self.status.applied_revision = revision;
         } else {
-            // The account may be what has gone.
+            // The right to impersonate, or a kind, may be what has gone.
             self.session.cluster = None;
+            let _ = shared.directory.fresh().await;
             let in_input = problems.iter().any(|problem| problem.in_input);
             let wait = last_wait.map_or(FIRST_RETRY, |wait| (wait * 2).min(LONGEST_RETRY));
             let message = problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join("\n");

@@ -24,7 +24,8 @@ pub fn message(desired: &Desired, message: &str) -> String {
         leaves(&desired.object["data"], &mut secrets);
         let decoded: Vec<_> = secrets.iter().filter_map(|text| BASE64_STANDARD.decode(text).ok()).collect();
         secrets.extend(decoded.iter().map(|bytes| String::from_utf8_lossy(bytes).into_owned()));
-    } else if desired.confidential {
+    }
+    if desired.confidential || desired.is("", "Secret") {
         leaves(&desired.object, &mut secrets);
         let key = &desired.key;
         secrets.retain(|text| ![&key.kind, &key.namespace, &key.name, &desired.kind.all.api_version()].contains(&text));

@@ -9,7 +9,7 @@ use super::engine::{Action, Record};
 use crate::{
     api::{Bundle, bundle::BundleStatus, inventory::Entry},
     cluster::{conditions::Conditions, events::Notice},
-    readiness::{SUSPENDED_BY_SPEC, State},
+    readiness::{SUSPENDED_BY_MANIFEST, State},
     text::{clip, counted, some_of},
 };
 
@@ -36,7 +36,7 @@ pub fn by_verdicts(status: &BundleStatus) -> Standing {
         return Standing::Stalled(OBJECT_FAILED, describe(failed));
     }
     let unready: Vec<_> =
-        entries().filter(|entry| entry.state != Some(State::Ready) && entry.rule != SUSPENDED_BY_SPEC).collect();
+        entries().filter(|entry| entry.state != Some(State::Ready) && entry.rule != SUSPENDED_BY_MANIFEST).collect();
     match unready.split_first() {
         Some((first, [])) => Standing::Reconciling("Progressing", describe(first)),
         Some((first, rest)) => {

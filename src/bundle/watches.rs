@@ -51,7 +51,7 @@ pub struct Seen {
     /// Of the fields that its owning set has.
     pub fingerprint: String,
     pub owner: Option<String>,
-    /// A Job that its TTL has removed, as it ended.
+    /// A Job with a TTL that has been deleted. It is kept as it was then.
     pub is_gone: bool,
     expires: bool,
     body: Inline,
@@ -67,12 +67,15 @@ impl Seen {
             (text("name"), text("namespace"), text("uid"), text("resourceVersion"));
         object["metadata"]["managedFields"].take();
         object["metadata"]["annotations"].get_mut(super::desired::LAST_APPLIED).map(Value::take);
+        let expires = object["spec"]["ttlSecondsAfterFinished"].is_number() && object["spec"]["template"].is_object();
+        // The deletion is not such a Job's verdict; how it ended is.
+        let is_gone = expires && object["metadata"]["deletionTimestamp"].take().is_string();
         Self {
             metadata: ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() },
             fingerprint,
             owner: owner.map(|owner| owner.to_string()),
-            is_gone: false,
-            expires: object["spec"]["ttlSecondsAfterFinished"].is_number(),
+            is_gone,
+            expires,
             body: object.into(),
         }
     }
@@ -88,10 +91,7 @@ impl Cached for Seen {
     }
 
     fn remains(self) -> Option<Self> {
-        // The deletion is not its verdict; how it ended is.
-        let mut object = self.expires.then(|| self.object())?;
-        object["metadata"]["deletionTimestamp"].take();
-        Some(Self { is_gone: true, body: object.into(), ..self })
+        self.expires.then_some(Self { is_gone: true, ..self })
     }
 }
 

@@ -1,5 +1,7 @@
 //! `keelson apply` and `keelson diff`.
 
+use serde_json::Value;
+
 use super::{
     Access, Failure,
     inputs::{Files, RuleFiles, with_cluster_rules},
@@ -7,7 +9,10 @@ use super::{
     wait::{Patience, Subject, Waiter},
 };
 use crate::{
-    api::{inventory::Key, marks},
+    api::{
+        inventory::{Entry, Key},
+        marks,
+    },
     bundle::{
         changes,
         desired::Problem,
@@ -16,6 +21,7 @@ use crate::{
         record,
     },
     cluster::{Cluster, discovery::Directory},
+    readiness::{self, State},
     text::counted,
 };
 
@@ -105,6 +111,7 @@ async fn run(
         repairs: &|_| true,
     };
     let mut outcome = engine.run(manifests, &record.inventory.clone(), &options, &mut record).await;
+    note_failed_jobs(&mut outcome.inventory, outcome.records.iter().filter_map(|record| record.after.as_ref()));
     if !dry_run && let Err(error) = record.keep(&outcome.inventory).await {
         outcome
             .problems
@@ -123,7 +130,7 @@ pub fn describe(record: &Record, set: &SetId, dry_run: bool) -> String {
         Action::Created => "created".into(),
         Action::Configured => "configured".into(),
         Action::Unchanged => "unchanged".into(),
-        Action::Finished => "unchanged (it ran, and its TTL has removed it)".into(),
+        Action::Finished => "unchanged (its TTL has removed it, and it does not run again)".into(),
         Action::Repaired(drift) | Action::Drifted(drift) => format!("repaired ({drift})"),
         Action::Pruned => "pruned".into(),
         Action::Kept(why) => format!("kept ({why})"),
@@ -150,7 +157,7 @@ pub fn failure(problems: &[Problem], consequence: &str) -> Result<(), Failure> {
 
 pub async fn apply(access: &Access, options: ApplyOptions) -> Result<(), Failure> {
     let rules = options.rules.read()?;
-    let (cluster, set, Outcome { records, problems, .. }) =
+    let (cluster, set, Outcome { records, problems, inventory }) =
         run(access, &options.set, options.dry_run, options.keep_going).await?;
     let wrote =
         !options.dry_run && records.iter().any(|record| !matches!(record.action, Action::Unchanged | Action::Finished));
@@ -163,14 +170,38 @@ pub async fn apply(access: &Access, options: ApplyOptions) -> Result<(), Failure
     }
 
     let rules = with_cluster_rules(rules, &cluster).await?;
+    let has_expired =
+        |entry: &&Entry| records.iter().any(|record| record.action == Action::Finished && record.key == entry.key());
+    if let Some(job) = inventory.iter().filter(|entry| entry.state == Some(State::Failed)).find(has_expired) {
+        return Err(Failure::Failed(format!(
+            "{} failed, and its TTL has removed it; change its manifest to run it again",
+            job.key()
+        )));
+    }
     let selector = format!("{}={}", marks::SET, set.label());
     let subject = |record: Record| {
         let watch = record.kind.within(&record.key.namespace).labelled(&selector);
         Some(Subject { object: Some(record.after?), key: record.key, kind: record.kind, watch })
     };
-    Waiter { cluster: &cluster, rules: &rules, accepts_suspended: true }
-        .wait(records.into_iter().filter_map(subject).collect(), &options.patience)
-        .await
+    let mut subjects = records.into_iter().filter_map(subject).collect();
+    let waited = Waiter { cluster: &cluster, rules: &rules, accepts_suspended: true }
+        .wait(&mut subjects, &options.patience)
+        .await;
+    if waited.is_err() {
+        let mut record = record::Record::read(&cluster, &set).await?;
+        let mut inventory = record.inventory.clone();
+        note_failed_jobs(&mut inventory, subjects.iter().filter_map(|subject| subject.object.as_ref()));
+        record.keep(&inventory).await?;
+    }
+    waited
+}
+
+/// Once its TTL has removed a Job, only the inventory can tell a retry that it failed.
+fn note_failed_jobs<'a>(inventory: &mut [Entry], objects: impl Iterator<Item = &'a Value>) {
+    for job in objects.filter(|object| object["kind"] == "Job" && readiness::has_condition(object, "Failed")) {
+        let is_it = |entry: &&mut Entry| entry.expires_from.is_some() && job["metadata"]["uid"] == entry.uid;
+        inventory.iter_mut().filter(is_it).for_each(|entry| entry.state = Some(State::Failed));
+    }
 }
 
 pub async fn diff(access: &Access, options: DiffOptions) -> Result<(), Failure> {

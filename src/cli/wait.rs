@@ -106,7 +106,7 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
     for reference in &options.objects {
         subjects.push(find(&cluster, &discovery, access.namespace(&cluster), reference).await?);
     }
-    Waiter { cluster: &cluster, rules: &rules, accepts_suspended: false }.wait(subjects, &options.patience).await
+    Waiter { cluster: &cluster, rules: &rules, accepts_suspended: false }.wait(&mut subjects, &options.patience).await
 }
 
 pub struct Waiter<'a> {
@@ -129,15 +129,19 @@ impl Waiter<'_> {
         if self.accepts_suspended { verdict.is_as_asked() } else { verdict.state == State::Ready }
     }
 
-    pub async fn wait(&self, mut subjects: Vec<Subject>, patience: &Patience) -> Result<(), Failure> {
+    /// Leaves each subject that it followed as it last saw it.
+    pub async fn wait(&self, subjects: &mut Vec<Subject>, patience: &Patience) -> Result<(), Failure> {
         let (began, bell, judge) = (Instant::now(), Bell::default(), Judge::default());
         let (mut changes, mut progress) = (bell.subscribe(), Progress::new(row(["OBJECT", "STATE", "DETAIL"])));
         let is_inert = |subject: &Subject| {
             readiness::never_has_status(&subject.key.group, &subject.key.kind)
                 && !self.rules.covers(&subject.key.group, &subject.key.kind)
         };
+        let is_going = |subject: &Subject| {
+            subject.object.as_ref().is_some_and(|object| object["metadata"]["deletionTimestamp"].is_string())
+        };
         let total = subjects.len();
-        subjects.retain(|subject| !(self.accepts_suspended && is_inert(subject)));
+        subjects.retain(|subject| !(self.accepts_suspended && is_inert(subject) && !is_going(subject)));
         let mut caches = BTreeMap::<Target, Cache<Seen>>::new();
         let mut judged: Vec<Option<Judged>> = subjects.iter().map(|_| None).collect();
         loop {
@@ -181,7 +185,7 @@ impl Waiter<'_> {
             }
 
             // All of them, since what is ready now can fail while the others are awaited.
-            for subject in &subjects {
+            for subject in subjects.iter() {
                 let cache = caches
                     .entry(subject.watch.clone())
                     .or_insert_with(|| Cache::watch(self.cluster, &subject.watch, &bell));
@@ -212,7 +216,8 @@ impl Waiter<'_> {
         let mut seen = judged.as_ref().and_then(|judged| judged.seen.clone());
         let mut changed =
             judged.as_ref().is_none_or(|judged| judged.again.is_some_and(|again| again <= Instant::now()));
-        let last_known = subject.object.clone();
+        let expires_at_once =
+            subject.object.as_ref().is_some_and(|object| object["spec"]["ttlSecondsAfterFinished"] == 0);
         if let Some(cache) = cache.filter(|cache| cache.is_current()) {
             let now_seen = cache.get_in(&subject.key.namespace, &subject.key.name);
             if now_seen.as_ref().map(Arc::as_ptr) != seen.as_ref().map(Arc::as_ptr)
@@ -225,12 +230,13 @@ impl Waiter<'_> {
         if !changed {
             return;
         }
-        let expired = last_known.is_some_and(|object| object["spec"]["ttlSecondsAfterFinished"].is_number());
         let (verdict, again) = match &subject.object {
             Some(object) => judge.verdict(self.cluster, &subject.kind, object, self.rules, began.elapsed()).await,
-            None if expired => (Verdict::new(State::Ready, "it ran, and its TTL has removed it"), None),
+            // It went between the apply and the start of the watch.
+            None if expires_at_once => (Verdict::expired(), None),
             None => (Verdict::new(State::Failed, "it was deleted"), None),
         };
+        let verdict = if seen.as_ref().is_some_and(|seen| seen.is_gone) { verdict.after_deletion() } else { verdict };
         let failed_since = (verdict.state == State::Failed)
             .then(|| judged.as_ref().and_then(|judged| judged.failed_since).unwrap_or_else(Instant::now));
         *judged = Some(Judged { verdict, seen, again: again.map(|again| Instant::now() + again), failed_since });

@@ -71,6 +71,10 @@ impl<'a> Inquiry<'a> {
     }
 
     async fn warning(&self, object: &Value, verdict: &Verdict) -> Option<String> {
+        // A Bundle's status says all that its Events do, and is never out of date.
+        if group_and_kind(object).0 == crate::api::GROUP {
+            return None;
+        }
         let events = match events_about(self.cluster, object).await {
             Ok(events) => events,
             Err(error) => return Some(error.to_string()),

@@ -196,10 +196,6 @@ impl Directory {
         Self { cluster: cluster.clone(), latest: RefCell::default(), reading: tokio::sync::Mutex::default() }
     }
 
-    pub async fn get(&self) -> Result<Rc<Discovery>, ApiError> {
-        self.no_older_than(Self::GOOD_FOR).await
-    }
-
     /// However old, and with no call.
     pub fn at_hand(&self) -> Option<Rc<Discovery>> {
         self.latest.borrow().as_ref().map(|(_, discovery)| discovery.clone())
@@ -214,10 +210,7 @@ impl Directory {
         &self,
         mut kinds: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Result<Rc<Discovery>, ApiError> {
-        let known = match self.at_hand() {
-            Some(known) => known,
-            None => self.get().await?,
-        };
+        let known = self.no_older_than(Self::GOOD_FOR).await?;
         if kinds.all(|(api_version, kind)| known.find(api_version, kind).is_ok()) {
             Ok(known)
         } else {

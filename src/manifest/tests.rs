@@ -34,6 +34,13 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn pasted_and_exported_text_is_read_right_or_refused_by_cause() {
+    assert_eq!(objects(r#"{"kind": "A", "n": [2.0, 2.5]}"#), [json!({"kind": "A", "n": [2, 2.5]})]);
+    assert!(read("kind: 'Deployment '").faults[0].contains("its kind has a character"));
+    assert!(read("apiVersion:\u{a0}v1\nkind: A\n").faults[0].contains("no-break space"));
+}
+
+#[test]
 fn objects_and_items_know_their_lines() {
     let lines = |text| read(text).documents.iter().map(|document| document.origin.line).collect::<Vec<_>>();
     assert_eq!(lines("# x\nkind: A\n---\nkind: RoleList\nitems:\n- a: 1\n- b: 2\n"), [2, 6, 7]);

@@ -91,6 +91,8 @@ impl<'a> Builder<'a> {
                     documents.push(Ok(Parsed { value, line, item_lines: std::mem::take(&mut self.item_lines) }))
                 }
                 Err(fault) => {
+                    // A lone word before the fault is the start of what broke, not a document.
+                    documents.pop_if(|last| last.as_ref().is_ok_and(|last| last.value.is_string()));
                     documents.push(Err(fault));
                     return documents;
                 }

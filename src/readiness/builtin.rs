@@ -74,7 +74,7 @@ fn job(job: &Value) -> Verdict {
     }
     let count = |field: &str| job["status"][field].as_i64().unwrap_or(0);
     let counts =
-        format!("{} pods are running, {} succeeded, {} failed", count("active"), count("succeeded"), count("failed"));
+        format!("pods: {} running, {} succeeded, {} failed", count("active"), count("succeeded"), count("failed"));
     suspension(job).unwrap_or_else(|| Verdict::new(State::Progressing, counts))
 }
 

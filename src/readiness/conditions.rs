@@ -51,7 +51,8 @@ impl<'a> Condition<'a> {
     pub fn describe(self) -> String {
         let status = self.holds().map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let summary = format!("{} is {status}", self.name());
-        let parts = [summary.as_str(), self.reason(), text(&self.0["message"])];
+        let parts =
+            [summary.as_str(), if self.reason() == self.name() { "" } else { self.reason() }, text(&self.0["message"])];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
     }
 

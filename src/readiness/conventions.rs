@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Doubt, SUSPENDED_BY_SPEC, State, Verdict, conditions, fields, items};
+use super::{Doubt, SUSPENDED_BY_MANIFEST, State, Verdict, conditions, fields};
+use crate::api::marks;
 
 /// How far a sign can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +57,12 @@ pub fn suspension(object: &Value) -> Option<Verdict> {
     let annotation =
         || object["metadata"]["annotations"].as_object()?.iter().find(is_pause).map(|(key, _)| key.clone());
     let cause = field.map(|field| format!("spec.{}", field.replace('/', "."))).or_else(annotation)?;
-    Some(Verdict::new(State::Suspended, format!("{cause} is true")).by(SUSPENDED_BY_SPEC))
+    let as_asked = object["metadata"]["annotations"][marks::SUSPENDED].is_string();
+    Some(Verdict::new(State::Suspended, format!("{cause} is true")).by(if as_asked {
+        SUSPENDED_BY_MANIFEST
+    } else {
+        "convention/suspend"
+    }))
 }
 
 pub fn judge(object: &Value) -> Verdict {
@@ -67,15 +73,23 @@ pub fn judge(object: &Value) -> Verdict {
     conditions::weigh(object, &mut evidence);
     fields::weigh(object, &mut evidence);
     evidence.conclusion().unwrap_or_else(|| {
-        let status = &object["status"];
-        let speaks = !items(&status["conditions"]).is_empty()
-            || ["phase", "state"].iter().any(|field| status[field].is_string());
-        let verdict = match status.as_object().filter(|status| !status.is_empty()) {
-            None => Verdict::new(State::Progressing, "it has no status yet"),
-            Some(_) => {
+        let verdict = match is_blank(&object["status"]) {
+            true => {
+                Verdict { doubt: Some(Doubt::NoStatus), ..Verdict::new(State::Progressing, "it has no status yet") }
+            }
+            false => {
                 Verdict::new(State::Unknown, "no convention fits its status; a ReadinessRule can say what ready means")
             }
         };
-        Verdict { doubt: (!speaks).then_some(Doubt::NoStatus), ..verdict.by("convention/no-status") }
+        verdict.by("convention/no-status")
     })
+}
+
+/// Absent, or only what a schema's defaults and a client's zero values leave there.
+fn is_blank(status: &Value) -> bool {
+    match status {
+        Value::Object(fields) => fields.values().all(is_blank),
+        Value::Array(list) => list.is_empty(),
+        other => other.is_null() || other == "" || other == 0 || other == false,
+    }
 }

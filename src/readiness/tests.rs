@@ -80,11 +80,7 @@ fn jobs_and_pods_are_ready_only_when_they_did_well() {
         "batch/v1",
         "Job",
         &[
-            (
-                "status: {active: 1, conditions: [{type: Suspended, status: 'False'}]}",
-                Progressing,
-                "1 pods are running",
-            ),
+            ("status: {active: 1, conditions: [{type: Suspended, status: 'False'}]}", Progressing, "1 running"),
             ("status: {conditions: [{type: Complete, status: 'True'}]}", Ready, ""),
             (
                 "status: {conditions: [{type: Failed, status: 'True', reason: BackoffLimitExceeded}]}",

@@ -99,9 +99,11 @@ impl Reading {
                 (!counts.observed).then(|| "has a change that its controller has not seen".into()),
             ),
             // It says Ready when it has what it wants. Its pods are looked at too, in case it has not noticed the drain.
-            Self::Judged { verdict: Some(verdict), pods, .. } if workload.was_ready => {
-                (Some(*pods), (!verdict.is_as_asked()).then(|| format!("is {:?}: {}", verdict.state, verdict.message)))
-            }
+            Self::Judged { verdict: Some(verdict), pods, .. } if workload.was_ready => (
+                Some(*pods),
+                (!matches!(verdict.state, State::Ready | State::Suspended))
+                    .then(|| format!("is {:?}: {}", verdict.state, verdict.message)),
+            ),
             Self::Judged { wanted, .. } => (*wanted, None),
         };
         let due = wanted.map_or(workload.ready, |wanted| wanted.min(workload.ready));

@@ -27,6 +27,11 @@ pub fn deployment(app: &str, replicas: usize) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": app}, "spec": spec})
 }
 
+pub fn job(app: &str, ttl_seconds: u32) -> Value {
+    let template = merged(pod_template(app), json!({"spec": {"restartPolicy": "Never"}}));
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": app}, "spec": {"ttlSecondsAfterFinished": ttl_seconds, "template": template}})
+}
+
 pub fn config_map(name: &str, value: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"key": value}})
 }
@@ -70,6 +75,15 @@ impl World {
 
     pub async fn pods(&self, app: &str) -> Vec<Value> {
         self.api.list(&format!("/api/v1/namespaces/{}/pods?labelSelector=app%3D{app}", self.namespace)).await
+    }
+
+    /// Ends a running pod as Succeeded or Failed.
+    pub async fn finish_pod(&self, app: &str, phase: &str) {
+        let pod =
+            until("the pod", async || self.pods(app).await.pop().filter(|pod| pod["status"]["phase"] == "Running"))
+                .await;
+        let path = format!("/api/v1/namespaces/{}/pods/{}/status", self.namespace, crate::api::name(&pod));
+        self.api.patch(&path, json!({"status": {"phase": phase}})).await;
     }
 
     /// A PodDisruptionBudget, once its controller has seen this version of it.

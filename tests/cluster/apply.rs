@@ -253,6 +253,13 @@ async fn replicas_go_to_an_autoscaler_without_a_dip() {
     until("the autoscaler", async || replicas().await == 5).await;
     assert_says(&apply(&world, &tenant, "app", &[web], &[], 0).await, &["unchanged"]);
     assert_eq!(replicas().await, 5);
+
+    world
+        .api
+        .delete(&format!("/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers/web", world.namespace))
+        .await;
+    apply(&world, &tenant, "app", &[deployment("web", 2)], &[], 0).await;
+    assert_eq!(replicas().await, 2);
 }
 
 #[tokio::test]
@@ -304,4 +311,34 @@ async fn a_set_can_bring_its_own_namespace_kind_and_rights() {
         &keelson(&world, &["apply", "app", "-n", &home, "-f", &file, "--wait"]).await,
         &["5 objects ready", "nothing reports on it"],
     );
+}
+
+#[tokio::test]
+async fn an_interrupted_update_can_be_rolled_back() {
+    let (world, tenant) = tenancy().await;
+    apply(&world, &tenant, "app", &[config_map("c", "v1")], &[], 0).await;
+    let proxy = Proxy::start(&world, &tenant.kubeconfig).await;
+    let write =
+        proxy.park(|call| call.is_write() && call.url.contains("/configmaps/c?") && !call.url.contains("dryRun"));
+    let interrupted = world.spawn(
+        &proxy.kubeconfig,
+        &["apply", "app", "-n", &world.namespace, "-f", &world.file(&[config_map("c", "v2")])],
+    );
+    let write = write.await;
+    drop(interrupted);
+    write.deliver().await;
+
+    apply(&world, &tenant, "app", &[config_map("c", "v1")], &[], 0).await;
+    assert_eq!(live(&world, &config_map("c", "")).await["data"]["key"], "v1");
+}
+
+#[tokio::test]
+async fn a_mistyped_namespace_is_found_before_anything_is_written() {
+    let world = world(0).await;
+    let astray = merged(deployment("web", 0), json!({"metadata": {"namespace": "typo"}}));
+    let ran = world
+        .keelson(&["apply", "app", "-n", &world.namespace, "-f", &world.file(&[config_map("c", ""), astray])])
+        .await;
+    assert!(ran.code == 1 && ran.stderr.contains("\"typo\" not found"), "{ran:?}");
+    assert_eq!(live(&world, &config_map("c", "")).await, Value::Null);
 }

@@ -1,6 +1,6 @@
 //! The Bundle controller.
 
-use keelson_testbed::{tenant::CustomKind, workloads::pod_template};
+use keelson_testbed::tenant::CustomKind;
 
 use crate::support::*;
 
@@ -222,20 +222,10 @@ async fn dependencies_go_first_and_a_cycle_is_named() {
 #[tokio::test]
 async fn a_job_is_awaited_and_does_not_run_again_after_its_ttl() {
     let (world, tenant, controller) = controlled().await;
-    let template = merged(pod_template("job"), json!({"spec": {"restartPolicy": "Never"}}));
-    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"ttlSecondsAfterFinished": 0, "template": template}});
+    let job = job("migrate", 0);
     tenant.bundle("shop", json!({"resources": [job]})).await;
-    let pod =
-        until("the pod", async || world.pods("job").await.pop().filter(|pod| pod["status"]["phase"] == "Running"))
-            .await;
     tenant.reaches("shop", "Progressing").await;
-    world
-        .api
-        .patch(
-            &format!("/api/v1/namespaces/{}/pods/{}/status", world.namespace, name(&pod)),
-            json!({"status": {"phase": "Succeeded"}}),
-        )
-        .await;
+    world.finish_pod("migrate", "Succeeded").await;
     until("the TTL", async || live(&world, &job).await.is_null()).await;
     tenant.reaches("shop", "Ready").await;
 
@@ -294,4 +284,28 @@ async fn cleanup_lets_a_bundle_go_without_its_controller() {
     assert_says(&keelson(&world, &["cleanup"]).await, &["/shop: set deletionPolicy to Orphan"]);
     tenant.api.delete(&path).await;
     assert_eq!(world.api.get(&path).await, Value::Null);
+}
+
+#[tokio::test]
+async fn a_job_that_is_deleted_unfinished_is_made_again() {
+    let (world, tenant, _controller) = controlled().await;
+    let job = job("migrate", 0);
+    tenant.bundle("shop", json!({"resources": [job]})).await;
+    tenant.reaches("shop", "Progressing").await;
+    let first = live(&world, &job).await["metadata"]["uid"].clone();
+    world.api.delete(&path_in(&world, &job)).await;
+    until("another Job", async || ![&first, &Value::Null].contains(&&live(&world, &job).await["metadata"]["uid"]))
+        .await;
+}
+
+#[tokio::test]
+async fn a_kind_that_went_with_its_crd_can_leave_the_bundle() {
+    let (world, tenant, _controller) = controlled().await;
+    let kind = CustomKind::new(json!({}));
+    kind.install(&world, &tenant).await;
+    tenant.bundle("shop", json!({"resources": [kind.object("paul"), config_map("a", "1")]})).await;
+    tenant.reaches("shop", "Ready").await;
+    world.plane().kubectl(&["delete", "crd", name(&kind.definition)]).unwrap();
+    tenant.bundle("shop", json!({"resources": [config_map("a", "1")]})).await;
+    assert_eq!(tenant.reaches("shop", "Ready").await, "1 object ready");
 }

@@ -80,3 +80,14 @@ async fn each_missing_piece_is_named_and_the_bundle_goes_on_when_it_arrives() {
     world.grant(namespace, "late", json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch", "create", "patch"]}])).await;
     tenant.reaches("shop", "Ready").await;
 }
+
+#[tokio::test]
+async fn deleting_the_account_stops_its_bundles() {
+    let (world, tenant, _controller) = controlled().await;
+    let path = tenant.bundle("shop", json!({"resources": [config_map("a", "1")]})).await;
+    tenant.reaches("shop", "Ready").await;
+    world.api.delete(&format!("/api/v1/namespaces/{}/serviceaccounts/deployer", world.namespace)).await;
+    world.api.patch(&path, json!({"spec": {"resources": [config_map("a", "2")]}})).await;
+    world.event("Bundle", "shop", "Failed").await;
+    assert_eq!(live(&world, &config_map("a", "")).await["data"]["key"], "1");
+}

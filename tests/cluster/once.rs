@@ -64,7 +64,7 @@ async fn a_node_that_never_returns_halts_the_policy_until_a_person_decides() {
     world.reaches("node-2", "Succeeded").await;
     tidy(&world).await;
     assert_eq!(reasons(&world, "RebootPolicy", "all").await, ["Halted", "Resumed"]);
-    assert_eq!(world.node(1).orders(), 1);
+    assert_eq!((world.node(1).orders(), world.requests("node-1").await.len()), (1, 1));
 }
 
 #[tokio::test]

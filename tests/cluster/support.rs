@@ -7,7 +7,7 @@ pub use keelson_testbed::{
     proxy::{Call, Proxy},
     tenant::Tenant,
     wait::until,
-    workloads::{config_map, deployment, merged, preferring, service},
+    workloads::{config_map, deployment, job, merged, preferring, service},
     world::Operator,
 };
 pub use serde_json::{Value, json};

@@ -15,7 +15,7 @@ async fn a_custom_resource_is_awaited_until_its_controller_vouches_for_this_gene
     let object = format!("octopodes.{}/paul", kind.group());
     let waiting = world.spawn(&tenant.kubeconfig, &["wait", &object, "-n", &world.namespace]);
     for (status, shown) in [
-        (json!({"observedGeneration": 1}), "written no status"),
+        (json!({"observedGeneration": 1}), "no convention fits"),
         (
             json!({"conditions": [{"type": "Ready", "status": "False", "reason": "Growing", "message": "3 of 8 arms"}]}),
             "3 of 8 arms",
@@ -153,4 +153,28 @@ async fn a_missing_verb_is_named_and_never_taken_for_absence() {
         .await;
     assert_says(&wait().await, &["{apiGroups: [\"apps\"], resources: [deployments], verbs: [watch]}"]);
     assert_says(&run(&world, &tenant, &["wait", "deploy/wbe"], 1).await, &["was not found"]);
+}
+
+#[tokio::test]
+async fn a_pause_that_the_manifest_did_not_ask_for_is_not_done() {
+    let (world, tenant) = tenancy().await;
+    let web = deployment("web", 1);
+    apply(&world, &tenant, "app", std::slice::from_ref(&web), &["--wait"], 0).await;
+    world.api.patch(&path_in(&world, &web), json!({"spec": {"paused": true}})).await;
+    assert_says(&apply(&world, &tenant, "app", &[web], &["--wait", "--timeout=1s"], 1).await, &["timed out"]);
+}
+
+#[tokio::test]
+async fn a_retry_does_not_pass_a_job_that_failed_and_expired() {
+    let (world, tenant) = tenancy().await;
+    let job = merged(job("migrate", 0), json!({"spec": {"backoffLimit": 0}}));
+    let waiting = world.spawn(
+        &tenant.kubeconfig,
+        &["apply", "app", "-n", &world.namespace, "--wait", "-f", &world.file(std::slice::from_ref(&job))],
+    );
+    waiting.logged("1 running").await;
+    world.finish_pod("migrate", "Failed").await;
+    assert_eq!(waiting.exited().await.code(), Some(1));
+    until("the TTL", async || live(&world, &job).await.is_null()).await;
+    assert_says(&apply(&world, &tenant, "app", &[job], &["--wait"], 1).await, &["failed, and its TTL has removed it"]);
 }

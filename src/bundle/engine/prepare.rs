@@ -61,8 +61,14 @@ impl Engine<'_> {
         for (desired, found) in desired.into_iter().zip(found) {
             let (live, result) =
                 found.map_or_else(|error| (None, Some(Err(desired.problem(error)))), |live| (live, None));
-            let need = plan::need(self.set, &desired, entries.get(&desired.key).copied(), live.as_ref());
-            let autoscaled = desired.autoscaled || live.as_ref().is_some_and(fields::was_autoscaled);
+            let need = plan::need(
+                self.set,
+                &desired,
+                entries.get(&desired.key).copied(),
+                live.as_ref(),
+                jiff::Timestamp::now(),
+            );
+            let autoscaled = desired.autoscaled;
             let mut item = Item { desired, live, need, taken_from: None, autoscaled, checked: false, result };
             self.settle_claim(&mut item, options, &mut departed).await;
             items.push(item);
@@ -77,7 +83,12 @@ impl Engine<'_> {
             items.iter().filter(may_be_scaled).map(|item| item.desired.key.namespace.as_str()).collect(),
         )
         .await;
-        items.iter_mut().for_each(|item| item.autoscaled |= scaled.contains(&item.desired.key));
+        for item in &mut items {
+            let by_history = || item.live.as_ref().is_some_and(fields::was_autoscaled);
+            item.autoscaled |= scaled
+                .get(&item.desired.key.namespace)
+                .map_or_else(by_history, |keys| keys.contains(&item.desired.key));
+        }
         items
     }
 

@@ -26,15 +26,20 @@ impl Engine<'_> {
             (items.iter().filter(|item| item.is_open() && item.desired.key.group == "apiextensions.k8s.io"))
                 .map(|item| item.desired.key.name.clone())
                 .collect();
+        let is_namespace = |item: &&Item| item.is_open() && item.desired.is("", "Namespace");
+        let coming_namespaces: BTreeSet<_> =
+            items.iter().filter(is_namespace).map(|item| item.desired.key.name.clone()).collect();
         let checks = items.iter_mut().filter(|item| item.is_open() && !item.checked).map(async |item| {
             let (desired, all) = (&item.desired, &item.desired.kind.all);
+            let namespace_comes = coming_namespaces.contains(&desired.key.namespace);
             let only_reports = item.need == Need::Repair && !(options.repairs)(&desired.key);
             if item.need == Need::Repair && !only_reports && !self.dry_run {
                 return;
             }
             let answer = match changing_definitions.contains(&format!("{}.{}", all.plural, all.group)) {
                 true => None,
-                false => Some(self.send(item, true).await).filter(|answer| !answer.as_ref().is_err_and(may_pass_later)),
+                false => Some(self.send(item, true).await)
+                    .filter(|answer| !answer.as_ref().is_err_and(|error| may_pass_later(error, namespace_comes))),
             };
             item.checked = answer.is_some();
             item.result = match answer {
@@ -140,7 +145,10 @@ impl Engine<'_> {
 }
 
 /// A dry run fails for want of objects that this set has yet to apply: a namespace, an account, a role, a class.
-fn may_pass_later(error: &ApiError) -> bool {
+fn may_pass_later(error: &ApiError, namespace_comes: bool) -> bool {
+    if error.status().and_then(|status| status.details.as_ref()).is_some_and(|details| details.kind == "namespaces") {
+        return namespace_comes && error.code() == 404;
+    }
     let message = error.status().map_or("", |status| &status.message);
     let lacks_object = ["not found", "no PriorityClass", "exceeded quota", "status unknown for quota"]
         .iter()

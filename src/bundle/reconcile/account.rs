@@ -18,19 +18,8 @@ impl Look<'_> {
             return Ok(cluster.clone());
         }
         let (context, namespace, name) = (self.shared.context, self.namespace(), self.session.account.clone());
-        // The API server lets anyone who may impersonate be an account that does not exist.
-        let exists = context
-            .cluster
-            .get::<IgnoredAny>(&Target::all::<ServiceAccount>().within(&namespace).named(&name))
-            .await?
-            .is_some();
-        let Some(cluster) = context.cluster.impersonating(&namespace, &name).filter(|_| exists) else {
-            let remedy = format!("kubectl create serviceaccount {name} -n {namespace}");
-            return Err(self.without_account(
-                "AccountNotFound",
-                format!("service account {name} does not exist; create it with `{remedy}`"),
-            ));
-        };
+        self.require_account().await?;
+        let cluster = context.cluster.impersonating(&namespace, &name).ok_or(Stop::Loading)?;
         match cluster.create::<IgnoredAny>(&Target::all::<SelfSubjectReview>(), &json!({})).await {
             Ok(_) => Ok(self.session.cluster.insert(cluster).clone()),
             Err(error) if error.code() == 403 => {
@@ -48,7 +37,28 @@ impl Look<'_> {
         }
     }
 
+    /// The API server lets anyone who may impersonate be an account that does not exist.
+    pub(super) async fn require_account(&mut self) -> Result<(), Stop> {
+        let (namespace, name) = (self.namespace(), &self.session.account);
+        if self
+            .shared
+            .context
+            .cluster
+            .get::<IgnoredAny>(&Target::all::<ServiceAccount>().within(&namespace).named(name))
+            .await?
+            .is_some()
+        {
+            return Ok(());
+        }
+        let remedy = format!("kubectl create serviceaccount {name} -n {namespace}");
+        Err(self.without_account(
+            "AccountNotFound",
+            format!("service account {name} does not exist; create it with `{remedy}`"),
+        ))
+    }
+
     fn without_account(&mut self, reason: &'static str, message: String) -> Stop {
+        self.session.cluster = None;
         self.session.subscriptions.clear();
         self.again_in(RECHECK);
         Stop::Standing(Standing::Stalled(reason, message))

@@ -28,7 +28,7 @@ use crate::{
         discovery::{Discovery, Kind},
     },
     readiness::{
-        State, Verdict,
+        self, State, Verdict,
         rules::{Rule, Rules},
     },
 };
@@ -152,6 +152,22 @@ impl Look<'_> {
         })
     }
 
+    /// The inventory, with the Jobs marked that the watch saw deleted before they ended.
+    pub(super) fn inventory_for_run(&self) -> Vec<Entry> {
+        let was_cut_short = |entry: &Entry| {
+            let seen =
+                self.subscription_of(entry).and_then(|watch| watch.cache().get_in(&entry.namespace, &entry.name));
+            let is_final =
+                |seen: &Seen| ["Complete", "Failed"].iter().any(|end| readiness::has_condition(&seen.object(), end));
+            seen.is_some_and(|seen| seen.is_gone && seen.metadata.uid.as_ref() == Some(&entry.uid) && !is_final(&seen))
+        };
+        let mark = |entry: &Entry| Entry {
+            state: if was_cut_short(entry) { Some(State::Terminating) } else { entry.state },
+            ..entry.clone()
+        };
+        self.status.inventory.iter().map(mark).collect()
+    }
+
     /// Shows the run's result to the cache at once, so that no verdict is given on the object as it was before.
     pub(super) fn note_examined(&mut self, Record { key, kind, action, after, .. }: Record) {
         if matches!(action, Action::Pruned | Action::Kept(_)) {
@@ -204,13 +220,15 @@ impl Look<'_> {
                 continue;
             };
             let watch = self.watch(&applied_watch(kind, &entry.namespace))?;
-            let has_expired = entry.kind == "Job" && entry.drift.is_empty() && !entry.uid.is_empty();
+            let has_expired = entry.expires_from.is_some() && entry.drift.is_empty();
             inventory.push(
                 match watch.cache().get_in(&entry.namespace, &entry.name).filter(|seen| has_expired || !seen.is_gone) {
-                    Some(seen) if seen.is_gone => entry.clone().judged(&ended(verdict(kind, &seen, watch).await)),
+                    Some(seen) if seen.is_gone => {
+                        entry.clone().judged(&verdict(kind, &seen, watch).await.after_deletion())
+                    }
                     Some(seen) => entry.clone().judged(&verdict(kind, &seen, watch).await),
                     None if has_expired && entry.state == Some(State::Failed) => entry.clone(),
-                    None if has_expired => entry.clone().judged(&ended(absent(""))),
+                    None if has_expired => entry.clone().judged(&Verdict::expired()),
                     None => entry.clone().judged(&absent("it does not exist")),
                 },
             );
@@ -272,13 +290,4 @@ impl Look<'_> {
 
 fn absent(why: &str) -> Verdict {
     Verdict::new(State::Progressing, why).by("absent")
-}
-
-/// For a Job that its TTL has removed.
-fn ended(last: Verdict) -> Verdict {
-    if last.state == State::Failed {
-        last
-    } else {
-        Verdict::new(State::Ready, "it ran, and its TTL has removed it").by("builtin/Job")
-    }
 }

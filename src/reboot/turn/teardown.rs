@@ -112,7 +112,7 @@ impl Ongoing<'_> {
             at: stored_time(now),
         });
         // Without this the need would bring the node straight back, and cancelling would mean nothing.
-        let called_off = ending.outcome == Outcome::Cancelled || ending.reason == reasons::ABANDONED;
+        let called_off = ending.outcome == Outcome::Cancelled || is_abandoned(records, &self.turn.id);
         Parting {
             failure,
             quarantine: records.node.as_ref().filter(|_| self.turn.need_survived).map(|node| node.boot_id().into()),
