@@ -4,7 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Value;
 
-use super::{desired::Desired, fields, identity::SetId};
+use super::{
+    desired::Desired,
+    fields,
+    identity::{SetId, digest},
+};
 use crate::{
     api::{inventory::Entry, marks},
     readiness::State,
@@ -52,6 +56,26 @@ pub fn earliest_expiry(desired: &Desired, applied: &Value) -> Option<Time> {
     let created: Timestamp = applied["metadata"]["creationTimestamp"].as_str()?.parse().ok()?;
     // Less a minute, for the difference between this clock and the cluster's.
     created.checked_add(SignedDuration::from_secs(ttl - 60)).ok().map(Time)
+}
+
+/// The same for objects that differ only in the digits within their text, or in a ConfigMap's values.
+pub fn pattern(desired: &Desired) -> (String, String) {
+    fn blur(value: &mut Value) {
+        match value {
+            Value::Array(list) => list.iter_mut().for_each(blur),
+            Value::Object(map) => map.values_mut().for_each(blur),
+            Value::String(text) => *text = text.replace(|c: char| c.is_ascii_digit(), "0"),
+            _ => {}
+        }
+    }
+    let mut object = desired.object.clone();
+    if let Some(data) = object.get_mut("data").and_then(Value::as_object_mut).filter(|_| desired.is("", "ConfigMap")) {
+        data.values_mut()
+            .filter(|value| value.as_str().is_some_and(|text| text.len() < 4096))
+            .for_each(|value| *value = "".into());
+    }
+    blur(&mut object);
+    (desired.kind.within(&desired.key.namespace).url(&[]), digest(&object.to_string()))
 }
 
 pub fn may_take_over(desired: &Desired, owner: &SetId) -> bool {

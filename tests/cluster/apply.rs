@@ -342,3 +342,12 @@ async fn a_mistyped_namespace_is_found_before_anything_is_written() {
     assert!(ran.code == 1 && ran.stderr.contains("\"typo\" not found"), "{ran:?}");
     assert_eq!(live(&world, &config_map("c", "")).await, Value::Null);
 }
+
+#[tokio::test]
+async fn a_large_set_still_gets_all_its_problems_before_any_write() {
+    let (world, tenant) = tenancy().await;
+    let mut objects: Vec<_> = (0..600).map(|index| config_map(&format!("c{index}"), &"x".repeat(index))).collect();
+    objects.extend(["Bad-1", "Bad-2"].map(|name| config_map(name, "")));
+    assert_says(&apply(&world, &tenant, "app", &objects, &[], 1).await, &["2 problems, so nothing was changed"]);
+    assert_eq!(live(&world, &objects[0]).await, Value::Null);
+}

@@ -46,7 +46,6 @@ async fn deleting_a_request_cannot_take_back_a_claimed_order() {
 #[tokio::test]
 async fn a_node_that_never_returns_halts_the_policy_until_a_person_decides() {
     let (world, operator) = with_claimed_order(json!({"rebootTimeout": "5s"})).await;
-    world.node(1).power_off();
     world.node(2).need_reboot();
 
     assert_says(message(&world.reaches("node-1", "Failed").await), &["no new boot id in 5s", "--abandon"]);

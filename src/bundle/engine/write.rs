@@ -17,11 +17,26 @@ use crate::{
     cluster::{ApiError, backoff::Backoff, client::Apply},
 };
 
+const ALL_CHECKED_UP_TO: usize = 500;
 const NEW_KIND_SERVED_WITHIN: Duration = Duration::from_secs(30);
 
 impl Engine<'_> {
-    /// Has the server try every change that it can try yet.
+    /// Has the server try every change that it can try yet. A dry run costs a third of a create, so of very many new
+    /// objects it tries one of each pattern, and all of them only if that finds a problem.
     pub(super) async fn check(&self, items: &mut [Item], options: &Options<'_>) {
+        let is_new = |item: &Item| item.need == Need::Apply && item.live.is_none();
+        if !self.dry_run && items.iter().filter(|item| is_new(item)).count() > ALL_CHECKED_UP_TO {
+            let mut patterns = BTreeSet::new();
+            self.check_some(items, options, |item| !is_new(item) || patterns.insert(plan::pattern(&item.desired)))
+                .await;
+            if !items.iter().any(Item::has_failed) {
+                return;
+            }
+        }
+        self.check_some(items, options, |_| true).await;
+    }
+
+    async fn check_some(&self, items: &mut [Item], options: &Options<'_>, mut is_chosen: impl FnMut(&Item) -> bool) {
         let changing_definitions: BTreeSet<_> =
             (items.iter().filter(|item| item.is_open() && item.desired.key.group == "apiextensions.k8s.io"))
                 .map(|item| item.desired.key.name.clone())
@@ -29,32 +44,33 @@ impl Engine<'_> {
         let is_namespace = |item: &&Item| item.is_open() && item.desired.is("", "Namespace");
         let coming_namespaces: BTreeSet<_> =
             items.iter().filter(is_namespace).map(|item| item.desired.key.name.clone()).collect();
-        let checks = items.iter_mut().filter(|item| item.is_open() && !item.checked).map(async |item| {
-            let (desired, all) = (&item.desired, &item.desired.kind.all);
-            let namespace_comes = coming_namespaces.contains(&desired.key.namespace);
-            let only_reports = item.need == Need::Repair && !(options.repairs)(&desired.key);
-            if item.need == Need::Repair && !only_reports && !self.dry_run {
-                return;
-            }
-            let answer = match changing_definitions.contains(&format!("{}.{}", all.plural, all.group)) {
-                true => None,
-                false => Some(self.send(item, true).await)
-                    .filter(|answer| !answer.as_ref().is_err_and(|error| may_pass_later(error, namespace_comes))),
-            };
-            item.checked = answer.is_some();
-            item.result = match answer {
-                Some(Err(error)) => Some(Err(item.desired.problem(refusal(&error)))),
-                answer if self.dry_run || only_reports => {
-                    let after = answer.and_then(Result::ok).unwrap_or_else(|| item.desired.object.clone());
-                    Some(Ok(match self.action(item, &after) {
-                        Action::Repaired(drift) if only_reports => (Action::Drifted(drift), item.live.clone()),
-                        _ if only_reports => (Action::Unchanged, item.live.clone()),
-                        action => (action, Some(after)),
-                    }))
+        let checks =
+            items.iter_mut().filter(|item| item.is_open() && is_chosen(item) && !item.checked).map(async |item| {
+                let (desired, all) = (&item.desired, &item.desired.kind.all);
+                let namespace_comes = coming_namespaces.contains(&desired.key.namespace);
+                let only_reports = item.need == Need::Repair && !(options.repairs)(&desired.key);
+                if item.need == Need::Repair && !only_reports && !self.dry_run {
+                    return;
                 }
-                _ => None,
-            };
-        });
+                let answer = match changing_definitions.contains(&format!("{}.{}", all.plural, all.group)) {
+                    true => None,
+                    false => Some(self.send(item, true).await)
+                        .filter(|answer| !answer.as_ref().is_err_and(|error| may_pass_later(error, namespace_comes))),
+                };
+                item.checked = answer.is_some();
+                item.result = match answer {
+                    Some(Err(error)) => Some(Err(item.desired.problem(refusal(&error)))),
+                    answer if self.dry_run || only_reports => {
+                        let after = answer.and_then(Result::ok).unwrap_or_else(|| item.desired.object.clone());
+                        Some(Ok(match self.action(item, &after) {
+                            Action::Repaired(drift) if only_reports => (Action::Drifted(drift), item.live.clone()),
+                            _ if only_reports => (Action::Unchanged, item.live.clone()),
+                            action => (action, Some(after)),
+                        }))
+                    }
+                    _ => None,
+                };
+            });
         concurrently(checks).await;
     }
 
