@@ -70,8 +70,6 @@ async fn with_no_policy_a_failure_stops_the_requests_behind_it() {
     let world = world(2).await;
     let _operator = world.start_operator().await;
     world.node(1).restart_agent_with(&["--reboot-command", "false"]).await;
-    keelson(&world, &["reboot", "node-1"]).await;
-    world.reaches("node-1", "Rebooting").await;
     let ran = world.keelson(&["reboot", "node-1", "node-2", "--wait"]).await;
     assert!(ran.code == 1 && ran.stderr.contains("keelson resume --defaults"), "{ran:?}");
     assert_eq!(world.node(2).orders(), 0);

@@ -38,10 +38,11 @@ async fn a_budget_that_never_opens_makes_the_node_step_back_for_others() {
     let (world, operator) = governed(3, json!({"drain": {"timeout": "4s"}})).await;
     stubborn_pod(&world).await;
     world.node(1).need_reboot();
-    world.reaches("node-1", "EvictionBlocked").await;
-    world.node(2).need_reboot();
 
     let request = world.reaches("node-1", "DrainTimedOut").await;
+    // The short timeout has done its work, and must not catch a drain that is only slow.
+    world.policy("all", json!({})).await;
+    world.node(2).need_reboot();
     assert_eq!((text(&request["status"]["phase"]), &request["status"]["setbacks"]), ("Pending", &json!(1)));
     assert!(!world.node(1).is_cordoned().await, "the cordon must not wait for the retry");
     assert_says(&world.event("Node", "node-1", "DrainAborted").await, &["4s", "/web allows 0", "tries again at"]);

@@ -53,6 +53,7 @@ async fn a_node_that_never_returns_halts_the_policy_until_a_person_decides() {
     assert_eq!(operator.metric("keelson_policy_halted{policy=\"all\"}"), Some(1.0));
     world.reaches("node-2", "Halted").await;
 
+    world.policy("all", json!({})).await;
     keelson(&world, &["resume", "all"]).await;
     world.reaches("node-2", "Queued").await;
     assert_eq!(world.keelson(&["release", "node-1"]).await.code, 1);

@@ -1,7 +1,5 @@
 //! The main job, and that it survives the loss of any process.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use crate::support::*;
 
 #[tokio::test]
@@ -53,7 +51,11 @@ async fn at_rest_there_is_nothing_but_watches_and_the_lease() {
     assert_eq!(calls.iter().find(|call| call["verb"] != "watch" && !is_renewal(call)), None);
 }
 
-/// Every operator is killed as soon as it has made one write, so the turn is handed over in every state there is.
+fn changes_state(call: &Call) -> bool {
+    call.is_write() && !["/leases", "/events", "/selfsubjectaccessreviews"].iter().any(|part| call.url.contains(part))
+}
+
+/// Every operator is killed as soon as it has sent one write, so the turn is handed over in every state there is.
 #[tokio::test]
 async fn a_turn_survives_a_kill_after_every_write() {
     let world = world(2).await;
@@ -64,22 +66,21 @@ async fn a_turn_survives_a_kill_after_every_write() {
 
     let mut phases_killed_in = Vec::new();
     loop {
-        let writes = AtomicUsize::new(0);
-        let second_write = proxy.park(move |call| {
-            let bookkeeping =
-                ["/leases", "/events", "/selfsubjectaccessreviews"].iter().any(|part| call.url.contains(part));
-            call.is_write() && !bookkeeping && writes.fetch_add(1, Ordering::Relaxed) >= 1
-        });
+        // The first write goes through, and any that the operator sends beside it are refused.
+        proxy.heal();
+        let first_write = proxy.park(changes_state);
+        proxy.refuse(changes_state, json!({"code": 503, "message": "one write only"}));
         let operator = world.spawn_operator("reboot", &proxy.kubeconfig, &[]);
         let finished = async {
             world.reaches("node-1", "Succeeded").await;
             tidy(&world).await;
         };
-        let _lost_write = tokio::select! {
-            parked = second_write => parked,
+        let write = tokio::select! {
+            parked = first_write => parked,
             () = finished => break,
         };
         drop(operator);
+        write.deliver().await;
         world.vacate_lease("reboot").await;
         phases_killed_in
             .extend(world.requests("node-1").await.iter().map(|request| text(&request["status"]["phase"]).to_owned()));
