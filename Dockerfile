@@ -10,6 +10,7 @@ RUN target="$(rustc --print host-tuple)" \
  && cp "target/$target/release/keelson" /keelson
 
 FROM ${RUNTIME_BASE}
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /keelson /keelson
 USER 65532:65532
 ENTRYPOINT ["/keelson"]

@@ -1,4 +1,4 @@
-.PHONY: test lint demo bench crds image
+.PHONY: test test-azure lint demo bench crds image
 
 IMAGE ?= keelson:0.1.0
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -6,6 +6,10 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 # The tests mostly wait on clusters, so they run four at a time whatever the number of cores.
 test:
 	cargo test --workspace --locked -- --test-threads=4 $(ONLY)
+
+# Needs AZURE_JSON and NODE_IP, and creates billable resources: see docs/cloud.md.
+test-azure:
+	cargo test --locked --test cluster -- --ignored a_real_subscription
 
 lint:
 	cargo fmt --all --check
@@ -25,11 +29,12 @@ bench:
 crds:
 	KEELSON_WRITE_CRDS=1 cargo test --workspace --bin keelson committed_crds
 
-# BUILD_BASE and RUNTIME_BASE replace the Dockerfile's bases.
+# WITH=cloud adds components to dist/deploy. BUILD_BASE and RUNTIME_BASE replace the Dockerfile's bases.
 image:
 	docker build $(DOCKER_FLAGS) $(foreach base,BUILD_BASE RUNTIME_BASE,$(if $($(base)),--build-arg '$(base)=$($(base))')) --tag '$(IMAGE)' .
 	mkdir -p dist/deploy
-	printf '%s\n' 'apiVersion: kustomize.config.k8s.io/v1beta1' 'kind: Kustomization' 'resources: [../../deploy]' 'images:' \
+	printf '%s\n' 'apiVersion: kustomize.config.k8s.io/v1beta1' 'kind: Kustomization' 'resources: [../../deploy]' \
+		'components:' $(foreach part,$(WITH),'- ../../deploy/components/$(part)') 'images:' \
 		'- {name: keelson, newName: "$(IMAGE_NAME)", newTag: "$(IMAGE_TAG)"}' > dist/deploy/kustomization.yaml
 	@echo "Push $(IMAGE), then install it with: kubectl apply -k dist/deploy/"
 

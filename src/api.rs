@@ -4,6 +4,7 @@
 #![allow(clippy::duplicated_attributes)]
 
 pub mod bundle;
+pub mod cloud_provider;
 pub mod inventory;
 pub mod marks;
 pub mod node_agent;
@@ -16,6 +17,7 @@ mod schema;
 pub mod values;
 
 pub use bundle::Bundle;
+pub use cloud_provider::CloudProvider;
 pub use node_agent::NodeAgent;
 pub use node_reboot::NodeReboot;
 pub use readiness_rule::ReadinessRule;

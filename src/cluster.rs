@@ -9,10 +9,12 @@ pub mod connect;
 pub mod discovery;
 pub mod error;
 pub mod events;
+pub mod http;
 pub mod judge;
 pub mod lease;
 pub mod metrics;
 pub mod rights;
+pub mod stored;
 pub mod target;
 
 pub use client::Cluster;

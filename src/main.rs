@@ -6,6 +6,7 @@ mod agent;
 mod api;
 mod bundle;
 mod cli;
+mod cloud;
 mod cluster;
 mod json;
 mod manifest;

@@ -158,6 +158,20 @@ fn depth(value: &Value) -> usize {
     }
 }
 
+/// A configuration file: one map, in JSON or YAML. A fault names its line, and quotes nothing.
+pub fn settings(bytes: &[u8]) -> Result<serde_json::Map<String, Value>, String> {
+    let at = |(line, message): Fault| if line == 0 { message } else { format!("line {line}: {message}") };
+    let (text, mut aliases) = (decode(bytes).map_err(at)?, yaml::AliasBudget::default());
+    let documents = json_stream(&text).unwrap_or_else(|| yaml::documents(&text, &mut aliases).collect());
+    let documents: Vec<Parsed> = documents.into_iter().collect::<Result<_, _>>().map_err(at)?;
+    let mut values = documents.into_iter().map(|document| document.value).filter(|value| !value.is_null());
+    match (values.next(), values.next()) {
+        (Some(Value::Object(settings)), None) => Ok(settings),
+        (None, _) => Err("it is empty".into()),
+        _ => Err("it must hold one map of keys and values".into()),
+    }
+}
+
 fn decode(bytes: &[u8]) -> Result<String, Fault> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks::<2>();

@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod bundle;
+pub mod cloud;
 mod leadership;
 pub mod logs;
 pub mod reboot;

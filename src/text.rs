@@ -29,6 +29,12 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The first hex digits of the text's SHA-256. Stored names are made of it, so it must never change.
+pub fn digest(text: &str, digits: usize) -> String {
+    let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    hash.as_ref().iter().take(digits / 2).map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// An error and its causes, each said once.
 pub fn causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();

@@ -11,7 +11,7 @@ pub const CORDONED: &str = "keelson.dev/cordoned";
 /// Node label or annotation, set by people: no turn starts here.
 pub const HOLD: &str = "keelson.dev/hold";
 
-/// RebootPolicy annotation. Not a field, so that a GitOps tool does not undo it.
+/// RebootPolicy and CloudProvider annotation. Not a field, so that a GitOps tool does not undo it.
 pub const PAUSED: &str = "keelson.dev/paused";
 
 /// NodeReboot label: the operator made this request, and withdraws it when the need goes.
@@ -42,6 +42,19 @@ pub const INVENTORY: &str = "keelson.dev/inventory";
 /// On a Bundle whose objects go with it.
 pub const BUNDLE_FINALIZER: &str = "keelson.dev/delete-objects";
 
+/// With a CloudProvider's name. On a Service, a finalizer: that provider may hold something for it. On a node, an
+/// annotation: the turn for which that provider has taken the node out of its balancers.
+pub const BALANCER_PREFIX: &str = "balancer.keelson.dev/";
+/// On a CloudProvider for as long as a Service has its finalizer.
+pub const PROVIDER_FINALIZER: &str = "keelson.dev/load-balancers";
+/// Service condition: its load balancer is as it asks, or why not.
+pub const BALANCER_CONDITION: &str = "LoadBalancerReady";
+/// The stock annotations with which a Service configures its load balancer.
+pub const SERVICE_SETTING_PREFIX: &str = "service.beta.kubernetes.io/";
+/// Node label, which every cloud's controller honours.
+pub const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const AUTOSCALER_DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+
 /// Lease annotation: for how many milliseconds, in total, the Lease has had a working holder.
 pub const SERVED: &str = "keelson.dev/served-ms";
 
@@ -50,6 +63,21 @@ pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// The label that `deploy/` puts on the reboot controller's pods, and its value.
 pub const REBOOT_CONTROLLER_POD: (&str, &str) = ("app.kubernetes.io/name", "keelson-reboot");
+
+/// Whether caches must keep this annotation.
+pub fn is_read(key: &str) -> bool {
+    [PREFIX, BALANCER_PREFIX, SERVICE_SETTING_PREFIX, MIRROR_POD].iter().any(|prefix| key.starts_with(prefix))
+}
+
+pub fn balancer_mark(provider: &str) -> String {
+    format!("{BALANCER_PREFIX}{provider}")
+}
+
+/// As the stock controller reads the label: any value excludes the node but those that Go takes for false.
+pub fn is_excluded_from_balancers(node: &ObjectMeta) -> bool {
+    label(node, EXCLUDE_FROM_BALANCERS)
+        .is_some_and(|value| !["false", "False", "FALSE", "f", "F", "0"].contains(&value))
+}
 
 pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     meta.annotations.as_ref()?.get(key).map(String::as_str)

@@ -18,8 +18,7 @@ pub struct SetId {
 
 /// Sixteen hex digits of SHA-256.
 pub fn digest(text: &str) -> String {
-    let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
-    hash.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    crate::text::digest(text, 16)
 }
 
 impl fmt::Display for SetId {

@@ -6,6 +6,7 @@ use super::{Access, Failure, output, pause::set_paused};
 use crate::{
     api::{Bundle, marks},
     bundle::identity::SetId,
+    cloud::{self, cleanup::Undoing},
     cluster::{Cluster, Target, lease},
     operator,
     reboot::{cleanup, fleet::Fleet},
@@ -40,6 +41,15 @@ pub async fn run(access: &Access, Options { dry_run }: Options) -> Result<(), Fa
     }
 
     release_bundles(&cluster, dry_run).await?;
+    let is_running = lease::has_leader(&cluster, access.operator_namespace(), operator::cloud::NAME).await?;
+    for Undoing { object, verbs, what, target, patch } in cloud::cleanup::plan(&cluster, is_running).await? {
+        if dry_run {
+            output::say(format!("{object}: would {} {what}", verbs.0));
+        } else {
+            cluster.merge::<Value>(&target, patch).await?;
+            output::say(format!("{object}: {} {what}", verbs.1));
+        }
+    }
 
     // Those who wait go first, so that none of them takes a slot that has just been freed.
     let busy = fleet.busy_nodes();

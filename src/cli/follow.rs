@@ -12,13 +12,14 @@ use crate::{
         node_reboot::Phase,
         values::{parse_duration, show_duration},
     },
+    cluster::stored::Stored,
     cluster::{
         Cluster, Target,
         cache::{Bell, Cache},
         lease,
     },
     operator,
-    reboot::{fleet::Ledger, objects::Stored, reasons},
+    reboot::{fleet::Ledger, reasons},
 };
 
 #[derive(clap::Args)]

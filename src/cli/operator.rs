@@ -28,6 +28,8 @@ enum Controller {
     Reboot,
     /// Applies Bundles and keeps them so
     Bundle,
+    /// Gives Services a load balancer
+    Cloud,
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {
@@ -46,6 +48,7 @@ pub async fn run(
     match controller {
         Controller::Reboot => operator::reboot::run(&cluster, &options).await?,
         Controller::Bundle => operator::bundle::run(&cluster, &options).await?,
+        Controller::Cloud => operator::cloud::run(&cluster, &options).await?,
     }
     Ok(())
 }

@@ -14,8 +14,9 @@ use crate::{
         NodeReboot, marks,
         node_reboot::{Action, Phase},
     },
+    cluster::stored::Stored,
     cluster::{Cluster, Target},
-    reboot::{fleet::Fleet, objects::Stored},
+    reboot::fleet::Fleet,
 };
 
 #[derive(clap::Args)]

@@ -15,13 +15,9 @@ use crate::{
         NodeReboot, marks,
         node_reboot::{Action, Ignore, NodeRebootSpec, Phase},
     },
+    cluster::stored::Stored,
     cluster::{ApiError, Cluster, Target},
-    reboot::{
-        fleet::Fleet,
-        intake::name_prefix,
-        objects::{Node, Stored},
-        queue::Survey,
-    },
+    reboot::{fleet::Fleet, intake::name_prefix, objects::Node, queue::Survey},
     text::some_of,
 };
 

@@ -18,11 +18,11 @@ use crate::{
         reboot_policy::RebootPolicyStatus,
     },
     cluster::lease,
+    cluster::stored::Stored,
     operator,
     reboot::{
         fleet::Fleet,
         holds::Standing,
-        objects::Stored,
         queue::{Entry, Place, Survey},
         summary,
     },

@@ -14,7 +14,11 @@ pub struct Backoff {
 impl Backoff {
     /// Jittered, so that a fleet of agents does not return all at once.
     pub fn next_wait(&mut self) -> Duration {
-        let wait = FIRST.saturating_mul(1 << self.failures.min(16)).min(LONGEST);
+        self.next_wait_between(FIRST, LONGEST)
+    }
+
+    pub fn next_wait_between(&mut self, first: Duration, longest: Duration) -> Duration {
+        let wait = first.saturating_mul(1 << self.failures.min(16)).min(longest);
         self.failures += 1;
         wait.mul_f64(0.5 + fastrand::f64() / 2.0)
     }

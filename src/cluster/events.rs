@@ -9,10 +9,11 @@ use k8s_openapi::{
 };
 use kube::Resource;
 use serde::de::IgnoredAny;
+use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Cluster, Target, backoff::Backoff};
-use crate::text::{clip, one_line};
+use super::{ApiError, Cluster, Target, backoff::Backoff, stored::Stored};
+use crate::text::{clip, digest, one_line};
 
 const QUEUE: usize = 4096;
 const MESSAGE_BYTES: usize = 1024;
@@ -24,15 +25,25 @@ pub struct Notice {
     pub warning: bool,
     pub reason: &'static str,
     pub message: String,
+    /// Notices with the same object, reason and cause are one Event with a count, whichever process posts them.
+    pub cause: Option<String>,
 }
 
 impl Notice {
     pub fn normal(about: Vec<ObjectReference>, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { about, warning: false, reason, message: message.into() }
+        Self { about, warning: false, reason, message: message.into(), cause: None }
     }
 
     pub fn warning(about: Vec<ObjectReference>, reason: &'static str, message: impl Into<String>) -> Self {
         Self { warning: true, ..Self::normal(about, reason, message) }
+    }
+
+    pub fn merged_by(self, cause: impl Into<String>) -> Self {
+        Self { cause: Some(cause.into()), ..self }
+    }
+
+    pub fn merged(self) -> Self {
+        Self { cause: Some(self.message.clone()), ..self }
     }
 }
 
@@ -50,6 +61,10 @@ pub fn reference<K: Resource<DynamicType = ()>>(
         uid: uid.map(Into::into),
         ..ObjectReference::default()
     }
+}
+
+pub fn about<K: Resource<DynamicType = ()>>(object: &K) -> Vec<ObjectReference> {
+    vec![reference::<K>(object.meta().namespace.as_deref(), object.title(), Some(object.id()))]
 }
 
 enum Queued {
@@ -115,7 +130,7 @@ impl Poster {
             let event = self.event(notice, about, at);
             let mut backoff = Backoff::default();
             for _ in 0..ATTEMPTS {
-                let Err(error) = self.cluster.create::<IgnoredAny>(&target, &event).await else { break };
+                let Err(error) = self.create_or_count(&target, &event, notice.cause.is_some()).await else { break };
                 if !error.is_race() && self.faults.is_news(error.class()) {
                     tracing::warn!("{error}");
                 }
@@ -127,10 +142,25 @@ impl Poster {
         }
     }
 
+    async fn create_or_count(&self, events: &Target, event: &Event, merges: bool) -> Result<(), ApiError> {
+        match self.cluster.create::<IgnoredAny>(events, event).await {
+            Err(error) if merges && error.code() == 409 => {}
+            created => return created.map(drop),
+        }
+        let target = events.clone().named(event.title());
+        let count = self.cluster.get::<Event>(&target).await?.and_then(|earlier| earlier.count).unwrap_or(0);
+        let patch =
+            json!({"count": count.saturating_add(1), "lastTimestamp": event.last_timestamp, "message": event.message});
+        self.cluster.merge::<IgnoredAny>(&target, patch).await.map(drop)
+    }
+
     fn event(&self, notice: &Notice, about: &ObjectReference, at: Timestamp) -> Event {
         let stem: String = about.name.iter().flat_map(|name| name.chars()).take(200).collect();
         let stem = stem.trim_end_matches(['-', '.']);
-        let name = format!("{stem}.{:x}{:04x}", at.as_nanosecond(), fastrand::u16(..));
+        let name = match &notice.cause {
+            Some(cause) => format!("{stem}.{}", digest(&format!("{:?} {} {cause}", about.uid, notice.reason), 16)),
+            None => format!("{stem}.{:x}{:04x}", at.as_nanosecond(), fastrand::u16(..)),
+        };
         Event {
             metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
             involved_object: about.clone(),

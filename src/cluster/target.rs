@@ -3,9 +3,8 @@
 use std::fmt;
 
 use kube::Resource;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+use super::http::escape;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {
@@ -88,7 +87,6 @@ impl Target {
         segments.push(&self.plural);
         segments.extend(self.name.as_deref());
         segments.extend(self.subresource);
-        let escape = |text| utf8_percent_encode(text, ESCAPED);
         let mut url: String =
             segments.into_iter().filter(|part| !part.is_empty()).map(|part| format!("/{}", escape(part))).collect();
 

@@ -42,7 +42,8 @@ pub fn judge(object: &Value) -> Option<Verdict> {
         ("batch", "CronJob") => suspension(object).unwrap_or_else(|| cron_job(&object["status"])),
         ("", "Pod") => pod::judge(object),
         ("", "Service") if object["spec"]["type"] != "LoadBalancer" => Verdict::new(State::Ready, "it exists"),
-        ("", "Service") | ("networking.k8s.io" | "extensions", "Ingress") => address(object),
+        ("", "Service") => balancer_trouble(object).unwrap_or_else(|| address(object)),
+        ("networking.k8s.io" | "extensions", "Ingress") => address(object),
         ("", "PersistentVolumeClaim") => claim(object),
         ("", "Namespace") if object["status"]["phase"] == "Terminating" => {
             Verdict::new(State::Terminating, "it is being deleted")
@@ -101,6 +102,14 @@ fn address(object: &Value) -> Verdict {
         return Verdict::new(State::Progressing, format!("waiting for an address; {way_out}"));
     }
     Verdict::new(State::Ready, format!("at {}", addresses.join(", ")))
+}
+
+/// An address is not enough while the cloud refuses a later change.
+fn balancer_trouble(service: &Value) -> Option<Verdict> {
+    let is_trouble =
+        |condition: &&Value| condition["type"] == marks::BALANCER_CONDITION && condition["status"] == "False";
+    let trouble = items(&service["status"]["conditions"]).iter().find(is_trouble)?;
+    Some(Verdict::new(State::Progressing, format!("{}: {}", text(&trouble["reason"]), text(&trouble["message"]))))
 }
 
 fn claim(claim: &Value) -> Verdict {

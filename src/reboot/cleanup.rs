@@ -6,7 +6,6 @@ use serde_json::json;
 
 use super::{
     fleet::Fleet,
-    objects::Stored,
     observer::read_records,
     turn::{
         Records, Step,
@@ -16,6 +15,7 @@ use super::{
 };
 use crate::{
     api::{NodeReboot, marks},
+    cluster::stored::Stored,
     cluster::{ApiError, Cluster, Target},
 };
 

@@ -14,7 +14,6 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     intake,
     metrics::RebootMetrics,
-    objects::Stored,
     queue::{Entry, Place, Survey},
     summary,
     turn::Step,
@@ -24,6 +23,7 @@ use super::{
 };
 use crate::{
     api::{marks, reboot_ledger::Slot},
+    cluster::stored::Stored,
     cluster::{
         ApiError, Cluster, backoff::Backoff, discovery::Directory, events::Recorder, lease::ServiceClock,
         metrics::ControllerMetrics, random_id,

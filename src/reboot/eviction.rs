@@ -1,5 +1,6 @@
 //! The Eviction API: what each of its answers means, and when to ask again.
 
+use crate::cluster::stored::Stored;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -10,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{
-    objects::{Budget, Pod, Stored},
+    objects::{Budget, Pod},
     pods::covering,
 };
 use crate::cluster::{ApiError, Cluster, Target};

@@ -1,5 +1,6 @@
 //! Objects for the tests of pure decisions.
 
+use crate::cluster::stored::Stored;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -8,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     fleet::{Fleet, Ledger, by_name},
-    objects::{Node, Stored},
+    objects::Node,
     policy::Policies,
 };
 use crate::api::{RebootPolicy, marks};

@@ -5,15 +5,13 @@ use std::{collections::BTreeMap, sync::Arc};
 use kube::api::DynamicObject;
 use serde::de::DeserializeOwned;
 
-use super::{
-    objects::{Node, Stored},
-    policy::Policies,
-};
+use super::{objects::Node, policy::Policies};
 use crate::{
     api::{
         NodeAgent, NodeReboot, RebootLedger, RebootPolicy,
         reboot_ledger::{self, Failure, Slot},
     },
+    cluster::stored::Stored,
     cluster::{
         ApiError, Cluster, Target,
         cache::{self, Unreadable},

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     fleet::Ledger,
-    objects::{Node, Stored},
+    objects::Node,
     policy::{Governor, Policy},
     reasons,
 };
@@ -18,6 +18,7 @@ use crate::{
         node_reboot::{Action, Ignore},
         reboot_policy::Mode,
     },
+    cluster::stored::Stored,
     text::{counted, some_of},
 };
 

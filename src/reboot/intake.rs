@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{
     holds::Standing,
     notices,
-    objects::{Node, Stored},
+    objects::Node,
     queue::{Entry, NEWS_LASTS, Place, Survey},
     reasons,
 };
@@ -24,6 +24,7 @@ use crate::{
         values::stored_time,
     },
     cluster::events::Notice,
+    cluster::stored::Stored,
 };
 
 /// One write, which is safe to lose or to make twice.

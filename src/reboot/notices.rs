@@ -47,6 +47,7 @@ pub fn for_change(request: &NodeReboot, after: &NodeRebootStatus) -> Vec<Notice>
     };
     notices.extend(phase.map(|(warning, reason)| Notice {
         about: about.clone(),
+        cause: None,
         warning,
         reason,
         message: message.into(),

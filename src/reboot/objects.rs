@@ -1,53 +1,20 @@
 //! Slim views of the built-in kinds: only the fields that a decision reads, so that caches stay small and a
 //! kubelet's heartbeat changes nothing here.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::{
     api::{core::v1 as core, policy::v1 as policy, storage::v1 as storage},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference, Time},
 };
-use kube::{
-    Resource,
-    core::{Selector, SelectorExt},
-};
+use kube::{Resource, core::Selector};
 use serde::{Deserialize, Deserializer};
 
 use crate::{
     api::{NodeReboot, RebootLedger, RebootPolicy, marks},
-    cluster::cache::Cached,
+    cluster::{
+        cache::Cached,
+        stored::{Stored, selects, slim_metadata},
+    },
 };
-
-/// Name and UID of something that the API server has stored, and so has both.
-pub trait Stored: Resource {
-    fn id(&self) -> &str {
-        self.meta().uid.as_deref().unwrap_or_default()
-    }
-
-    fn title(&self) -> &str {
-        self.meta().name.as_deref().unwrap_or_default()
-    }
-
-    fn home(&self) -> &str {
-        self.meta().namespace.as_deref().unwrap_or_default()
-    }
-}
-
-impl<K: Resource> Stored for K {}
-
-pub fn selects(selector: &Selector, meta: &ObjectMeta) -> bool {
-    selector.matches(meta.labels.as_ref().unwrap_or(&BTreeMap::new()))
-}
-
-fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
-    let mut meta = ObjectMeta::deserialize(deserializer)?;
-    meta.managed_fields = None;
-    if let Some(annotations) = &mut meta.annotations {
-        annotations.retain(|key, _| key.starts_with(marks::PREFIX) || key == marks::MIRROR_POD);
-    }
-    meta.annotations.take_if(|annotations| annotations.is_empty());
-    Ok(meta)
-}
 
 fn ready_condition<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
     #[derive(Default, Deserialize)]
@@ -171,20 +138,12 @@ impl Pod {
         format!("{}/{}", self.home(), self.title())
     }
 
-    pub fn controller(&self) -> Option<&OwnerReference> {
-        self.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
-    }
-
     pub fn daemon_set(&self) -> Option<&OwnerReference> {
         self.controller().filter(|owner| owner.kind == "DaemonSet" && owner.api_version == "apps/v1")
     }
 
     pub fn is_finished(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
-    }
-
-    pub fn is_terminating(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some()
     }
 
     pub fn is_serving(&self) -> bool {

@@ -9,7 +9,7 @@ use super::{
     controller::Context,
     eviction::Attempts,
     fleet::{Ledger, oldest_first, read_policies},
-    objects::{Attachment, Node, Pod, Stored},
+    objects::{Attachment, Node, Pod},
     owners::{self, Owner, Owners, Reading, Sight},
     pods::{Arrivals, Fate},
     turn::{Blindness, Clock, Records, Tenants, View, recovery},
@@ -19,6 +19,7 @@ use crate::{
         NodeAgent, NodeReboot,
         node_reboot::{Stage, Stamp, Turn, Workload},
     },
+    cluster::stored::Stored,
     cluster::{
         ApiError, Cluster, Target,
         cache::{Bell, Cache, Cached},

@@ -6,9 +6,10 @@ use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::O
 use kube::{api::DynamicObject, core::Selector};
 use serde_json::{Value, json};
 
-use super::objects::{Pod, Stored, selects};
+use super::objects::Pod;
 use crate::{
     api::node_reboot::Workload,
+    cluster::stored::{Stored, selects},
     cluster::{ApiError, Cluster, Target, discovery::Directory},
     readiness::{
         self, State, Verdict,

@@ -1,5 +1,6 @@
 //! What a drain does with each pod: the filters of `kubectl drain`, and two more that keep it from chasing its tail.
 
+use crate::cluster::stored::Stored;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -8,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    objects::{Budget, Pod, Stored},
+    objects::{Budget, Pod},
     owners::Owner,
 };
 use crate::api::{

@@ -7,7 +7,7 @@ use kube::core::Selector;
 
 use super::{
     calendar::{Calendar, Freeze, Window},
-    objects::{Node, selects},
+    objects::Node,
 };
 use crate::{
     api::{
@@ -16,6 +16,7 @@ use crate::{
         values::{Amount, AmountText, DurationText},
     },
     cluster::cache::Unreadable,
+    cluster::stored::selects,
 };
 
 #[derive(Clone, Debug)]

@@ -10,12 +10,13 @@ use jiff::Timestamp;
 use super::{
     fleet::Fleet,
     holds::{Hold, Standing},
-    objects::{Node, Stored},
+    objects::Node,
     policy::Policy,
     reasons,
 };
 use crate::{
     api::{NodeReboot, reboot_ledger::Failure},
+    cluster::stored::Stored,
     text::{counted, some_of},
 };
 

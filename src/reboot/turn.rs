@@ -14,6 +14,7 @@ pub(super) mod recovery;
 mod start;
 pub mod teardown;
 
+use crate::cluster::stored::Stored;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
@@ -23,7 +24,7 @@ use super::{
     eviction::{Attempts, Circumstances},
     fleet::Ledger,
     holds::Standing,
-    objects::{Budget, Node, Pod, Stored},
+    objects::{Budget, Node, Pod},
     owners::{Owner, Reading},
     pods::{Arrivals, Sorter},
     policy::{Policies, Policy},

@@ -9,7 +9,7 @@ use super::{
     fleet::Ledger,
     intake::{self, Chore},
     notices,
-    objects::{Node, Stored},
+    objects::Node,
     turn::Step,
 };
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
         node_reboot::{NodeRebootSpec, NodeRebootStatus},
         reboot_ledger::{self, Failure, RebootLedgerSpec, Slot},
     },
+    cluster::stored::Stored,
     cluster::{ApiError, Cluster, Target, error::Cause, events::Notice},
 };
 

@@ -1,4 +1,4 @@
-//! `make demo`: rolls a reboot through three simulated nodes on a real control plane, and streams the Events.
+//! `make demo`: a Bundle, a load balancer and a roll of three simulated nodes, on a real control plane.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -6,7 +6,9 @@ use futures::StreamExt;
 use keelson_testbed::{
     World,
     api::{Api, name, text},
+    wait::until,
 };
+use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 #[tokio::main]
@@ -34,10 +36,28 @@ async fn demo(binary: &str, keep: bool) {
     let _events = tokio::spawn(stream_events(world.api.clone()));
 
     println!("\nA Bundle deploys four replicas of `web`, with a budget that lets one go at a time.");
-    println!("\n$ kubectl apply -f examples/shop-bundle.yaml");
-    println!("{}", world.plane().kubectl(&["apply", "-f", "examples/shop-bundle.yaml"]).unwrap());
+    kubectl(&world, "apply -f examples/shop-bundle.yaml");
     let ready = world.keelson(&["wait", "bundle/web", "-n", "shop"]).await;
     assert_eq!(ready.code, 0, "{ready:?}");
+
+    println!("\nA Service asks for a load balancer, with a DNS label that is taken. Azure is simulated, on loopback.");
+    let (azure, _cloud) = world.start_cloud(json!({})).await;
+    azure.cloud().taken_labels.insert("shop".into());
+    kubectl(&world, "apply -f examples/shop-balancer.yaml");
+    let describe = || world.plane().kubectl(&["describe", "service", "storefront", "-n", "shop"]).unwrap();
+    let described =
+        until("the refusal", async || Some(describe()).filter(|text| text.contains("DnsRecordInUse"))).await;
+    print!(
+        "\n$ kubectl describe service storefront -n shop\n...\n{}",
+        &described[described.find("Events:").unwrap()..]
+    );
+    kubectl(
+        &world,
+        "annotate service storefront -n shop --overwrite service.beta.kubernetes.io/azure-dns-label-name=our-shop",
+    );
+    let ready = world.keelson(&["wait", "service/storefront", "-n", "shop"]).await;
+    assert_eq!(ready.code, 0, "{ready:?}");
+    kubectl(&world, "get service storefront -n shop");
 
     println!("\nEach host now asks for a reboot, and no policy allows one yet.\n");
     for machine in &world.machines {
@@ -47,8 +67,7 @@ async fn demo(binary: &str, keep: bool) {
     }
     status(&world).await;
 
-    println!("\n$ kubectl apply -f examples/one-at-a-time.yaml");
-    println!("{}", world.plane().kubectl(&["apply", "-f", "examples/one-at-a-time.yaml"]).unwrap());
+    kubectl(&world, "apply -f examples/one-at-a-time.yaml");
     for machine in &world.machines {
         world.event("Node", &machine.name, "RebootSucceeded").await;
     }
@@ -67,6 +86,10 @@ async fn demo(binary: &str, keep: bool) {
     }
 }
 
+fn kubectl(world: &World, arguments: &str) {
+    println!("\n$ kubectl {arguments}\n{}", world.plane().kubectl(&Vec::from_iter(arguments.split(' '))).unwrap());
+}
+
 async fn status(world: &World) {
     let status = world.keelson(&["status"]).await;
     print!("\n$ keelson status\n{}", status.stdout);
@@ -83,7 +106,7 @@ async fn stream_events(api: Api) {
             && shown.insert(name(&event).to_owned())
         {
             let time = text(&event["lastTimestamp"]).get(11..19).unwrap_or_default();
-            println!("{time}  {:7}  {:15}  {}", text(&about["name"]), text(&event["reason"]), text(&event["message"]));
+            println!("{time}  {:10}  {:20}  {}", text(&about["name"]), text(&event["reason"]), text(&event["message"]));
         }
     }
 }

@@ -15,6 +15,7 @@ pub const NODES: &str = "/api/v1/nodes";
 pub const POLICIES: &str = "/apis/keelson.dev/v1alpha1/rebootpolicies";
 pub const REQUESTS: &str = "/apis/keelson.dev/v1alpha1/nodereboots";
 pub const RULES: &str = "/apis/keelson.dev/v1alpha1/readinessrules";
+pub const PROVIDERS: &str = "/apis/keelson.dev/v1alpha1/cloudproviders";
 pub const AGENTS: &str = "/apis/keelson.dev/v1alpha1/nodeagents";
 pub const LEDGERS: &str = "/apis/keelson.dev/v1alpha1/rebootledgers";
 pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";

@@ -99,6 +99,9 @@ impl ControlPlane {
     pub async fn install(&self) -> Result<()> {
         self.kubectl(&["apply", "--server-side", "-f", "crds/"])?;
         self.kubectl(&["apply", "-k", "deploy/"])?;
+        // Tests run the opt-in controllers as processes, and need only their rights.
+        self.kubectl(&["apply", "-k", "deploy/components/cloud/"])?;
+        self.kubectl(&["delete", "deployment", "keelson-cloud", "--namespace=keelson-system"])?;
         let (api, probe) = (self.api().await, format!("{AGENTS}/probe"));
         let agent = json!({"apiVersion": "keelson.dev/v1alpha1", "kind": "NodeAgent", "metadata": {"name": "probe"}});
         until("the CRDs", async || api.try_apply(agent.clone()).await.is_ok()).await;

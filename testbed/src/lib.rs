@@ -5,6 +5,7 @@
 
 pub mod api;
 pub mod assets;
+pub mod azure;
 pub mod bus;
 pub mod control_plane;
 mod kubelet;
@@ -14,6 +15,7 @@ mod pool;
 pub mod process;
 pub mod proxy;
 pub mod tenant;
+pub mod tls;
 pub mod wait;
 pub mod workloads;
 pub mod world;
@@ -24,13 +26,14 @@ pub use world::World;
 pub fn outside_data(path: &str) -> Option<std::path::PathBuf> {
     let found = repository().join("../shared/data").join(path).canonicalize().ok();
     if found.is_none() {
-        // Past the test harness, which would swallow `eprintln!`.
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("skipped: the outside data {path} is absent\n").as_bytes(),
-        );
+        say_skipped(&format!("the outside data {path} is absent"));
     }
     found
+}
+
+/// Past the test harness, which would swallow `eprintln!`.
+pub fn say_skipped(why: &str) {
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {why}\n").as_bytes());
 }
 
 /// The root of the checkout.

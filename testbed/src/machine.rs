@@ -66,6 +66,12 @@ impl Machine {
         format!("{NODES}/{}", self.name)
     }
 
+    /// `10.0.0.N` for `node-N`.
+    pub fn address(&self) -> String {
+        let number: u16 = self.name.rsplit('-').next().and_then(|number| number.parse().ok()).unwrap_or(u16::MAX);
+        format!("10.0.{}.{}", number >> 8, number & 255)
+    }
+
     pub fn sentinel(&self) -> PathBuf {
         self.folder.join("reboot-required")
     }
@@ -87,6 +93,7 @@ impl Machine {
         json!({
             "capacity": resources,
             "allocatable": resources,
+            "addresses": [{"type": "InternalIP", "address": self.address()}],
             "nodeInfo": {"bootID": fs::read_to_string(self.folder.join("boot_id")).unwrap().trim()},
             "conditions": [{"type": "Ready", "status": status, "lastHeartbeatTime": now, "lastTransitionTime": now}],
         })

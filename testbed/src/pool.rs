@@ -6,7 +6,10 @@ use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
-    api::{AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, REQUESTS, RULES, items, name, path_of, text},
+    api::{
+        AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, PROVIDERS, REQUESTS, RULES, items, name, path_of,
+        text,
+    },
     control_plane::ControlPlane,
     wait::until,
 };
@@ -47,6 +50,12 @@ impl Drop for Loan {
 }
 
 async fn empty(api: &Api) {
+    for mut service in api.list("/api/v1/services").await.into_iter().filter(|service| name(service) != "kubernetes") {
+        (service["apiVersion"], service["kind"]) = (json!("v1"), json!("Service"));
+        let _ = api.try_patch(&path_of(&service), json!({"metadata": {"finalizers": null}})).await;
+        api.delete(&path_of(&service)).await;
+    }
+    api.delete("/api/v1/namespaces/keelson-system/secrets").await;
     for bundle in api.list("/apis/keelson.dev/v1alpha1/bundles").await {
         let _ = api.try_patch(&path_of(&bundle), json!({"metadata": {"finalizers": null}})).await;
         api.delete(&path_of(&bundle)).await;
@@ -59,9 +68,18 @@ async fn empty(api: &Api) {
             api.delete(&format!("/api/v1/namespaces/{}", name(&namespace))).await;
         }
     }
-    for collection in
-        [NODES, RULES, POLICIES, REQUESTS, AGENTS, LEDGERS, ATTACHMENTS, LEASES, "/api/v1/namespaces/default/events"]
-    {
+    for collection in [
+        NODES,
+        PROVIDERS,
+        RULES,
+        POLICIES,
+        REQUESTS,
+        AGENTS,
+        LEDGERS,
+        ATTACHMENTS,
+        LEASES,
+        "/api/v1/namespaces/default/events",
+    ] {
         api.delete(collection).await;
         for held in
             api.list(collection).await.iter().filter(|object| !items(&object["metadata"]["finalizers"]).is_empty())

@@ -87,7 +87,7 @@ impl Proxy {
     pub fn park<T: FnMut(&Call) -> bool + Send + 'static>(&self, test: T) -> impl Future<Output = Parked> + use<T> {
         let (arrived, parked) = oneshot::channel();
         self.shared.rules.lock().unwrap().push((Box::new(test), Effect::Park(arrived)));
-        async { tokio::time::timeout(crate::wait::DEADLINE, parked).await.expect("the call to park").unwrap() }
+        async { tokio::time::timeout(crate::wait::deadline(), parked).await.expect("the call to park").unwrap() }
     }
 
     /// Answers every call that passes the test with this Status.

@@ -2,7 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-pub(crate) const DEADLINE: Duration = Duration::from_secs(90);
+pub(crate) fn deadline() -> Duration {
+    Duration::from_secs(
+        std::env::var("KEELSON_TEST_DEADLINE").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(90),
+    )
+}
 
 pub trait Sighting {
     type Found;
@@ -31,7 +35,7 @@ pub async fn until<S: Sighting>(what: &str, mut look: impl AsyncFnMut() -> S) ->
         if let Some(found) = look().await.found() {
             return found;
         }
-        assert!(began.elapsed() < DEADLINE, "gave up waiting for {what}");
+        assert!(began.elapsed() < deadline(), "gave up waiting for {what}");
         tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(100))).await;
     }
 }

@@ -166,7 +166,14 @@ impl World {
 
     /// Starts the product in the background, with its output in the process's log.
     pub fn spawn(&self, kubeconfig: &Path, arguments: &[&str]) -> Process {
-        self.site.yard.spawn(arguments[0], self.site.keelson(kubeconfig).args(arguments)).unwrap()
+        self.spawn_with(kubeconfig, arguments, &[])
+    }
+
+    pub fn spawn_with(&self, kubeconfig: &Path, arguments: &[&str], environment: &[(&str, &Path)]) -> Process {
+        self.site
+            .yard
+            .spawn(arguments[0], self.site.keelson(kubeconfig).args(arguments).envs(environment.to_vec()))
+            .unwrap()
     }
 
     pub fn spawn_operator(&self, controller: &str, kubeconfig: &Path, flags: &[&str]) -> Operator {

@@ -2,7 +2,8 @@
 
 pub use keelson_testbed::{
     World,
-    api::{AGENTS, Api, LEASES, LEDGERS, POLICIES, REQUESTS, items, name, path_of, text},
+    api::{AGENTS, Api, LEASES, LEDGERS, POLICIES, PROVIDERS, REQUESTS, items, name, path_of, text},
+    azure::{self, Azure, Effect, Reply, children},
     process::Signal,
     proxy::{Call, Proxy},
     tenant::Tenant,
@@ -137,4 +138,79 @@ pub fn path_in(world: &World, object: &Value) -> String {
 
 pub async fn live(world: &World, object: &Value) -> Value {
     world.api.get(&path_in(world, object)).await
+}
+
+/// A world with a simulated Azure, whose drift is looked for every second.
+pub async fn clouded(machines: usize) -> (World, Azure, Operator) {
+    let world = world(machines).await;
+    let (azure, operator) = world.start_cloud(json!({"resyncInterval": "1s"})).await;
+    (world, azure, operator)
+}
+
+/// A Service with nothing special, once it has its address.
+pub async fn plain_service(world: &World, name: &str) -> String {
+    world.balance(name, json!({}), json!({})).await;
+    world.address(name).await
+}
+
+/// Waits until a condition's reason and message, joined by a colon, hold `text`.
+pub async fn condition_says(world: &World, path: &str, kind: &str, text: &str) -> Value {
+    until(&format!("{text:?} in {kind} of {path}"), async || {
+        let says = |condition: &&Value| {
+            condition["type"] == kind
+                && format!("{}: {}", self::text(&condition["reason"]), self::text(&condition["message"])).contains(text)
+        };
+        items(&world.api.get(path).await["status"]["conditions"]).iter().find(says).cloned()
+    })
+    .await
+}
+
+/// Waits until the Service's condition and one of its Warnings hold `text`, and returns that Warning.
+pub async fn held_by(world: &World, service: &str, text: &str) -> Value {
+    assert_eq!(condition_says(world, &world.service_path(service), "LoadBalancerReady", text).await["status"], "False");
+    warning(world, "Service", service, text).await
+}
+
+pub async fn warning(world: &World, kind: &str, object: &str, text: &str) -> Value {
+    until(&format!("a Warning with {text:?} on {object}"), async || {
+        let says = |event: &Value| {
+            format!("{}: {}", self::text(&event["reason"]), self::text(&event["message"])).contains(text)
+        };
+        world.events(kind, object).await.into_iter().find(|event| event["type"] == "Warning" && says(event))
+    })
+    .await
+}
+
+pub async fn delete_service(world: &World, service: &str) {
+    world.api.delete(&world.service_path(service)).await;
+    until("the Service to go", async || world.api.get(&world.service_path(service)).await.is_null()).await;
+}
+
+pub async fn pool_becomes(azure: &Azure, ip: &str, members: &[&str]) {
+    until(&format!("a pool of {members:?}"), async || {
+        azure.cloud().route_to(ip, "Tcp", 80).is_some_and(|(_, _, pool)| pool == members)
+    })
+    .await;
+}
+
+/// Waits until the controller has read the cloud twice more, so that at least one whole pass lies between.
+pub async fn whole_pass(azure: &Azure) {
+    let reads = || azure.calls(|call| call.is("GET", "networkSecurityGroups")).len();
+    let before = reads();
+    until("two more passes", async || reads() >= before + 2).await;
+}
+
+/// The numbers of public IPs, balancers, and security rules.
+pub fn holdings(azure: &Azure) -> [usize; 3] {
+    let cloud = azure.cloud();
+    let rules = children(&cloud.all("networkSecurityGroups")[0], "securityRules").len();
+    [cloud.all("publicIPAddresses").len(), cloud.all("loadBalancers").len(), rules]
+}
+
+/// A static public IP that somebody made by hand.
+pub fn static_ip(azure: &Azure, group: &str, name: &str, extra: Value) -> Value {
+    let body = json!({"location": "westeurope", "sku": {"name": "Standard"}, "properties": {"publicIPAllocationMethod": "Static"}});
+    let mut cloud = azure.cloud();
+    cloud.add_group(group);
+    cloud.put(&azure::id_in(group, &format!("publicIPAddresses/{name}")), merged(body, extra))
 }

@@ -8,8 +8,9 @@ use crate::{
         node_reboot::{Action, BlockedPod, Outcome, Phase, Stage, Turn},
         values::show_duration,
     },
+    cluster::stored::Stored,
     reboot::{
-        objects::{Node, Pod, Stored},
+        objects::{Node, Pod},
         pods::{self, Fate},
         reasons,
     },

@@ -9,10 +9,8 @@ use crate::{
         node_reboot::{Outcome, Phase, Stage},
         values::{show_duration, stored_deadline},
     },
-    reboot::{
-        objects::{Node, Stored},
-        reasons,
-    },
+    cluster::stored::Stored,
+    reboot::{objects::Node, reasons},
 };
 
 /// Also the clock skew between operator and agent that an order bears.

@@ -9,7 +9,8 @@ use crate::{
         node_reboot::{NodeRebootStatus, Turn},
         values::stored_time,
     },
-    reboot::{objects::Stored, pods, reasons},
+    cluster::stored::Stored,
+    reboot::{pods, reasons},
 };
 
 /// For a request that has just been given a slot, or that waits for pods which cannot be evicted.

@@ -14,7 +14,8 @@ use crate::{
         reboot_ledger::Failure,
         values::{stored_deadline, stored_time},
     },
-    reboot::{objects::Stored, reasons},
+    cluster::stored::Stored,
+    reboot::reasons,
 };
 
 const LONGEST_RETRY: Duration = Duration::from_secs(24 * 3600);

@@ -1,6 +1,7 @@
 //! `make bench`: measures a release build on a real control plane. It exits 1 if a figure misses its target.
 
 mod bundles;
+mod cloud;
 mod reboots;
 
 use std::process::ExitCode;
@@ -51,6 +52,9 @@ async fn main() -> ExitCode {
     }
     if wanted("linear") {
         bundles::linear_growth(binary, &mut scores);
+    }
+    if wanted("cloud") {
+        cloud::balancers(binary, &mut scores).await;
     }
     ExitCode::from(u8::from(scores.missed > 0))
 }

@@ -1,0 +1,19 @@
+//! Load balancers for Services of class `keelson.dev/<provider>`, with the cloud's own errors on the Service.
+//!
+//! Each CloudProvider has one worker, and the worker makes one pass at a time. A pass takes every Service and node
+//! at once, so a balancer has one writer and changes are batched. Only `azure` knows a cloud.
+
+mod azure;
+pub mod cleanup;
+pub mod controller;
+mod fault;
+mod health;
+mod journal;
+pub mod metrics;
+pub mod objects;
+mod progress;
+mod provider;
+mod publisher;
+mod setup;
+mod wishes;
+mod worker;

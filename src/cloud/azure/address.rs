@@ -1,0 +1,114 @@
+//! A Service's public IP address: made for it, or borrowed. Pure.
+//!
+//! A borrowed address is never tagged or deleted, and nothing that it has is changed.
+
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+
+use super::{
+    names::{LABEL_TAG, Names},
+    resource::{self, Provisioning, add_tags, envelope, has_tags, provisioning, writable},
+    settings::Settings,
+};
+use crate::json::text;
+
+pub struct Choice<'a> {
+    pub name: String,
+    /// Null if it is still to be made.
+    pub live: &'a Value,
+    pub is_own: bool,
+}
+
+pub fn ip_of(address: &Value) -> Option<Ipv4Addr> {
+    text(&address["properties"]["ipAddress"]).parse().ok()
+}
+
+fn label_of(address: &Value) -> Option<&str> {
+    address["properties"]["dnsSettings"]["domainNameLabel"].as_str()
+}
+
+/// `listed` is every address of the Service's resource group.
+pub fn choose<'a>(
+    names: &Names,
+    service: &str,
+    settings: &Settings,
+    listed: &'a [Value],
+) -> Result<Choice<'a>, String> {
+    let group = settings.address_group.as_ref().unwrap_or(&names.site.group);
+    let absent = |what: String| {
+        format!(
+            "the resource group {group} has no public IP {what}; create it, or name its group in azure-load-balancer-resource-group"
+        )
+    };
+    let named = |name: &str| listed.iter().find(|address| resource::name(address).eq_ignore_ascii_case(name));
+    let live = match (&settings.address_name, settings.address) {
+        (Some(name), _) => named(name).ok_or_else(|| absent(format!("named {name}")))?,
+        (None, Some(ip)) => {
+            listed.iter().find(|address| ip_of(address) == Some(ip)).ok_or_else(|| absent(ip.to_string()))?
+        }
+        (None, None) => match named(&names.address_name(service)) {
+            Some(live) => live,
+            None => return Ok(Choice { name: names.address_name(service), live: &Value::Null, is_own: true }),
+        },
+    };
+    let (name, maker) = (resource::name(live), names.maker_of(live));
+    let user = text(&live["properties"]["ipConfiguration"]["id"]).to_lowercase();
+    let is_free = user.is_empty() || user.starts_with(&format!("{}/", names.balancer(settings.side).to_lowercase()));
+    let why_not = match maker.as_deref() {
+        _ if settings.address.is_some_and(|ip| ip_of(live) != Some(ip)) => {
+            "has another address than the one asked for; ask for one of them".into()
+        }
+        Some(maker) if maker == service => return Ok(Choice { name: name.into(), live, is_own: true }),
+        Some(_) => "was made for another Service, and goes when that does; create a static IP for them to share".into(),
+        None if !is_free => format!("is in use by {user}; detach it, or choose another"),
+        None if !settings.address_tags.is_empty() => {
+            "is borrowed, and Keelson never tags those; remove azure-pip-tags".into()
+        }
+        None => match (label_of(live), &settings.dns_label) {
+            (Some(has), Some(wanted)) if !has.eq_ignore_ascii_case(wanted) => {
+                format!("is borrowed and has the DNS label {has}; change it in Azure, or change azure-dns-label-name")
+            }
+            _ => return Ok(Choice { name: name.into(), live, is_own: false }),
+        },
+    };
+    Err(format!("the public IP {name} {why_not}"))
+}
+
+/// The body to PUT, if the address is not as wanted.
+pub fn change(
+    names: &Names,
+    service: &str,
+    settings: &Settings,
+    Choice { live, is_own, .. }: &Choice,
+) -> Option<Value> {
+    let label = settings.dns_label.as_deref();
+    let lacks_label = label.is_some_and(|label| label_of(live).is_none_or(|has| !has.eq_ignore_ascii_case(label)));
+    let drops_label = *is_own && label.is_none() && resource::tag(live, LABEL_TAG).is_some();
+    let mut tags = names.tags(Some(service));
+    tags.extend(settings.address_tags.iter().map(|(key, value)| (key.clone(), json!(value))));
+    tags.extend(label.map(|_| (LABEL_TAG.into(), json!("true"))));
+    let needs_repair = *is_own && (!has_tags(live, &tags) || provisioning(live) == Provisioning::Failed);
+    if !lacks_label && !drops_label && !needs_repair {
+        return None;
+    }
+    let mut body = json!({
+        "location": names.site.location,
+        "sku": {"name": "Standard"},
+        "properties": {"publicIPAllocationMethod": "Static", "publicIPAddressVersion": "IPv4"},
+    });
+    if !live.is_null() {
+        body = envelope(live);
+        body["properties"] = writable(&live["properties"]);
+    }
+    if *is_own {
+        add_tags(&mut body, &tags);
+    }
+    if let Some(label) = label {
+        body["properties"]["dnsSettings"]["domainNameLabel"] = json!(label);
+    } else if drops_label {
+        body["properties"].as_object_mut()?.remove("dnsSettings");
+        body["tags"].as_object_mut()?.retain(|key, _| !key.eq_ignore_ascii_case(LABEL_TAG));
+    }
+    Some(body)
+}

@@ -1,0 +1,111 @@
+//! The names, ids and tags of what a provider makes. Resources are found again by them, so they must never change.
+
+use serde_json::{Map, Value};
+
+use super::{config::Site, resource};
+use crate::{cloud::provider::Uid, text::digest};
+
+/// Every name that Keelson gives begins so. The stock provider leaves such names alone.
+pub const PREFIX: &str = "keelson-";
+pub const POOL: &str = "keelson-nodes";
+const OWNER_TAG: &str = "keelson-owner";
+const SERVICE_TAG: &str = "keelson-service-uid";
+/// Says that the DNS label is Keelson's to remove.
+pub const LABEL_TAG: &str = "keelson-dns-label";
+const UID_LENGTH: usize = 36;
+
+/// The stock provider takes a resource with one of its own tags for its own.
+pub fn is_reserved_tag(key: &str) -> bool {
+    let key = key.to_lowercase();
+    key == "service" || key.starts_with("k8s-azure-") || key.starts_with(PREFIX)
+}
+
+/// The Service whose UID follows the prefix in this name.
+pub fn service_in(name: &str, prefix: &str) -> Option<Uid> {
+    let uid = name.to_lowercase().strip_prefix(prefix)?.get(..UID_LENGTH)?.to_owned();
+    uid.chars().all(|c| c.is_ascii_hexdigit() || c == '-').then_some(uid)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Public,
+    Internal,
+}
+
+pub const SIDES: [Side; 2] = [Side::Public, Side::Internal];
+
+pub struct Names {
+    pub site: Site,
+    owner: String,
+    /// The prefix and a digest of the owner: the start of every name outside the provider's own balancers.
+    pub stem: String,
+}
+
+impl Names {
+    pub fn new(site: Site, owner: &str) -> Self {
+        Self { site, owner: owner.into(), stem: format!("{PREFIX}{}-", digest(owner, 10)) }
+    }
+
+    fn collection(&self, group: &str, kind: &str) -> String {
+        format!("/subscriptions/{}/resourceGroups/{group}/providers/Microsoft.Network/{kind}", self.site.subscription)
+    }
+
+    pub fn balancer(&self, side: Side) -> String {
+        let side = if side == Side::Public { "public" } else { "internal" };
+        format!("{}/{}{side}", self.collection(&self.site.balancer_group, "loadBalancers"), self.stem)
+    }
+
+    pub fn pool(&self, side: Side) -> String {
+        format!("{}/backendAddressPools/{POOL}", self.balancer(side))
+    }
+
+    /// The public addresses of a resource group, in lower case so that it can serve as a key.
+    pub fn addresses(&self, group: Option<&str>) -> String {
+        self.collection(&group.unwrap_or(&self.site.group).to_lowercase(), "publicIPAddresses")
+    }
+
+    pub fn address_name(&self, service: &str) -> String {
+        format!("{}{service}", self.stem)
+    }
+
+    pub fn network(&self) -> String {
+        format!("{}/{}", self.collection(&self.site.network.0, "virtualNetworks"), self.site.network.1)
+    }
+
+    pub fn security_group(&self) -> Option<String> {
+        let (group, name) = self.site.security_group.as_ref()?;
+        Some(format!("{}/{name}", self.collection(group, "networkSecurityGroups")))
+    }
+
+    /// Their size does not depend on how many Services there are.
+    pub fn tags(&self, service: Option<&str>) -> Map<String, Value> {
+        let configured = self.site.tags.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let own = [(OWNER_TAG, self.owner.as_str())].into_iter().chain(service.map(|uid| (SERVICE_TAG, uid)));
+        configured.chain(own).map(|(key, value)| (key.to_owned(), value.into())).collect()
+    }
+
+    /// The Service that this provider made the address for. Name and tags must agree, so a copy of the tags on
+    /// somebody's own address does not hand it over.
+    pub fn maker_of(&self, address: &Value) -> Option<Uid> {
+        let service = resource::tag(address, SERVICE_TAG)?;
+        let is_ours = resource::tag(address, OWNER_TAG) == Some(&self.owner)
+            && resource::name(address).eq_ignore_ascii_case(&self.address_name(service));
+        is_ours.then(|| service.into())
+    }
+}
+
+#[cfg(test)]
+pub fn example() -> Names {
+    let site = Site {
+        subnet: Some("nodes".into()),
+        security_group: Some(("g".into(), "nsg".into())),
+        group: "g".into(),
+        ..Site::default()
+    };
+    Names::new(site, "cluster/azure")
+}
+
+#[test]
+fn stored_names_never_change() {
+    assert_eq!(example().address_name("uid"), "keelson-797b7539fc-uid");
+}

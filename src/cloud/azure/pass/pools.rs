@@ -1,0 +1,97 @@
+//! Writes each balancer's pool, through the pool's own resource: ARM ignores members in a write of the balancer.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{BUSY, Pass};
+use crate::cloud::{
+    azure::{
+        arm::{OnlyIf, Write},
+        balancer::{self, POOLS},
+        names::{POOL, SIDES, Side},
+        pool,
+        resource::child,
+    },
+    fault::{Fault, Kind},
+    provider::{Backend, Keeper, Report},
+};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How many nodes that Azure refuses are left out in one pass before the pool counts as failed.
+const MOST_REFUSED: usize = 8;
+
+impl<K: Keeper> Pass<'_, K> {
+    pub(super) async fn update_pools(&self) {
+        for backend in self.wanted.backends.iter().filter(|backend| !pool::is_on_azure(backend)) {
+            self.keeper
+                .hear(Report::NodeLeftOut { node: backend.node.clone(), why: "it is not an Azure machine".into() });
+        }
+        let mut are_settled = true;
+        for side in SIDES {
+            let services = Vec::from_iter(balancer::services_on(&self.balancer(side).borrow()));
+            match self.update_pool(side).await {
+                Ok(Some(true)) => {
+                    let count = pool::members(&self.pool(side)).len();
+                    self.keeper.hear(Report::BackendsChanged { services, count });
+                }
+                Ok(Some(false)) => {}
+                Ok(None) => are_settled = false,
+                Err(fault) => {
+                    are_settled = false;
+                    self.keeper.hear(Report::Troubled(services, fault));
+                }
+            }
+        }
+        if are_settled {
+            self.keeper.hear(Report::BackendsSettled);
+        }
+    }
+
+    pub(super) fn pool(&self, side: Side) -> Value {
+        child(&self.balancer(side).borrow(), POOLS, POOL).cloned().unwrap_or_default()
+    }
+
+    /// Whether it had to be written. `None` while that is not settled.
+    pub(super) async fn update_pool(&self, side: Side) -> Result<Option<bool>, Fault> {
+        let mut backends: Vec<&Backend> =
+            self.wanted.backends.iter().filter(|backend| pool::is_on_azure(backend)).collect();
+        for refused in 0.. {
+            if self.is_busy(side) {
+                self.come_back(Instant::now() + BUSY);
+                return Ok(None);
+            }
+            let live = self.pool(side);
+            let Some(body) = pool::change(self.names, &live, &backends).filter(|_| !live.is_null()) else { break };
+            let id = self.names.pool(side);
+            let write = Write {
+                operation: "CreateOrUpdateBackendPool",
+                id: &id,
+                body: Some(&body),
+                only_if: OnlyIf::Unchanged(&live),
+            };
+            let written = self.write(write, PATIENCE, &[]).await;
+            // A balancer and its children share one etag, and the one in the reply is already stale.
+            let read = self.read_balancer(side).await;
+            let fault = match written {
+                Ok(has_ended) => return read.map(|()| has_ended.then_some(true)),
+                Err(fault) => fault,
+            };
+            let named: Vec<_> =
+                backends.extract_if(.., |backend| fault.mentions(&backend.address.to_string())).collect();
+            if fault.kind != Kind::Refused
+                || named.is_empty()
+                || backends.is_empty()
+                || refused == MOST_REFUSED
+                || read.is_err()
+            {
+                return Err(fault);
+            }
+            for backend in named {
+                self.keeper.hear(Report::NodeLeftOut { node: backend.node.clone(), why: fault.summary() });
+            }
+        }
+        Ok(Some(false))
+    }
+}

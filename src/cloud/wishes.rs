@@ -1,0 +1,175 @@
+//! What Services and nodes ask of a provider. Pure.
+
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
+
+use ipnet::Ipv4Net;
+use k8s_openapi::api::core::v1::ServicePort;
+use kube::core::Selector;
+
+use super::{
+    fault::Fault,
+    objects::{Node, Service},
+    provider::{Backend, Port, Protocol, Request},
+};
+use crate::{
+    api::marks,
+    cluster::stored::{Stored, selects},
+};
+
+const SOURCE_RANGES: &str = "load-balancer-source-ranges";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wish {
+    Balancer(Request),
+    /// It asks for what cannot be given, and keeps what it has.
+    Impossible(Fault),
+    Removal,
+}
+
+/// `None` for a Service that is nothing to this provider.
+pub fn wish(service: &Service, provider: &str) -> Option<Wish> {
+    if service.provider() == Some(provider) && !service.is_terminating() {
+        return Some(request(service).map_or_else(|why| Wish::Impossible(Fault::unsupported(why)), Wish::Balancer));
+    }
+    service.is_held_by(provider).then_some(Wish::Removal)
+}
+
+fn request(service: &Service) -> Result<Request, String> {
+    let spec = &service.spec;
+    if let Some(family) = spec.ip_families.iter().find(|family| *family != "IPv4") {
+        return Err(format!("{family} is not supported; set ipFamilyPolicy: SingleStack and ipFamilies: [IPv4]"));
+    }
+    let annotations = service.metadata.annotations.iter().flatten();
+    let mut settings: BTreeMap<String, String> = annotations
+        .filter_map(|(key, value)| Some((key.strip_prefix(marks::SERVICE_SETTING_PREFIX)?.into(), value.trim().into())))
+        .collect();
+    // As in Kubernetes, the field replaces the older annotation.
+    let annotated = settings.remove(SOURCE_RANGES).unwrap_or_default();
+    let source_ranges = match spec.load_balancer_source_ranges.is_empty() {
+        true => ranges(&annotated).map_err(|why| format!("{}{SOURCE_RANGES}: {why}", marks::SERVICE_SETTING_PREFIX))?,
+        false => ranges(&spec.load_balancer_source_ranges.join(","))
+            .map_err(|why| format!("loadBalancerSourceRanges: {why}"))?,
+    };
+    let asked = Some(spec.load_balancer_ip.as_str()).filter(|asked| !asked.is_empty());
+    Ok(Request {
+        ports: spec.ports.iter().map(port).collect::<Result<_, _>>()?,
+        address: asked.map(address).transpose().map_err(|why| format!("loadBalancerIP: {why}"))?,
+        source_ranges,
+        has_client_affinity: spec.session_affinity == "ClientIP",
+        health_check_port: spec.health_check_node_port,
+        settings,
+    })
+}
+
+fn port(port: &ServicePort) -> Result<Port, String> {
+    let protocol = match port.protocol.as_deref() {
+        None | Some("TCP") => Protocol::Tcp,
+        Some("UDP") => Protocol::Udp,
+        Some(other) => return Err(format!("port {} uses {other}, which is not supported; use TCP or UDP", port.port)),
+    };
+    Ok(Port {
+        protocol,
+        port: port.port as u16,
+        node_port: port.node_port.map(|port| port as u16),
+        speaks_tls: port.app_protocol.as_deref().is_some_and(|protocol| protocol.eq_ignore_ascii_case("https")),
+    })
+}
+
+pub fn address(text: &str) -> Result<Ipv4Addr, String> {
+    text.parse().map_err(|_| format!("{text:?} is not an IPv4 address"))
+}
+
+pub fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// One bad range refuses them all: a list that shrank to nothing would open the Service to everyone.
+pub fn ranges(text: &str) -> Result<Vec<Ipv4Net>, String> {
+    let range = |item: &str| item.parse().map_err(|_| format!("{item:?} is not an IPv4 range such as 192.0.2.0/24"));
+    list(text).map(range).collect()
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Backends {
+    pub members: Vec<Backend>,
+    /// Nodes that would be members if they could, and why they cannot.
+    pub unfit: Vec<(String, &'static str)>,
+    /// Nodes that a turn has excluded, with that turn.
+    pub leaving: BTreeMap<String, String>,
+}
+
+/// Cordoned and unready nodes stay in: probes deal with them.
+pub fn backends(nodes: &[Arc<Node>], selector: &Selector) -> Backends {
+    let mut backends = Backends::default();
+    for node in nodes {
+        let name = || node.title().to_owned();
+        if marks::is_excluded_from_balancers(&node.metadata) {
+            backends.leaving.extend(marks::annotation(&node.metadata, marks::TURN).map(|turn| (name(), turn.into())));
+            continue;
+        }
+        let is_doomed = node.spec.taints.iter().any(|taint| taint.key == marks::AUTOSCALER_DELETION_TAINT);
+        if is_doomed || node.is_terminating() || !selects(selector, &node.metadata) {
+            continue;
+        }
+        let mut internal = node.status.addresses.iter().filter(|address| address.type_ == "InternalIP");
+        match internal.find_map(|address| address.address.parse().ok()) {
+            _ if marks::label(&node.metadata, "type") == Some("virtual-kubelet") => {
+                backends.unfit.push((name(), "it is a virtual node"));
+            }
+            Some(address) => {
+                backends.members.push(Backend { node: name(), address, provider_id: node.spec.provider_id.clone() });
+            }
+            None => backends.unfit.push((name(), "it has no internal IPv4 address")),
+        }
+    }
+    backends
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn service(metadata: Value, spec: Value) -> Service {
+        let mut object =
+            json!({"metadata": metadata, "spec": {"type": "LoadBalancer", "loadBalancerClass": "keelson.dev/a"}});
+        object["spec"].as_object_mut().unwrap().extend(spec.as_object().unwrap().clone());
+        serde_json::from_value(object).unwrap()
+    }
+
+    #[test]
+    fn the_finalizer_keeps_a_service_relevant_whatever_it_has_become() {
+        let held = || json!({"finalizers": ["balancer.keelson.dev/a"]});
+        for spec in [json!({"type": "ClusterIP"}), json!({"loadBalancerClass": "keelson.dev/b"})] {
+            assert_eq!(wish(&service(held(), spec.clone()), "a"), Some(Wish::Removal));
+            assert_eq!(wish(&service(json!({}), spec), "a"), None);
+        }
+        assert!(matches!(wish(&service(held(), json!({})), "a"), Some(Wish::Balancer(_))));
+    }
+
+    #[test]
+    fn what_cannot_be_given_is_refused_by_name() {
+        for (spec, named) in [
+            (json!({"ipFamilies": ["IPv4", "IPv6"]}), "IPv6"),
+            (json!({"ports": [{"port": 9, "protocol": "SCTP"}]}), "SCTP"),
+            (json!({"loadBalancerIP": "soon"}), "loadBalancerIP"),
+            (json!({"loadBalancerSourceRanges": ["10.0.0.0/8", "fd00::/8"]}), "fd00::/8"),
+        ] {
+            let wish = wish(&service(json!({}), spec), "a");
+            assert!(matches!(&wish, Some(Wish::Impossible(fault)) if fault.message.contains(named)), "{wish:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_false_exclusion_label_keeps_a_node_in() {
+        for (value, members) in [("false", 1), ("0", 1), ("", 0), ("true", 0), ("maybe", 0)] {
+            let node = json!({
+                "metadata": {"name": "n", "labels": {marks::EXCLUDE_FROM_BALANCERS: value}},
+                "status": {"addresses": [{"type": "InternalIP", "address": "fd00::1"}, {"type": "InternalIP", "address": "10.0.0.1"}]},
+            });
+            let nodes = [Arc::new(serde_json::from_value(node).unwrap())];
+            assert_eq!(backends(&nodes, &Selector::default()).members.len(), members, "{value:?}");
+        }
+    }
+}

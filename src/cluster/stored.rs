@@ -1,0 +1,52 @@
+//! What every stored object has.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::{
+    Resource,
+    core::{Selector, SelectorExt},
+};
+use serde::{Deserialize, Deserializer};
+
+use crate::api::marks;
+
+/// Name and UID of something that the API server has stored, and so has both.
+pub trait Stored: Resource {
+    fn id(&self) -> &str {
+        self.meta().uid.as_deref().unwrap_or_default()
+    }
+
+    fn title(&self) -> &str {
+        self.meta().name.as_deref().unwrap_or_default()
+    }
+
+    fn home(&self) -> &str {
+        self.meta().namespace.as_deref().unwrap_or_default()
+    }
+
+    fn controller(&self) -> Option<&OwnerReference> {
+        self.meta().owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+    }
+
+    fn is_terminating(&self) -> bool {
+        self.meta().deletion_timestamp.is_some()
+    }
+}
+
+impl<K: Resource> Stored for K {}
+
+pub fn selects(selector: &Selector, meta: &ObjectMeta) -> bool {
+    selector.matches(meta.labels.as_ref().unwrap_or(&BTreeMap::new()))
+}
+
+/// Metadata for a cache: without managed fields, and with only the annotations that Keelson reads.
+pub fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    let mut meta = ObjectMeta::deserialize(deserializer)?;
+    meta.managed_fields = None;
+    if let Some(annotations) = &mut meta.annotations {
+        annotations.retain(|key, _| marks::is_read(key));
+    }
+    meta.annotations.take_if(|annotations| annotations.is_empty());
+    Ok(meta)
+}
