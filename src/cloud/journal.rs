@@ -8,7 +8,10 @@ use std::{
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::json;
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::{Mutex, Notify},
+    time::Instant,
+};
 
 use super::{
     controller::Context,
@@ -35,6 +38,8 @@ pub struct Journal<'a> {
     pub state: RefCell<State>,
     /// There is something to publish.
     pub news: Notify,
+    /// Held from reading the provider's places until they are written.
+    pub writing_places: Mutex<()>,
 }
 
 #[derive(Default)]
@@ -44,7 +49,8 @@ pub struct State {
     pub health: Option<Result<(), Fault>>,
     /// What shared thing has failed in the pass that is running.
     pub trouble: Option<Fault>,
-    pub places: BTreeSet<String>,
+    /// Places to take off the provider's status.
+    vacated: BTreeSet<String>,
     /// The nodes that turns had excluded when the running pass began, with their turns.
     pub leaving: BTreeMap<String, String>,
     /// The same, as of the last time that the cloud confirmed its pools.
@@ -54,11 +60,17 @@ pub struct State {
 
 impl<'a> Journal<'a> {
     pub fn new(context: &'a Context<'a>, name: &'a str) -> Self {
-        Self { context, name, state: RefCell::default(), news: Notify::new() }
+        Self { context, name, state: RefCell::default(), news: Notify::new(), writing_places: Mutex::default() }
     }
 
     pub fn provider(&self) -> Option<Arc<CloudProvider>> {
         self.context.caches.providers.get(self.name)
+    }
+
+    /// The status is the record, so a person can strike a place from it.
+    pub fn places(&self) -> BTreeSet<String> {
+        let stored = self.provider().and_then(|provider| provider.status.clone()).unwrap_or_default().places;
+        stored.into_iter().filter(|place| !self.state.borrow().vacated.contains(place)).collect()
     }
 
     /// Starts over with each Service whose wish has changed.
@@ -185,22 +197,18 @@ impl Keeper for Journal<'_> {
                 let mut state = self.state.borrow_mut();
                 state.left = Some(state.leaving.clone());
             }
-            Report::Vacated(place) => drop(self.state.borrow_mut().places.remove(&place)),
+            Report::Vacated(place) => drop(self.state.borrow_mut().vacated.insert(place)),
         }
         self.news.notify_one();
     }
 
     async fn remember(&self, place: &str) -> Result<(), Fault> {
-        let places = {
-            let mut state = self.state.borrow_mut();
-            let is_stored = self.provider().is_some_and(|provider| {
-                provider.status.iter().any(|status| status.places.iter().any(|stored| stored == place))
-            });
-            if !state.places.insert(place.into()) && is_stored {
-                return Ok(());
-            }
-            state.places.clone()
-        };
+        let _alone = self.writing_places.lock().await;
+        self.state.borrow_mut().vacated.remove(place);
+        let mut places = self.places();
+        if !places.insert(place.into()) {
+            return Ok(());
+        }
         let target = Target::all::<CloudProvider>().named(self.name).subresource("status");
         let written = self.context.cluster.merge(&target, json!({"status": {"places": places}})).await;
         let written =

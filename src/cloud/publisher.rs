@@ -114,6 +114,7 @@ async fn answer_turn(journal: &Journal<'_>, node: &Node) -> Result<(), ApiError>
 
 async fn publish_provider(journal: &Journal<'_>) -> Result<(), ApiError> {
     let (cluster, caches) = (journal.context.cluster, journal.context.caches);
+    let _alone = journal.writing_places.lock().await;
     let Some(provider) = journal.provider() else { return Ok(()) };
     // Without its provider, a Service's load balancer could never be deleted.
     let is_needed = caches.services.all().iter().any(|service| service.is_held_by(journal.name));
@@ -129,7 +130,7 @@ async fn publish_provider(journal: &Journal<'_>) -> Result<(), ApiError> {
         let Some(health) = &state.health else { return Ok(()) };
         let services = state.services.values().map(|(_, progress)| progress);
         let services = services.filter(|progress| progress.standing != Standing::Removed).collect();
-        let health = Health { trouble: health.as_ref().err(), services, places: &state.places };
+        let health = Health { trouble: health.as_ref().err(), services, places: &journal.places() };
         provider_status(&provider, &health, Timestamp::now())
     };
     if provider.status.as_ref() != Some(&status) {

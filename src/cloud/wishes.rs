@@ -83,10 +83,16 @@ pub fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-/// One bad range refuses them all: a list that shrank to nothing would open the Service to everyone.
+/// One bad item refuses them all, and so do commas alone: a list that shrank to nothing would admit everyone.
+pub fn allowed<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
+    if !text.is_empty() && list(text).next().is_none() {
+        return Err("the list has no entry; add one, or remove it to admit everyone".into());
+    }
+    list(text).map(parse).collect()
+}
+
 pub fn ranges(text: &str) -> Result<Vec<Ipv4Net>, String> {
-    let range = |item: &str| item.parse().map_err(|_| format!("{item:?} is not an IPv4 range such as 192.0.2.0/24"));
-    list(text).map(range).collect()
+    allowed(text, |item| item.parse().map_err(|_| format!("{item:?} is not an IPv4 range such as 192.0.2.0/24")))
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -152,13 +152,6 @@ impl Worker<'_> {
     fn start_afresh(&mut self) {
         (self.cloud, self.retry) = (None, Retry::default());
         let mut state = self.journal.state.borrow_mut();
-        state.places.extend(
-            self.journal
-                .provider()
-                .iter()
-                .flat_map(|provider| &provider.status)
-                .flat_map(|status| status.places.clone()),
-        );
         for (_, progress) in state.services.values_mut() {
             progress.try_again();
         }
@@ -175,7 +168,16 @@ impl Worker<'_> {
             self.claim_services(setup).await;
         }
         let wanted = self.wanted(backends);
-        let outcome = cloud.pass(&wanted, journal).await;
+        let paused = async {
+            let mut changes = journal.context.caches.bell.subscribe();
+            while !journal.provider().is_some_and(|provider| provider.is_paused()) {
+                let _ = changes.changed().await;
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = cloud.pass(&wanted, journal) => outcome,
+            () = paused => Ok(Some(Duration::ZERO)),
+        };
         self.cloud = Some(cloud);
         outcome
     }
@@ -227,6 +229,7 @@ impl Worker<'_> {
             journal.hear(Report::NodeLeftOut { node: node.clone(), why: (*why).into() });
         }
         let services = journal.context.caches.services_of(journal.name);
+        let places = journal.places();
         let mut state = journal.state.borrow_mut();
         state.leaving = backends.leaving.clone();
         let order = |service: &std::sync::Arc<super::objects::Service>| {
@@ -237,10 +240,6 @@ impl Worker<'_> {
             }
             Some((service.id().to_owned(), order))
         };
-        Wanted {
-            orders: services.iter().filter_map(order).collect(),
-            backends: backends.members.clone(),
-            places: state.places.clone(),
-        }
+        Wanted { orders: services.iter().filter_map(order).collect(), backends: backends.members.clone(), places }
     }
 }

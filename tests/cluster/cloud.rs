@@ -264,3 +264,55 @@ async fn the_controllers_token_changes_only_its_marks_and_reads_no_other_secrets
     let rendered = world.plane().kubectl(&["kustomize", "deploy/components/cloud"]).unwrap();
     assert!(!rendered.contains("kube-system"));
 }
+
+#[tokio::test]
+async fn a_service_keeps_its_address_and_its_label_through_what_others_change() {
+    let (world, azure, _operator) = clouded(1).await;
+    let labelled = json!({"azure-dns-label-name": "shop", "azure-pip-tags": "Env=a,env=b"});
+    world.balance("shop", labelled, json!({})).await;
+    let ip = world.address("shop").await;
+    let mut address = azure.cloud().all("publicIPAddresses").remove(0);
+    address["tags"] = json!({});
+    azure.cloud().put(text(&address["id"]), address.clone());
+    until("the tags", async || azure.cloud().all("publicIPAddresses")[0]["tags"]["keelson-owner"].is_string()).await;
+
+    azure.cloud().add_group("other");
+    let groups =
+        ["loadBalancerResourceGroup", "securityGroupResourceGroup", "vnetResourceGroup"].map(|key| (key, azure::GROUP));
+    world
+        .set_azure_config(merged(azure.config(), merged(Value::from_iter(groups), json!({"resourceGroup": "other"}))))
+        .await;
+    until("the new group to be read", async || !azure.calls(|call| call.path.contains("/other/")).is_empty()).await;
+    let writes = azure.calls(azure::Call::is_write).len();
+    whole_pass(&azure).await;
+    assert_eq!((world.address("shop").await, azure.calls(azure::Call::is_write).len()), (ip, writes));
+
+    let mine = static_ip(&azure, "other", "mine", json!({}));
+    world.balance("shop", json!({"azure-dns-label-name": "shop", "azure-pip-name": "mine"}), json!({})).await;
+    until("the move", async || {
+        world.address("shop").await == mine["properties"]["ipAddress"] && holdings(&azure) == [1, 1, 1]
+    })
+    .await;
+    assert_eq!(azure.cloud().all("publicIPAddresses")[0]["properties"]["dnsSettings"]["domainNameLabel"], "shop");
+}
+
+#[tokio::test]
+async fn an_edit_of_one_service_never_moves_another_that_shares_its_internal_address() {
+    let (world, azure, _operator) = clouded(1).await;
+    world.balance("first", json!({INTERNAL: "true"}), json!({})).await;
+    let ip = world.address("first").await;
+    let is_routed = |port| azure.cloud().route_to(&ip, "Tcp", port).is_some();
+    for (service, spec, port) in [
+        ("first", json!({"loadBalancerIP": ip}), 81),
+        ("second", json!({"loadBalancerIP": ip}), 82),
+        ("first", json!({}), 83),
+    ] {
+        world.balance(service, json!({INTERNAL: "true"}), merged(spec, json!({"ports": [{"port": port}]}))).await;
+        until("the port", async || is_routed(port)).await;
+    }
+    world
+        .balance("first", json!({INTERNAL: "true", "azure-load-balancer-internal-subnet": "private"}), json!({}))
+        .await;
+    until("the move", async || world.address("first").await != ip).await;
+    assert!(is_routed(82) && azure.calls(|call| call.status == 400).is_empty());
+}

@@ -191,3 +191,34 @@ async fn a_quota_shows_on_the_provider_and_lets_through_as_many_as_fit() {
     azure.cloud().frontend_limit = 3;
     condition_says(&world, &provider, "QuotaExceeded", "WithinQuota").await;
 }
+
+#[tokio::test]
+async fn a_change_that_fails_late_is_taken_back_and_the_old_port_goes_on_serving() {
+    let (world, azure, _operator) = clouded(1).await;
+    let ip = plain_service(&world, "shop").await;
+    azure.cloud().inject(|call| {
+        call.body.contains("\"frontendPort\":667").then(|| Effect::FailLate(json!({"status": "Failed"})))
+    });
+    world.balance("shop", json!({}), json!({"ports": [{"port": 667}]})).await;
+    held_by(&world, "shop", "CreateOrUpdateLoadBalancer: Failed").await;
+    pool_becomes(&azure, &ip, &["10.0.0.1"]).await;
+    plain_service(&world, "other").await;
+}
+
+#[tokio::test]
+async fn many_refused_nodes_neither_freeze_the_pool_nor_are_tried_at_every_pass() {
+    let (world, azure, _operator) = clouded(2).await;
+    let ip = plain_service(&world, "shop").await;
+    for number in 1..=10 {
+        let status = json!({"addresses": [{"type": "InternalIP", "address": format!("192.168.0.{number}")}]});
+        world
+            .api
+            .try_create("/api/v1/nodes", json!({"metadata": {"name": format!("far-{number}")}, "status": status}))
+            .await
+            .unwrap();
+    }
+    world.node(2).label("node.kubernetes.io/exclude-from-external-load-balancers", Some("")).await;
+    pool_becomes(&azure, &ip, &["10.0.0.1"]).await;
+    whole_pass(&azure).await;
+    assert_eq!(azure.calls(|call| call.status == 400).len(), 10);
+}

@@ -24,7 +24,7 @@ pub fn ip_of(address: &Value) -> Option<Ipv4Addr> {
     text(&address["properties"]["ipAddress"]).parse().ok()
 }
 
-fn label_of(address: &Value) -> Option<&str> {
+pub fn label_of(address: &Value) -> Option<&str> {
     address["properties"]["dnsSettings"]["domainNameLabel"].as_str()
 }
 
@@ -85,9 +85,10 @@ pub fn change(
     let label = settings.dns_label.as_deref();
     let lacks_label = label.is_some_and(|label| label_of(live).is_none_or(|has| !has.eq_ignore_ascii_case(label)));
     let drops_label = *is_own && label.is_none() && resource::tag(live, LABEL_TAG).is_some();
-    let mut tags = names.tags(Some(service));
-    tags.extend(settings.address_tags.iter().map(|(key, value)| (key.clone(), json!(value))));
-    tags.extend(label.map(|_| (LABEL_TAG.into(), json!("true"))));
+    let common = names.tags(Some(service));
+    let asked = settings.address_tags.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+    let all = common.iter().map(|(key, value)| (key.as_str(), text(value))).chain(asked);
+    let tags = resource::distinct_tags(all.chain(label.map(|_| (LABEL_TAG, "true"))));
     let needs_repair = *is_own && (!has_tags(live, &tags) || provisioning(live) == Provisioning::Failed);
     if !lacks_label && !drops_label && !needs_repair {
         return None;

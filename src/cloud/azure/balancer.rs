@@ -48,12 +48,32 @@ pub fn public_frontend(address_id: &str) -> Value {
 pub fn internal_frontend(names: &Names, service: &str, settings: &Settings, live: &Value) -> Value {
     let own = format!("{PREFIX}{service}");
     let subnet = format!("{}/subnets/{}", names.network(), settings.subnet.as_deref().unwrap_or_default());
-    let Some(ip) = settings.address else {
-        return json!({"name": own, "properties": {"subnet": {"id": subnet}, "privateIPAllocationMethod": "Dynamic"}});
+    let is_used_by = |frontend: &Value, is_user: &dyn Fn(Option<Uid>) -> bool| {
+        let refers = |rule: &&Value| {
+            text(&rule["properties"]["frontendIPConfiguration"]["id"]).eq_ignore_ascii_case(text(&frontend["id"]))
+        };
+        children(live, RULES).iter().filter(refers).any(|rule| is_user(owner(rule)))
+    };
+    let is_shared =
+        |frontend: &Value| is_pinned(frontend) && is_used_by(frontend, &|user| user.as_deref() != Some(service));
+    let current = children(live, FRONTENDS)
+        .iter()
+        .find(|frontend| is_used_by(frontend, &|user| user.as_deref() == Some(service)));
+    // While others have pinned this Service's address, it stays pinned.
+    let pinned_by_others = current
+        .filter(|frontend| is_shared(frontend) && holds(&frontend["properties"]["subnet"]["id"], &json!(subnet)));
+    let Some(ip) = settings.address.or(pinned_by_others.and_then(private_ip)) else {
+        let is_free = |frontend: &&Value| name(frontend).starts_with(&own) && !is_shared(frontend);
+        let name = current
+            .filter(is_free)
+            .map_or_else(|| format!("{own}-{}", digest(&subnet, 6)), |frontend| name(frontend).into());
+        return json!({"name": name, "properties": {"subnet": {"id": subnet}, "privateIPAllocationMethod": "Dynamic"}});
     };
     // Pinning the address that a Service already has keeps its frontend. Only a pinned address can be shared.
     let holder = children(live, FRONTENDS).iter().find(|frontend| {
-        private_ip(frontend) == Some(ip) && is_ours(frontend) && (name(frontend) == own || is_pinned(frontend))
+        private_ip(frontend) == Some(ip)
+            && is_ours(frontend)
+            && (name(frontend).starts_with(&own) || is_pinned(frontend))
     });
     let name =
         holder.map_or_else(|| format!("{PREFIX}ip-{}", ip.to_string().replace('.', "-")), |holder| name(holder).into());
@@ -123,15 +143,7 @@ impl Parts {
     pub fn are_in(&self, live: &Value, service: &str) -> bool {
         let is_in =
             |list: &str, wanted: &Value| child(live, list, name(wanted)).is_some_and(|live| holds(live, wanted));
-        // Another Service may have pinned this one's address.
-        let is_shared = || {
-            !is_pinned(&self.frontend)
-                && self.live_frontend(live).is_some_and(|frontend| {
-                    is_pinned(frontend)
-                        && holds(&frontend["properties"]["subnet"], &self.frontend["properties"]["subnet"])
-                })
-        };
-        (is_in(FRONTENDS, &self.frontend) || is_shared())
+        is_in(FRONTENDS, &self.frontend)
             && self.probes.iter().all(|probe| is_in(PROBES, probe))
             && self.rules.iter().all(|rule| is_in(RULES, rule))
             && children(live, RULES).iter().filter(|rule| owner(rule).as_deref() == Some(service)).count()

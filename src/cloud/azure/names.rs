@@ -81,16 +81,13 @@ impl Names {
     pub fn tags(&self, service: Option<&str>) -> Map<String, Value> {
         let configured = self.site.tags.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let own = [(OWNER_TAG, self.owner.as_str())].into_iter().chain(service.map(|uid| (SERVICE_TAG, uid)));
-        configured.chain(own).map(|(key, value)| (key.to_owned(), value.into())).collect()
+        resource::distinct_tags(configured.chain(own))
     }
 
-    /// The Service that this provider made the address for. Name and tags must agree, so a copy of the tags on
-    /// somebody's own address does not hand it over.
+    /// The Service that this provider made the address for. The name decides: tags get copied and replaced.
     pub fn maker_of(&self, address: &Value) -> Option<Uid> {
-        let service = resource::tag(address, SERVICE_TAG)?;
-        let is_ours = resource::tag(address, OWNER_TAG) == Some(&self.owner)
-            && resource::name(address).eq_ignore_ascii_case(&self.address_name(service));
-        is_ours.then(|| service.into())
+        let name = resource::name(address);
+        service_in(name, &self.stem).filter(|service| name.eq_ignore_ascii_case(&self.address_name(service)))
     }
 }
 

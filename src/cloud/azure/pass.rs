@@ -26,8 +26,9 @@ use super::{
     security,
     settings::{self, Settings},
 };
+use crate::api::values::show_duration;
 use crate::cloud::{
-    fault::Fault,
+    fault::{Fault, Kind},
     provider::{Keeper, Report, Task, Uid, Wanted},
 };
 
@@ -35,6 +36,8 @@ use crate::cloud::{
 const SLICE: Duration = Duration::from_secs(10);
 /// How soon to look again at a resource that is busy.
 const BUSY: Duration = Duration::from_secs(2);
+
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 pub struct Running {
     operation: Operation,
@@ -105,6 +108,8 @@ pub async fn run(azure: &Azure, wanted: &Wanted, keeper: &impl Keeper) -> Result
     for (service, _) in pass.on_course(&courses).into_iter().filter(|(_, course)| course.settings.is_none()) {
         keeper.hear(Report::Removed(service.clone()));
     }
+    let is_kept = |service: &Uid| wanted.orders.get(service).is_some_and(|order| matches!(order.task, Task::Keep));
+    azure.waiting_since.borrow_mut().retain(|service, _| pass.is_stopped(service) || is_kept(service));
     Ok(pass.again.get().map(|at| at.saturating_duration_since(Instant::now())))
 }
 
@@ -127,9 +132,28 @@ impl<'a, K: Keeper> Pass<'a, K> {
         }
     }
 
-    fn postpone(&self, service: &str, wait: Duration) {
+    /// This pass has no time left for it.
+    fn postpone(&self, service: &str) {
         self.stopped.borrow_mut().insert(service.into());
-        self.come_back(Instant::now() + wait);
+        self.come_back(Instant::now());
+    }
+
+    fn wait_for(&self, resource: &str, service: &str) {
+        self.come_back(Instant::now() + BUSY);
+        self.note_wait(resource, service);
+    }
+
+    /// A wait that lasts is a failure, so that it has a cause on the Service.
+    fn note_wait(&self, resource: &str, service: &str) {
+        let since = *self.azure.waiting_since.borrow_mut().entry(service.into()).or_insert_with(Instant::now);
+        if since.elapsed() > LONGEST_WAIT {
+            let why = format!(
+                "Azure has been working on {resource} for over {}; see its activity log",
+                show_duration(LONGEST_WAIT)
+            );
+            self.fail(service, Fault::new("WaitingForCloud", Kind::Passing, why));
+        }
+        self.stopped.borrow_mut().insert(service.into());
     }
 
     fn come_back(&self, at: Instant) {
@@ -148,7 +172,9 @@ impl<'a, K: Keeper> Pass<'a, K> {
     }
 
     fn leave_running(&self, running: Running) {
-        self.stopped.borrow_mut().extend(running.services.iter().cloned());
+        let is_due =
+            |service: &&Uid| self.wanted.orders.get(*service).is_none_or(|order| !matches!(order.task, Task::Keep));
+        running.services.iter().filter(is_due).for_each(|service| self.note_wait(&running.operation.id, service));
         self.come_back(running.operation.next_poll.max(Instant::now() + BUSY));
         self.azure.running.borrow_mut().push(running);
     }

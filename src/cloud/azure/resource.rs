@@ -1,5 +1,7 @@
 //! Reading and echoing ARM's resources. Pure.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use crate::json::{items, text};
@@ -50,6 +52,13 @@ pub fn add_tags(resource: &mut Value, tags: &serde_json::Map<String, Value>) {
     all.retain(|held, _| !tags.keys().any(|key| key.eq_ignore_ascii_case(held)));
     all.extend(tags.clone());
     resource["tags"] = all.into();
+}
+
+/// Of two keys that differ in case, the later stays.
+pub fn distinct_tags<'a>(tags: impl Iterator<Item = (&'a str, &'a str)>) -> serde_json::Map<String, Value> {
+    let by_key: BTreeMap<_, _> =
+        tags.map(|(key, value)| (key.to_lowercase(), (key.to_owned(), value.into()))).collect();
+    by_key.into_values().collect()
 }
 
 pub fn has_tags(resource: &Value, tags: &serde_json::Map<String, Value>) -> bool {

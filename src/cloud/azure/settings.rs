@@ -41,7 +41,7 @@ const SUPPORTED: [&str; 12] = [
     DENY_OTHERS,
 ];
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings<'a> {
     pub request: &'a Request,
     pub side: Side,
@@ -140,8 +140,7 @@ pub fn read<'a>(request: &'a Request, site: &Site) -> Result<Settings<'a>, Strin
         return Err(refuse(RANGES, "loadBalancerSourceRanges is set too; keep one of them"));
     }
     let ranges = Ipv4Net::aggregate(ranges.as_ref().unwrap_or(&request.source_ranges));
-    let service_tags: Vec<_> =
-        setting(request, SERVICE_TAGS, |text| wishes::list(text).map(name).collect())?.unwrap_or_default();
+    let service_tags: Vec<_> = setting(request, SERVICE_TAGS, |text| wishes::allowed(text, name))?.unwrap_or_default();
     let is_restricted = !ranges.is_empty() || !service_tags.is_empty();
     if is_restricted && site.security_group.is_none() {
         return Err("allowed sources need a security group; set securityGroupName in azure.json".into());
@@ -192,6 +191,8 @@ mod tests {
             &[(GROUP, "../other")],
             &[(IDLE_TIMEOUT, "3")],
             &[(RANGES, "10.0.0.0/33")],
+            &[(RANGES, ",")],
+            &[(SERVICE_TAGS, ", ,")],
             &[(ADDRESS_TAGS, "k8s-azure-service=a/b")],
         ] {
             let refusal = read(&asking(settings), &example().site).unwrap_err();

@@ -10,11 +10,11 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{BUSY, Courses, Pass, SLICE};
+use super::{Courses, Pass, SLICE};
 use crate::{
     cloud::{
         azure::{
-            address::{self, ip_of},
+            address::{self, Choice, ip_of},
             arm::{OnlyIf, Write},
             balancer,
             names::Side,
@@ -75,18 +75,34 @@ impl<'a, K: Keeper> Pass<'a, K> {
         groups: &Groups,
         until: Instant,
     ) -> Result<Option<(String, Ipv4Addr)>, Fault> {
-        let group = self.names.addresses(settings.address_group.as_deref());
+        let own = self.addresses_of(service, groups);
+        // A Service that names no group keeps the address that it has, even if the configured group has changed.
+        let is_unplaced =
+            settings.address_group.is_none() && settings.address_name.is_none() && settings.address.is_none();
+        let in_use = own
+            .iter()
+            .find(|(_, address)| is_unplaced && balancer::uses_address(&self.balancer(Side::Public).borrow(), address));
+        let group = in_use
+            .map_or_else(|| self.names.addresses(settings.address_group.as_deref()), |(group, _)| group.to_string());
         let listed = groups[&group].as_ref().map_err(Fault::clone)?;
         let choice = address::choose(self.names, service, settings, listed)
             .map_err(|why| Fault::new(GET, Kind::Refused, why))?;
         let id = format!("{group}/{}", choice.name);
         let change = address::change(self.names, service, settings, &choice);
-        if provisioning(choice.live) == Provisioning::Busy || (change.is_some() && Instant::now() > until) {
-            self.postpone(service, if provisioning(choice.live) == Provisioning::Busy { BUSY } else { Duration::ZERO });
+        if provisioning(choice.live) == Provisioning::Busy {
+            self.wait_for(&id, service);
+            return Ok(None);
+        }
+        if change.is_some() && Instant::now() > until {
+            self.postpone(service);
             return Ok(None);
         }
         let mut ip = ip_of(choice.live);
         if let Some(body) = &change {
+            let former = own.iter().filter(|(_, address)| address["id"] != choice.live["id"]);
+            if !self.free_label(service, settings, former).await? {
+                return Ok(None);
+            }
             if choice.is_own {
                 self.keeper.remember(&group).await?;
             }
@@ -101,6 +117,37 @@ impl<'a, K: Keeper> Pass<'a, K> {
             format!("the public IP {} has no IPv4 address; it must be a static one of the Standard SKU", choice.name)
         };
         Ok(Some((id.clone(), ip.ok_or_else(|| Fault::new(GET, Kind::Refused, unusable()))?)))
+    }
+
+    /// With the group of each.
+    fn addresses_of<'g>(&self, service: &str, groups: &'g Groups) -> Vec<(&'g str, &'g Value)> {
+        let all = groups
+            .iter()
+            .flat_map(|(group, listed)| listed.iter().flatten().map(move |address| (group.as_str(), address)));
+        all.filter(|(_, address)| name(address).eq_ignore_ascii_case(&self.names.address_name(service))).collect()
+    }
+
+    /// Takes the Service's DNS label off the address that it is leaving. Returns whether that has ended.
+    async fn free_label<'g>(
+        &self,
+        service: &str,
+        settings: &Settings<'_>,
+        mut former: impl Iterator<Item = &'g (&'g str, &'g Value)>,
+    ) -> Result<bool, Fault> {
+        let has_label = |address: &Value| {
+            settings.dns_label.is_some() && address::label_of(address) == settings.dns_label.as_deref()
+        };
+        let Some((group, live)) = former.find(|(_, address)| has_label(address)) else { return Ok(true) };
+        let (choice, unlabelled) =
+            (Choice { name: name(live).into(), live, is_own: true }, Settings { dns_label: None, ..settings.clone() });
+        let Some(body) = address::change(self.names, service, &unlabelled, &choice) else { return Ok(true) };
+        let id = format!("{group}/{}", choice.name);
+        self.write(
+            Write { operation: PUT, id: &id, body: Some(&body), only_if: OnlyIf::Unchanged(live) },
+            PATIENCE,
+            &[service],
+        )
+        .await
     }
 
     /// Deletes the addresses that were made for Services which are gone, or are now served on another.
@@ -140,8 +187,11 @@ impl<'a, K: Keeper> Pass<'a, K> {
         }
         stream::iter(unused)
             .for_each_concurrent(AT_ONCE, async |(service, id, address)| {
-                if provisioning(address) == Provisioning::Busy || Instant::now() > until {
-                    return self.postpone(&service, BUSY);
+                if provisioning(address) == Provisioning::Busy {
+                    return self.wait_for(&id, &service);
+                }
+                if Instant::now() > until {
+                    return self.postpone(&service);
                 }
                 let deleted = match balancer::uses_address(&self.balancer(Side::Public).borrow(), address) {
                     true => Err(still_in_use(address)),

@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use super::{BUSY, Courses, Pass};
+use serde_json::Value;
+
+use super::{Courses, Pass};
 use crate::cloud::{
     azure::{
         arm::{OnlyIf, Write},
@@ -32,7 +34,12 @@ type Shares = BTreeMap<Uid, Option<Parts>>;
 
 impl<'a, K: Keeper> Pass<'a, K> {
     pub(super) async fn read_balancer(&self, side: Side) -> Result<(), Fault> {
-        self.balancer(side).replace(self.azure.arm.get(GET, &self.names.balancer(side)).await?);
+        let id = self.names.balancer(side);
+        let live = self.azure.arm.get(GET, &id).await?;
+        if live.is_null() && !self.is_running(&id) {
+            self.keeper.hear(Report::Vacated(id));
+        }
+        self.balancer(side).replace(live);
         Ok(())
     }
 
@@ -45,7 +52,12 @@ impl<'a, K: Keeper> Pass<'a, K> {
         let is_current = |place: &str| SIDES.iter().any(|side| self.names.balancer(*side).eq_ignore_ascii_case(place));
         for place in self.wanted.places.iter().filter(|place| place.contains("/loadBalancers/") && !is_current(place)) {
             match self.azure.arm.get(GET, place).await {
-                Err(fault) if fault.code != "ResourceGroupNotFound" => return Err(fault),
+                Err(fault)
+                    if fault.code != "ResourceGroupNotFound"
+                        && self.wanted.orders.values().any(|order| order.is_served) =>
+                {
+                    return Err(fault);
+                }
                 Ok(balancer) if !balancer.is_null() => {
                     let why = format!(
                         "azure.json now points away from {place}; restore it, and delete its Services before you move"
@@ -110,17 +122,24 @@ impl<'a, K: Keeper> Pass<'a, K> {
 
     async fn write_balancer(&self, side: Side, shares: &Shares) {
         let (mut batches, mut placed) = (vec![self.unsettled(side, shares)], BTreeSet::new());
+        let mut last_sound = Value::Null;
         for _ in 0..MOST_ATTEMPTS {
             let batch = batches.pop().unwrap_or_default();
             if self.is_busy(side) {
-                self.come_back(tokio::time::Instant::now() + BUSY);
-                batches.push(batch);
-                break;
+                let id = self.names.balancer(side);
+                return batches.concat().into_iter().chain(batch).for_each(|service| self.wait_for(&id, service));
             }
             if batch.is_empty() && !balancer::needs_repair(self.names, side, &self.balancer(side).borrow()) {
                 return;
             }
-            let written = self.attempt(side, shares, &batch, &placed).await;
+            // A write that fails late leaves its content behind, where it would fail every later write too.
+            let mut base = self.balancer(side).borrow().clone();
+            if provisioning(&base) != Provisioning::Failed {
+                last_sound.clone_from(&base);
+            } else if !last_sound.is_null() {
+                base["properties"] = last_sound["properties"].clone();
+            }
+            let written = self.attempt(side, &base, shares, &batch, &placed).await;
             let is_last = batch.is_empty();
             match written {
                 Ok(()) => placed.extend(batch),
@@ -141,31 +160,44 @@ impl<'a, K: Keeper> Pass<'a, K> {
                 return;
             }
         }
-        batches.concat().into_iter().for_each(|service| self.postpone(service, BUSY));
+        batches.concat().into_iter().for_each(|service| self.postpone(service));
     }
 
-    async fn attempt(&self, side: Side, shares: &Shares, batch: &[&str], placed: &BTreeSet<&str>) -> Result<(), Fault> {
-        let (id, live) = (self.names.balancer(side), self.balancer(side).borrow().clone());
-        // A write that fails late leaves its content behind. What has never served is taken out again,
-        // or it would fail every later write too.
+    async fn attempt(
+        &self,
+        side: Side,
+        live: &Value,
+        shares: &Shares,
+        batch: &[&str],
+        placed: &BTreeSet<&str>,
+    ) -> Result<(), Fault> {
+        let id = self.names.balancer(side);
+        // With no sound state to go back to, what has never served is taken out.
         let is_unproved = |service: &&Uid| {
-            provisioning(&live) == Provisioning::Failed
+            provisioning(live) == Provisioning::Failed
                 && !placed.contains(service.as_str())
                 && self.wanted.orders.get(*service).is_some_and(|order| !order.is_served)
         };
-        let present = balancer::services_on(&live);
+        let present = balancer::services_on(live);
         let mut changes: Changes = present.iter().filter(is_unproved).map(|service| (service.as_str(), None)).collect();
         changes.extend(batch.iter().map(|service| (*service, shares[*service].as_ref())));
-        let body = balancer::compose(self.names, side, &live, &changes);
+        let body = balancer::compose(self.names, side, live, &changes);
         if body.is_some() {
             self.keeper.remember(&id).await?;
         }
         let operation = if body.is_some() { PUT } else { "DeleteLoadBalancer" };
-        let write = Write { operation, id: &id, body: body.as_ref(), only_if: OnlyIf::Unchanged(&live) };
-        if self.write(write, PATIENCE, batch).await? && body.is_none() {
-            self.keeper.hear(Report::Vacated(id));
-        }
-        Ok(())
+        let write = Write { operation, id: &id, body: body.as_ref(), only_if: OnlyIf::Unchanged(live) };
+        self.write(write, PATIENCE, batch).await.map(drop).map_err(|fault| self.with_its_scope(fault))
+    }
+
+    /// A right to join what the provider itself chose is missing for everyone.
+    fn with_its_scope(&self, fault: Fault) -> Fault {
+        let subnet =
+            format!("{}/subnets/{}", self.names.network(), self.names.site.subnet.as_deref().unwrap_or_default());
+        let own_addresses = format!("{}/{}", self.names.addresses(None), self.names.stem.trim_end_matches('-'));
+        let is_common =
+            fault.code == "LinkedAuthorizationFailed" && (fault.mentions(&subnet) || fault.mentions(&own_addresses));
+        Fault { kind: if is_common { Kind::Account } else { fault.kind }, ..fault }
     }
 
     fn blame<'s>(&self, fault: &Fault, mut batch: Vec<&'s str>, shares: &Shares, batches: &mut Vec<Vec<&'s str>>) {
@@ -215,7 +247,7 @@ impl<'a, K: Keeper> Pass<'a, K> {
             match self.update_pool(side).await {
                 Ok(Some(true)) => {}
                 Ok(Some(false)) => served().for_each(|(service, _)| self.fail(service, no_node())),
-                Ok(None) => served().for_each(|(service, _)| self.postpone(service, BUSY)),
+                Ok(None) => served().for_each(|(service, _)| self.wait_for(&self.names.pool(side), service)),
                 Err(fault) => served().for_each(|(service, _)| self.fail(service, fault.clone())),
             }
         }

@@ -19,8 +19,9 @@ use crate::cloud::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
-/// How many nodes that Azure refuses are left out in one pass before the pool counts as failed.
-const MOST_REFUSED: usize = 8;
+/// How many refusals one pass takes before it leaves the pool to the next.
+const MOST_REFUSALS: usize = 8;
+const REFUSAL_LASTS: Duration = Duration::from_secs(3600);
 
 impl<K: Keeper> Pass<'_, K> {
     pub(super) async fn update_pools(&self) {
@@ -57,8 +58,10 @@ impl<K: Keeper> Pass<'_, K> {
     pub(super) async fn update_pool(&self, side: Side) -> Result<Option<bool>, Fault> {
         let mut backends: Vec<&Backend> =
             self.wanted.backends.iter().filter(|backend| pool::is_on_azure(backend)).collect();
-        for refused in 0.. {
-            if self.is_busy(side) {
+        self.azure.refused_nodes.borrow_mut().retain(|_, when| when.elapsed() < REFUSAL_LASTS);
+        backends.retain(|backend| !self.azure.refused_nodes.borrow().contains_key(&backend.address));
+        for refusals in 0.. {
+            if self.is_busy(side) || refusals == MOST_REFUSALS {
                 self.come_back(Instant::now() + BUSY);
                 return Ok(None);
             }
@@ -80,15 +83,11 @@ impl<K: Keeper> Pass<'_, K> {
             };
             let named: Vec<_> =
                 backends.extract_if(.., |backend| fault.mentions(&backend.address.to_string())).collect();
-            if fault.kind != Kind::Refused
-                || named.is_empty()
-                || backends.is_empty()
-                || refused == MOST_REFUSED
-                || read.is_err()
-            {
+            if fault.kind != Kind::Refused || named.is_empty() || backends.is_empty() || read.is_err() {
                 return Err(fault);
             }
             for backend in named {
+                self.azure.refused_nodes.borrow_mut().insert(backend.address, Instant::now());
                 self.keeper.hear(Report::NodeLeftOut { node: backend.node.clone(), why: fault.summary() });
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{BUSY, Courses, Pass, SLICE};
+use super::{Courses, Pass, SLICE};
 use crate::cloud::{
     azure::{
         arm::{OnlyIf, Write},
@@ -56,9 +56,12 @@ impl<'a, K: Keeper> Pass<'a, K> {
         while let Some(step) =
             security::next_step(self.names, group, service, wanted).map_err(|why| Fault::new(PUT, Kind::Quota, why))?
         {
-            let is_busy = provisioning(group) == Provisioning::Busy || self.is_running(group_id);
-            if is_busy || Instant::now() > until {
-                self.postpone(service, if is_busy { BUSY } else { Duration::ZERO });
+            if provisioning(group) == Provisioning::Busy || self.is_running(group_id) {
+                self.wait_for(group_id, service);
+                break;
+            }
+            if Instant::now() > until {
+                self.postpone(service);
                 break;
             }
             let (operation, name, body) = match &step {
