@@ -155,6 +155,32 @@ spec:
               reason:
                 description: What the turn waits for or why it ended, in one word.
                 type: string
+              refusals:
+                description: "With drain.force: since when budgets have refused each pod."
+                items:
+                  properties:
+                    since:
+                      description: Its first refusal.
+                      properties:
+                        lease:
+                          description: The UID of the Lease that keeps the clock.
+                          type: string
+                        millis:
+                          description: Milliseconds on it.
+                          format: int64
+                          type: integer
+                      required:
+                      - lease
+                      - millis
+                      type: object
+                    uid:
+                      description: The pod's UID.
+                      type: string
+                  required:
+                  - since
+                  - uid
+                  type: object
+                type: array
               retryAt:
                 description: No new attempt starts before this time.
                 format: date-time
@@ -173,6 +199,20 @@ spec:
                   bootID:
                     description: The boot that the order ends.
                     type: string
+                  closedSince:
+                    description: When the node was told to leave its load balancers.
+                    properties:
+                      lease:
+                        description: The UID of the Lease that keeps the clock.
+                        type: string
+                      millis:
+                        description: Milliseconds on it.
+                        format: int64
+                        type: integer
+                    required:
+                    - lease
+                    - millis
+                    type: object
                   daemons:
                     description: The DaemonSets that had a ready pod on the node.
                     items:
@@ -274,12 +314,63 @@ spec:
                     items:
                       type: string
                     type: array
+                  hook:
+                    description: The hooks that the turn waits for.
+                    properties:
+                      since:
+                        description: When the wait began.
+                        properties:
+                          lease:
+                            description: The UID of the Lease that keeps the clock.
+                            type: string
+                          millis:
+                            description: Milliseconds on it.
+                            format: int64
+                            type: integer
+                        required:
+                        - lease
+                        - millis
+                        type: object
+                      stage:
+                        description: Whose hooks.
+                        enum:
+                        - BeforeDrain
+                        - BeforeReboot
+                        - AfterReboot
+                        type: string
+                    required:
+                    - since
+                    - stage
+                    type: object
+                  hooksPassed:
+                    description: The stages whose hooks have answered.
+                    items:
+                      enum:
+                      - BeforeDrain
+                      - BeforeReboot
+                      - AfterReboot
+                      type: string
+                    type: array
                   id:
                     description: Names this attempt in the ledger, on the NodeAgent and on the Node.
                     type: string
                   needSurvived:
                     description: One of them still asked after the reboot.
                     type: boolean
+                  reopenedSince:
+                    description: When it was told to rejoin them.
+                    properties:
+                      lease:
+                        description: The UID of the Lease that keeps the clock.
+                        type: string
+                      millis:
+                        description: Milliseconds on it.
+                        format: int64
+                        type: integer
+                    required:
+                    - lease
+                    - millis
+                    type: object
                   since:
                     description: When the running timeout began.
                     properties:
@@ -321,6 +412,11 @@ spec:
                     type: string
                   triggers:
                     description: The triggers that asked for the reboot, and must stop asking after it.
+                    items:
+                      type: string
+                    type: array
+                  unsurged:
+                    description: UIDs of the Deployments whose surge timed out.
                     items:
                       type: string
                     type: array

@@ -53,12 +53,82 @@ spec:
                 type: boolean
               drain:
                 default:
+                  loadBalancerDelay: 30s
                   mode: Auto
                   retryAfter: 1h
+                  steering: Auto
+                  surge: Auto
+                  surgeTimeout: 3m
                   timeout: 15m
                   unmanagedPods: Evict
                 description: How pods leave the node.
                 properties:
+                  force:
+                    description: "Deletes pods that a budget has refused for too long. Absent: never."
+                    properties:
+                      after:
+                        description: From the pod's first refusal, over all attempts that time out.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 90s, 15m or 1h30m
+                          rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                      namespaceSelector:
+                        description: "The namespaces in which it may. Absent: all."
+                        properties:
+                          matchExpressions:
+                            description: >-
+                              matchExpressions is a list of label selector requirements. The requirements are
+                              ANDed.
+                            items:
+                              description: >-
+                                A label selector requirement is a selector that contains values, a key, and an
+                                operator that relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector applies to.
+                                  type: string
+                                operator:
+                                  description: >-
+                                    operator represents a key's relationship to a set of values. Valid operators
+                                    are In, NotIn, Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: >-
+                                    values is an array of string values. If the operator is In or NotIn, the values
+                                    array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                    array must be empty. This array is replaced during a strategic merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: >-
+                              matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                              matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                              "key", the operator is "In", and the values array contains only "value". The
+                              requirements are ANDed.
+                            type: object
+                        type: object
+                    required:
+                    - after
+                    type: object
+                  loadBalancerDelay:
+                    default: 30s
+                    description: >-
+                      How long other controllers' load balancers get to drop the node, and to take it
+                      back.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   mode:
                     default: Auto
                     description: "Evict, Skip, or Auto: evict unless the cluster has one node."
@@ -70,6 +140,32 @@ spec:
                   retryAfter:
                     default: 1h
                     description: The wait before the next attempt. It doubles each time, up to 24h.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  steering:
+                    default: Auto
+                    description: >-
+                      Auto gives nodes that wait in a roll a soft taint, so that evicted pods prefer
+                      nodes that are done.
+                    enum:
+                    - Auto
+                    - Never
+                    type: string
+                  surge:
+                    default: Auto
+                    description: >-
+                      Auto starts a Deployment's replacement first, where eviction would leave it no
+                      ready pod or a budget refuses.
+                    enum:
+                    - Auto
+                    - Never
+                    type: string
+                  surgeTimeout:
+                    default: 3m
+                    description: After this long the surge is undone, and the pod is evicted as usual.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -92,6 +188,49 @@ spec:
                     - Evict
                     - Block
                     type: string
+                  waitForPods:
+                    description: Pods that are not evicted, but finish under the cordon.
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
                 type: object
               freezes:
                 description: When no node may be drained or rebooted, whatever the windows say.
@@ -115,6 +254,130 @@ spec:
                   type: object
                 maxItems: 256
                 type: array
+              gates:
+                description: All must be open before each node starts. One that cannot be read is closed.
+                items:
+                  properties:
+                    for:
+                      default: 0s
+                      description: How long it must have been open since the last turn ended.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 90s, 15m or 1h30m
+                        rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                    name:
+                      description: Shown when it is closed.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    prometheus:
+                      description: Open while a query has no result.
+                      properties:
+                        blockIf:
+                          description: PromQL. Any result closes the gate.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        url:
+                          description: Where Prometheus is, without /api/v1/query.
+                          maxLength: 512
+                          minLength: 1
+                          type: string
+                      required:
+                      - blockIf
+                      - url
+                      type: object
+                    resource:
+                      description: Open while objects are ready.
+                      properties:
+                        allowEmpty:
+                          default: false
+                          description: Open also when nothing matches.
+                          type: boolean
+                        apiVersion:
+                          description: The objects' API version.
+                          maxLength: 320
+                          minLength: 1
+                          type: string
+                        kind:
+                          description: The objects' kind.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The one object that must be ready.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        namespace:
+                          description: "Absent: a cluster-scoped kind, or with a selector every namespace."
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        ready:
+                          description: "In CEL, with the object as `self`. Absent: Keelson's own readiness."
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                        selector:
+                          description: Every match must be ready.
+                          properties:
+                            matchExpressions:
+                              description: >-
+                                matchExpressions is a list of label selector requirements. The requirements are
+                                ANDed.
+                              items:
+                                description: >-
+                                  A label selector requirement is a selector that contains values, a key, and an
+                                  operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: >-
+                                      operator represents a key's relationship to a set of values. Valid operators
+                                      are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: >-
+                                      values is an array of string values. If the operator is In or NotIn, the values
+                                      array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                      array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: >-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                                matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                                "key", the operator is "In", and the values array contains only "value". The
+                                requirements are ANDed.
+                              type: object
+                          type: object
+                      required:
+                      - apiVersion
+                      - kind
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set one of name and selector
+                        rule: has(self.name) != has(self.selector)
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set one of resource and prometheus
+                    rule: has(self.resource) != has(self.prometheus)
+                maxItems: 32
+                type: array
               historyLimit:
                 default: 3
                 description: Finished NodeReboots kept per node.
@@ -122,6 +385,37 @@ spec:
                 maximum: 100
                 minimum: 0
                 type: integer
+              hooks:
+                description: Stages at which a turn waits for another controller's answer on the node.
+                items:
+                  properties:
+                    annotation:
+                      description: The node annotation that another controller sets to "true".
+                      maxLength: 317
+                      minLength: 1
+                      pattern: ^([a-z0-9.-]+/)?[A-Za-z0-9][-A-Za-z0-9_.]*$
+                      type: string
+                    stage:
+                      description: The node is labelled keelson.dev/stage with this while the turn waits.
+                      enum:
+                      - BeforeDrain
+                      - BeforeReboot
+                      - AfterReboot
+                      type: string
+                    timeout:
+                      default: 10m
+                      description: Then the turn steps back, or after the reboot fails.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 90s, 15m or 1h30m
+                        rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  required:
+                  - annotation
+                  - stage
+                  type: object
+                maxItems: 32
+                type: array
               maxConcurrent:
                 default: 1
                 description: "Turns at once: a number, or a percentage of the governed nodes (rounded down, at least 1)."
@@ -282,6 +576,11 @@ spec:
                     - message: must be a duration such as 90s, 15m or 1h30m
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                 type: object
+              topologyKey:
+                description: A node label. Turns run in one of its values at a time, across policies.
+                maxLength: 317
+                minLength: 1
+                type: string
               windows:
                 description: "When a node may be drained and rebooted. Absent: at any time."
                 items:
@@ -318,6 +617,16 @@ spec:
                       description: An IANA zone such as Europe/Berlin.
                       maxLength: 64
                       type: string
+                    weeks:
+                      description: "The weeks of the month in which it opens: 1 is the 1st to the 7th, and -1 the last seven days. Absent: all."
+                      items:
+                        format: int32
+                        maximum: 5
+                        minimum: -1
+                        type: integer
+                      maxItems: 6
+                      minItems: 1
+                      type: array
                   required:
                   - duration
                   - start
@@ -380,6 +689,23 @@ spec:
                 description: Failed turns since the last `keelson resume`.
                 format: int32
                 type: integer
+              gates:
+                description: Each gate, as last read.
+                items:
+                  properties:
+                    message:
+                      description: Why it is closed.
+                      type: string
+                    name:
+                      description: The gate's name.
+                      type: string
+                    open:
+                      description: >-
+                        Absent while it has not been read. Prometheus is asked only while a node waits
+                        for it.
+                      type: boolean
+                  type: object
+                type: array
               inTurn:
                 description: Of those, the ones whose turn it is.
                 format: int32

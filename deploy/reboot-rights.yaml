@@ -25,8 +25,18 @@ rules:
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
+# It narrows this patch to a surge's marks. The delete is for drain.force, and for a surged pod whose ReplicaSet is gone.
 - apiGroups: [""]
   resources: [pods]
+  verbs: [list, watch, patch, delete]
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get, list, watch]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [list]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [pods/eviction, events]
@@ -75,7 +85,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: keelson-reboot}
 subjects:
 - {kind: ServiceAccount, name: keelson-reboot, namespace: keelson-system}
 ---
-# Label a ClusterRole keelson.dev/aggregate-to-reboot: "true" to let the controller read further owners of pods.
+# Label a ClusterRole keelson.dev/aggregate-to-reboot: "true" to let the controller read further owners of pods,
+# and what gates name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -3,6 +3,7 @@
 
 mod boot;
 pub mod command;
+mod host;
 mod reboot;
 mod report;
 pub mod triggers;

@@ -10,6 +10,7 @@ pub mod marks;
 pub mod node_agent;
 pub mod node_reboot;
 pub mod readiness_rule;
+pub mod reboot_gates;
 pub mod reboot_ledger;
 pub mod reboot_policy;
 #[cfg(test)]

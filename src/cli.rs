@@ -10,6 +10,7 @@ mod inputs;
 mod operator;
 mod output;
 mod pause;
+mod plan;
 mod release;
 mod request;
 mod status;
@@ -44,6 +45,8 @@ struct Cli {
 enum Command {
     /// Show who needs a reboot, who is next, and what blocks
     Status(status::Options),
+    /// Show what a reboot would do to each pod, in what order, and until when
+    Plan(plan::Options),
     /// Ask for nodes to be drained and rebooted, within their policy's budget
     Reboot(request::RebootOptions),
     /// Empty nodes, and hold them until they are released
@@ -149,6 +152,7 @@ pub fn main() -> ExitCode {
 async fn run(command: Command, access: &Access) -> Result<(), Failure> {
     match command {
         Command::Status(options) => Box::pin(status::run(access, options)).await,
+        Command::Plan(options) => Box::pin(plan::run(access, options)).await,
         Command::Reboot(options) => Box::pin(request::reboot(access, options)).await,
         Command::Drain(options) => Box::pin(request::drain(access, options)).await,
         Command::Release(options) => Box::pin(release::run(access, options)).await,

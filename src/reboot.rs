@@ -4,12 +4,20 @@
 //! one node and names its next write. [`controller`] and `worker` only feed them and carry out what they say.
 
 mod calendar;
+pub mod census;
 pub mod cleanup;
 pub mod controller;
 mod eviction;
+mod exits;
 pub mod fleet;
+pub mod forecast;
+mod gatekeeper;
+mod gates;
 pub mod holds;
 pub mod intake;
+mod jobs;
+mod kin;
+mod marking;
 pub mod metrics;
 mod notices;
 pub mod objects;
@@ -20,7 +28,11 @@ pub mod policy;
 pub mod prerequisites;
 pub mod queue;
 pub mod reasons;
+mod room;
+mod steering;
 pub mod summary;
+mod surge;
+mod tally;
 pub mod turn;
 pub mod watches;
 mod worker;

@@ -12,6 +12,7 @@ use tokio::io::AsyncReadExt;
 
 use crate::text::{clip, one_line};
 
+pub const LONGEST_CHECK: Duration = Duration::from_secs(60);
 const OUTPUT_KEPT: u64 = 4096;
 const SHELL_WORDS: [&str; 9] = ["!", "&", "&&", "|", "||", ";", "<", ">", ">>"];
 
@@ -19,6 +20,7 @@ const SHELL_WORDS: [&str; 9] = ["!", "&", "&&", "|", "||", ";", "<", ">", ">>"];
 pub struct CommandLine {
     program: String,
     arguments: Vec<String>,
+    is_on_host: bool,
 }
 
 impl FromStr for CommandLine {
@@ -35,7 +37,7 @@ impl FromStr for CommandLine {
         if words.is_empty() {
             return Err("it is empty".into());
         }
-        Ok(Self { program: words.remove(0), arguments: words })
+        Ok(Self { program: words.remove(0), arguments: words, is_on_host: false })
     }
 }
 
@@ -70,8 +72,22 @@ impl Drop for Leash {
 }
 
 impl CommandLine {
+    pub fn on_host(self, is_on_host: bool) -> Self {
+        Self { is_on_host, ..self }
+    }
+
     /// If `leashed`, dropping the future ends the command. An error means that it did not start.
     pub async fn run(&self, leashed: bool) -> Result<Finished, String> {
+        if !self.is_on_host {
+            return self.run_here(leashed).await;
+        }
+        let words = [std::slice::from_ref(&self.program), &self.arguments].concat();
+        let ended = super::host::run(&words, leashed.then_some(LONGEST_CHECK), OUTPUT_KEPT).await;
+        let (status, stderr) = ended.map_err(|why| format!("cannot run {self} on the host: {why}"))?;
+        Ok(Finished { status, stderr: one_line(&String::from_utf8_lossy(&stderr)) })
+    }
+
+    async fn run_here(&self, leashed: bool) -> Result<Finished, String> {
         let mut command = tokio::process::Command::new(&self.program);
         command.args(&self.arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
         if leashed {

@@ -53,20 +53,20 @@ async fn by_logind() -> Option<String> {
         ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager");
     let interactive = false;
     let error = bus.call_method(Some(name), path, Some(interface), "Reboot", &interactive).await.err()?;
-    let refusal = as_refusal(&error);
+    let refusal = as_refusal(&error).map(|refusal| format!("logind answered {refusal}"));
     if refusal.is_none() {
         tracing::warn!("logind gave no clear answer, so the host may be going down: {error}");
     }
     refusal
 }
 
-fn as_refusal(error: &zbus::Error) -> Option<String> {
+pub fn as_refusal(error: &zbus::Error) -> Option<String> {
     let name = match error {
         zbus::Error::MethodError(name, ..) => name.to_string(),
         zbus::Error::FDO(error) if !matches!(**error, zbus::fdo::Error::ZBus(_)) => error.name().to_string(),
         _ => return None,
     };
-    (!NOT_REFUSALS.iter().any(|word| name.ends_with(word))).then(|| format!("logind answered {error}"))
+    (!NOT_REFUSALS.iter().any(|word| name.ends_with(word))).then(|| error.to_string())
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use tokio::{sync::watch, task::JoinSet};
 
 use super::{
     boot::KERNEL_BOOT_ID,
-    command::{CommandLine, Finished},
+    command::{CommandLine, Finished, LONGEST_CHECK},
     update_engine,
 };
 use crate::{
@@ -19,8 +19,6 @@ use crate::{
     cluster::cache::Bell,
     text::clip,
 };
-
-const COMMAND_DEADLINE: Duration = Duration::from_secs(60);
 
 pub struct TriggerOptions {
     pub sentinel: Option<PathBuf>,
@@ -136,10 +134,10 @@ fn ask_sentinel(path: &Path) -> Answer {
 }
 
 async fn ask_command(command: &CommandLine) -> Answer {
-    match tokio::time::timeout(COMMAND_DEADLINE, command.run(true)).await {
+    match tokio::time::timeout(LONGEST_CHECK, command.run(true)).await {
         Ok(Ok(finished)) => interpret(command, &finished),
         Ok(Err(error)) => (Need::Unknown, error),
-        Err(_) => (Need::Unknown, format!("{command} did not end in {}s", COMMAND_DEADLINE.as_secs())),
+        Err(_) => (Need::Unknown, format!("{command} did not end in {}s", LONGEST_CHECK.as_secs())),
     }
 }
 

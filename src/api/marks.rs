@@ -8,6 +8,22 @@ pub const PREFIX: &str = "keelson.dev/";
 pub const TURN: &str = "keelson.dev/turn";
 /// Node annotation: the cordon is Keelson's to lift. Written in the same patch as the cordon.
 pub const CORDONED: &str = "keelson.dev/cordoned";
+/// Node annotation: what other controllers' keys held before the turn set them, as JSON.
+pub const RESTORE: &str = "keelson.dev/restore";
+/// Node label: the stage whose hooks the turn waits for.
+pub const STAGE: &str = "keelson.dev/stage";
+/// Node taint, PreferNoSchedule: the node waits in a roll that is under way.
+pub const WAITING_TAINT: &str = "keelson.dev/reboot-pending";
+/// Node annotations that keep cluster-autoscaler and Karpenter from removing a node that looks idle.
+pub const AUTOSCALERS_KEEP_OFF: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+/// Pod annotation, set by people: with "false", the pod is never surged.
+pub const SURGE: &str = "keelson.dev/surge";
+/// Pod label: the turn that has detached the pod from its ReplicaSet.
+pub const SURGED: &str = "keelson.dev/surged";
+/// Pod annotation: what it takes to undo that, as JSON.
+pub const DETACHMENT: &str = "keelson.dev/detachment";
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// Node label or annotation, set by people: no turn starts here.
 pub const HOLD: &str = "keelson.dev/hold";
 
@@ -64,9 +80,19 @@ pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// The label that `deploy/` puts on the reboot controller's pods, and its value.
 pub const REBOOT_CONTROLLER_POD: (&str, &str) = ("app.kubernetes.io/name", "keelson-reboot");
 
-/// Whether caches must keep this annotation.
-pub fn is_read(key: &str) -> bool {
-    [PREFIX, BALANCER_PREFIX, SERVICE_SETTING_PREFIX, MIRROR_POD].iter().any(|prefix| key.starts_with(prefix))
+/// Whether caches must keep this annotation. Any "true" may be a hook's answer.
+pub fn is_read(key: &str, value: &str) -> bool {
+    let mut prefixes =
+        [PREFIX, BALANCER_PREFIX, SERVICE_SETTING_PREFIX, MIRROR_POD].into_iter().chain(AUTOSCALERS_KEEP_OFF);
+    value == "true" || prefixes.any(|prefix| key.starts_with(prefix))
+}
+
+/// Keys of Kubernetes, the autoscalers and Keelson, which no hook may answer in: answers are cleared.
+pub fn is_reserved(key: &str) -> bool {
+    let domain = key.split_once('/').map_or("", |(domain, _)| domain);
+    ["kubernetes.io", "k8s.io", "karpenter.sh", "keelson.dev"]
+        .iter()
+        .any(|reserved| domain == *reserved || domain.ends_with(&format!(".{reserved}")))
 }
 
 pub fn balancer_mark(provider: &str) -> String {

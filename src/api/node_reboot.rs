@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::marks;
+use super::{marks, reboot_gates::HookStage};
 
 /// What is asked of which node.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +101,9 @@ pub struct NodeRebootStatus {
     /// Pods that cannot leave the node; the first 20.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocked_pods: Vec<BlockedPod>,
+    /// With drain.force: since when budgets have refused each pod.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
     /// The attempt under way: all that another operator needs to carry it on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<Turn>,
@@ -124,6 +127,22 @@ pub struct BlockedPod {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Refusal {
+    /// The pod's UID.
+    pub uid: String,
+    /// Its first refusal.
+    pub since: Stamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HookWait {
+    /// Whose hooks.
+    pub stage: HookStage,
+    /// When the wait began.
+    pub since: Stamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BudgetRef {
     /// The budget's name.
     pub name: String,
@@ -143,6 +162,21 @@ pub struct Turn {
     /// When the soak began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub soak_since: Option<Stamp>,
+    /// When the node was told to leave its load balancers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_since: Option<Stamp>,
+    /// When it was told to rejoin them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reopened_since: Option<Stamp>,
+    /// The hooks that the turn waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook: Option<HookWait>,
+    /// The stages whose hooks have answered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hooks_passed: Vec<HookStage>,
+    /// UIDs of the Deployments whose surge timed out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unsurged: Vec<String>,
     /// The boot that the order ends.
     #[serde(rename = "bootID", skip_serializing_if = "Option::is_none")]
     pub boot_id: Option<String>,

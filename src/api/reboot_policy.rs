@@ -3,7 +3,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{AmountText, DurationText};
+use super::{
+    reboot_gates::{Gate, GateStatus, Hook},
+    values::{AmountText, DurationText},
+};
 
 /// Which nodes may reboot, when, and how many at once.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +32,10 @@ pub struct RebootPolicySpec {
     pub max_concurrent: AmountText,
     /// Turns plus nodes that are down or cordoned for any reason. Rounded up, and never below maxConcurrent.
     pub max_unavailable: AmountText,
+    /// A node label. Turns run in one of its values at a time, across policies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 317))]
+    pub topology_key: Option<String>,
     /// Lets a control-plane node go although the others cannot keep quorum. Implied when it is the only one.
     pub allow_control_plane_outage: bool,
     /// When a node may be drained and rebooted. Absent: at any time.
@@ -51,6 +58,14 @@ pub struct RebootPolicySpec {
     /// Finished NodeReboots kept per node.
     #[schemars(range(min = 0, max = 100))]
     pub history_limit: i32,
+    /// All must be open before each node starts. One that cannot be read is closed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub gates: Vec<Gate>,
+    /// Stages at which a turn waits for another controller's answer on the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub hooks: Vec<Hook>,
 }
 
 impl Default for RebootPolicySpec {
@@ -69,6 +84,9 @@ impl Default for RebootPolicySpec {
             recovery: Recovery::default(),
             max_failures: 1,
             history_limit: 3,
+            topology_key: None,
+            gates: Vec::new(),
+            hooks: Vec::new(),
         }
     }
 }
@@ -86,6 +104,10 @@ pub struct Window {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 7))]
     pub days: Vec<Day>,
+    /// The weeks of the month in which it opens: 1 is the 1st to the 7th, and -1 the last seven days. Absent: all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 6), inner(range(min = -1, max = 5)))]
+    pub weeks: Vec<i32>,
     /// The local time at which it opens, as "HH:MM".
     #[schemars(regex(pattern = "^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
     pub start: String,
@@ -138,6 +160,36 @@ pub struct Drain {
     pub retry_after: DurationText,
     /// Evict pods that have no controller, or Block the turn until they are gone.
     pub unmanaged_pods: UnmanagedPods,
+    /// Auto starts a Deployment's replacement first, where eviction would leave it no ready pod or a budget refuses.
+    pub surge: Automatic,
+    /// After this long the surge is undone, and the pod is evicted as usual.
+    pub surge_timeout: DurationText,
+    /// Auto gives nodes that wait in a roll a soft taint, so that evicted pods prefer nodes that are done.
+    pub steering: Automatic,
+    /// How long other controllers' load balancers get to drop the node, and to take it back.
+    pub load_balancer_delay: DurationText,
+    /// Pods that are not evicted, but finish under the cordon.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_for_pods: Option<LabelSelector>,
+    /// Deletes pods that a budget has refused for too long. Absent: never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub force: Option<Force>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Automatic {
+    Auto,
+    Never,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Force {
+    /// From the pod's first refusal, over all attempts that time out.
+    pub after: DurationText,
+    /// The namespaces in which it may. Absent: all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<LabelSelector>,
 }
 
 impl Default for Drain {
@@ -147,6 +199,12 @@ impl Default for Drain {
             timeout: "15m".into(),
             retry_after: "1h".into(),
             unmanaged_pods: UnmanagedPods::Evict,
+            surge: Automatic::Auto,
+            surge_timeout: "3m".into(),
+            steering: Automatic::Auto,
+            load_balancer_delay: "30s".into(),
+            wait_for_pods: None,
+            force: None,
         }
     }
 }
@@ -204,6 +262,9 @@ pub struct RebootPolicyStatus {
     /// When windows and freezes next allow a turn. Absent while they do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_window: Option<Time>,
+    /// Each gate, as last read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gates: Vec<GateStatus>,
     /// Ready, Stalled (the spec has a fault) and Halted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

@@ -31,6 +31,9 @@ pub struct Options {
     /// Reboot by this command instead of through logind. No shell runs it
     #[arg(long, value_name = "CMD")]
     reboot_command: Option<CommandLine>,
+    /// Run both commands on the host, as transient systemd units, instead of beside the agent
+    #[arg(long)]
+    on_host: bool,
     /// Where the boot id is; it must be the one that the kubelet reports
     #[arg(long, value_name = "FILE", default_value = agent::KERNEL_BOOT_ID)]
     boot_id_file: PathBuf,
@@ -53,6 +56,8 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
     if sentinel.is_none() && sentinel_command.is_none() && !update_engine {
         tracing::warn!("no trigger is set, so this node reboots only on request; see --sentinel");
     }
+    let [sentinel_command, reboot_command] =
+        [sentinel_command, reboot_command].map(|command| Some(command?.on_host(options.on_host)));
     let triggers =
         TriggerOptions { sentinel, command: sentinel_command, update_engine, interval: options.check_interval };
     let agent = agent::Options { node, triggers, reboot_command, boot_id_file };

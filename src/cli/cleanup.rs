@@ -9,7 +9,7 @@ use crate::{
     cloud::{self, cleanup::Undoing},
     cluster::{Cluster, Target, lease},
     operator,
-    reboot::{cleanup, fleet::Fleet},
+    reboot::{cleanup, fleet::Fleet, objects::Pod},
     text::some_of,
 };
 
@@ -51,6 +51,7 @@ pub async fn run(access: &Access, Options { dry_run }: Options) -> Result<(), Fa
         }
     }
 
+    fleet.surged = cluster.list(&Pod::surged()).await?;
     // Those who wait go first, so that none of them takes a slot that has just been freed.
     let busy = fleet.busy_nodes();
     let mut nodes = Vec::from_iter(cleanup::untidy_nodes(&fleet));

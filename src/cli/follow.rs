@@ -12,11 +12,11 @@ use crate::{
         node_reboot::Phase,
         values::{parse_duration, show_duration},
     },
-    cluster::stored::Stored,
     cluster::{
         Cluster, Target,
         cache::{Bell, Cache},
         lease,
+        stored::Stored,
     },
     operator,
     reboot::{fleet::Ledger, reasons},

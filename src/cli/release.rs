@@ -14,8 +14,7 @@ use crate::{
         NodeReboot, marks,
         node_reboot::{Action, Phase},
     },
-    cluster::stored::Stored,
-    cluster::{Cluster, Target},
+    cluster::{Cluster, Target, stored::Stored},
     reboot::fleet::Fleet,
 };
 

@@ -15,8 +15,7 @@ use crate::{
         NodeReboot, marks,
         node_reboot::{Action, Ignore, NodeRebootSpec, Phase},
     },
-    cluster::stored::Stored,
-    cluster::{ApiError, Cluster, Target},
+    cluster::{ApiError, Cluster, Target, stored::Stored},
     reboot::{fleet::Fleet, intake::name_prefix, objects::Node, queue::Survey},
     text::some_of,
 };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Serialize;
@@ -17,17 +18,20 @@ use crate::{
         node_reboot::{BlockedPod, Phase},
         reboot_policy::RebootPolicyStatus,
     },
-    cluster::lease,
-    cluster::stored::Stored,
+    cluster::{ApiError, Cluster, lease, stored::Stored},
     operator,
     reboot::{
+        census,
         fleet::Fleet,
+        forecast::{Forecaster, Outcome, PodForecast},
         holds::Standing,
         queue::{Entry, Place, Survey},
         summary,
     },
     text::counted,
 };
+
+const NODES_FORESEEN: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -70,13 +74,12 @@ struct NodeReport {
     reason: String,
     message: String,
     blocked_pods: Vec<BlockedPod>,
+    /// As `keelson plan` foresees them, for the front of the queue.
+    would_block: Vec<PodForecast>,
 }
 
 pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
-    let cluster = access.connect().await?;
-    let leader = lease::has_leader(&cluster, access.operator_namespace(), operator::reboot::NAME);
-    let (fleet, leader) = futures::join!(Fleet::read(&cluster), leader);
-    let report = report(&fleet?, leader.ok(), Timestamp::now());
+    let report = read(&access.connect().await?, access.operator_namespace(), None).await?;
     match options.output {
         Format::Json => output::say_json(&report),
         Format::Table => print(&report, access.operator_namespace()),
@@ -84,7 +87,93 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
     Ok(())
 }
 
-fn report(fleet: &Fleet, operator_running: Option<bool>, now: Timestamp) -> Report {
+/// What one node's reboot waits for, as lines. None if it needs none.
+pub async fn of_node(cluster: &Cluster, namespace: &str, name: &str) -> Result<Vec<String>, ApiError> {
+    let report = read(cluster, namespace, Some(name)).await?;
+    let Some(node) = report.nodes.iter().find(|node| node.name == name && !node.message.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let head = match (&node.request, node.phase) {
+        (Some(request), Some(phase)) => format!("NodeReboot/{request} is {phase:?}: {}", node.message),
+        _ => format!("reboot: {}", node.message),
+    };
+    let blocked = node
+        .blocked_pods
+        .iter()
+        .skip(1)
+        .map(|pod| format!("pod {}/{} cannot leave: {}", pod.namespace, pod.name, pod.message));
+    let absent = (report.operator_running == Some(false) && node.request.is_some()).then(|| no_operator(namespace));
+    Ok([head]
+        .into_iter()
+        .chain(blocked.chain(node.foreseen_blockers()).chain(absent).map(|line| format!("  ! {line}")))
+        .collect())
+}
+
+/// Pods are read for the front of the queue, or else for the one node.
+async fn read(cluster: &Cluster, namespace: &str, only: Option<&str>) -> Result<Report, ApiError> {
+    let (fleet, leader) =
+        futures::join!(Fleet::read(cluster), lease::has_leader(cluster, namespace, operator::reboot::NAME));
+    let mut fleet = fleet?;
+    let blockers = look_ahead(cluster, namespace, &mut fleet, only).await.unwrap_or_else(|error| {
+        output::warn(&format!("the order and the blockers of waiting nodes are not known: {error}"));
+        BTreeMap::new()
+    });
+    Ok(report(&fleet, blockers, leader.ok(), Timestamp::now()))
+}
+
+type Blockers = BTreeMap<String, Vec<PodForecast>>;
+
+async fn look_ahead(
+    cluster: &Cluster,
+    namespace: &str,
+    fleet: &mut Fleet,
+    only: Option<&str>,
+) -> Result<Blockers, ApiError> {
+    let survey = Survey::new(fleet, Timestamp::now());
+    let waiting = survey.queue().into_iter().map(|entry| entry.request.clone());
+    let front: Vec<_> =
+        waiting.filter(|request| only.is_none_or(|only| request.spec.node_name == only)).take(NODES_FORESEEN).collect();
+    if front.is_empty() {
+        return Ok(Blockers::new());
+    }
+    let forecaster = Forecaster::read(cluster, namespace).await?;
+    let leader = lease::leading_pod(cluster, namespace, operator::reboot::NAME).await.unwrap_or_default();
+    let nodes = front
+        .iter()
+        .map(|request| request.spec.node_name.as_str())
+        .chain(survey.busy.keys().copied().take(NODES_FORESEEN));
+    let pods =
+        try_join_all(nodes.map(async |node| census::pods_on(cluster, node).await.map(|pods| (node.to_owned(), pods))))
+            .await?;
+    let pods = BTreeMap::from_iter(pods);
+    fleet.censuses =
+        pods.iter().map(|(node, pods)| (node.clone(), forecaster.census(pods, leader.as_deref()))).collect();
+    let blockers = front.iter().map(async |request| {
+        let node = &request.spec.node_name;
+        let mut forecast = forecaster.foresee(fleet, request, pods[node].clone()).await?;
+        forecast.retain(|pod| pod.outcome == Outcome::Blocked);
+        Ok((node.clone(), forecast))
+    });
+    try_join_all(blockers).await.map(Blockers::from_iter)
+}
+
+impl NodeReport {
+    fn foreseen_blockers(&self) -> impl Iterator<Item = String> {
+        let is_news = |pod: &&PodForecast| {
+            !self.blocked_pods.iter().any(|known| (&known.namespace, &known.name) == (&pod.namespace, &pod.name))
+        };
+        self.would_block
+            .iter()
+            .filter(is_news)
+            .map(|pod| format!("pod {}/{} would block: {}", pod.namespace, pod.name, pod.message))
+    }
+}
+
+fn no_operator(namespace: &str) -> String {
+    format!("no operator holds the Lease in {namespace}, so nothing moves; check its pods, or pass -n")
+}
+
+fn report(fleet: &Fleet, mut blockers: Blockers, operator_running: Option<bool>, now: Timestamp) -> Report {
     let survey = Survey::new(fleet, now);
     let queue = survey.queue();
     let mut waiting = BTreeMap::new();
@@ -99,9 +188,10 @@ fn report(fleet: &Fleet, operator_running: Option<bool>, now: Timestamp) -> Repo
     let node_report = |(name, node): (&String, &std::sync::Arc<_>)| {
         node_report(&survey.standing(node), latest.get(name.as_str()).copied(), waiting.get(name.as_str()).copied())
     };
-    let nodes: Vec<_> = fleet.nodes.iter().map(node_report).collect();
+    let mut nodes: Vec<_> = fleet.nodes.iter().map(node_report).collect();
+    nodes.iter_mut().for_each(|node| node.would_block = blockers.remove(&node.name).unwrap_or_default());
     let can_go = |entry: &&Entry| match &entry.place {
-        Place::Starts => true,
+        Place::Starts | Place::Undecided => true,
         Place::Held(hold) => hold.fleet_wide || hold.reason == crate::reboot::reasons::QUEUED,
         Place::SetBack => false,
     };
@@ -147,7 +237,7 @@ fn node_report(standing: &Standing, latest: Option<&NodeReboot>, waiting: Option
         report.position = Some(position);
         match &entry.place {
             Place::Held(hold) => (report.reason, report.message) = (hold.reason.into(), hold.message.clone()),
-            Place::Starts => report.message = "nothing holds it".into(),
+            Place::Starts | Place::Undecided => report.message = "nothing holds it".into(),
             Place::SetBack => {}
         }
     }
@@ -156,9 +246,7 @@ fn node_report(standing: &Standing, latest: Option<&NodeReboot>, waiting: Option
 
 fn print(report: &Report, namespace: &str) {
     if report.operator_running == Some(false) {
-        output::warn(&format!(
-            "no operator holds the Lease in {namespace}, so nothing moves; check its pods, or pass -n"
-        ));
+        output::warn(&no_operator(namespace));
     }
     let mut policies = vec![row(["POLICY", "NODES", "NEED REBOOT", "IN TURN", "NEXT WINDOW", "STATE", "DETAIL"])];
     policies.extend(report.policies.iter().map(|PolicyReport { name, status }| {
@@ -198,6 +286,9 @@ fn print(report: &Report, namespace: &str) {
     if unlisted > 0 {
         output::say(format!("{} need nothing; `-o json` lists all.", counted(unlisted, "more node")));
     }
+    output::say_all(
+        listed.iter().flat_map(|node| node.foreseen_blockers().map(|line| format!("{}: {line}", node.name))),
+    );
     if let Some(next) = &report.next {
         output::say("");
         output::say(format!("Next: {next}"));

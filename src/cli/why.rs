@@ -3,13 +3,17 @@
 use super::{
     Access, Failure,
     inputs::{RuleFiles, with_cluster_rules},
-    output,
+    output, status,
     wait::{Reference, find},
 };
-use crate::cluster::{
-    cause::{Inquiry, Link},
-    discovery::Discovery,
-    judge::Judge,
+use crate::{
+    cluster::{
+        cause::{Inquiry, Link},
+        discovery::Discovery,
+        judge::Judge,
+    },
+    json::text,
+    readiness::group_and_kind,
 };
 
 #[derive(clap::Args)]
@@ -26,7 +30,17 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
     let (discovery, rules) = (Discovery::read(&cluster).await?, with_cluster_rules(rules, &cluster).await?);
     let subject = find(&cluster, &discovery, access.namespace(&cluster), &options.object).await?;
     let inquiry = Inquiry { cluster: &cluster, discovery: &discovery, judge: &Judge::default(), rules: &rules };
-    output::say_all(lines(&inquiry.trace(&subject.kind, subject.object.unwrap_or_default()).await));
+    let object = subject.object.unwrap_or_default();
+    let node = (group_and_kind(&object) == ("", "Node")).then(|| text(&object["metadata"]["name"]).to_owned());
+    output::say_all(lines(&inquiry.trace(&subject.kind, object).await));
+    if let Some(node) = node {
+        match status::of_node(&cluster, access.operator_namespace(), &node).await {
+            Ok(lines) => output::say_all(lines),
+            // Keelson need not be installed.
+            Err(error) if error.code() == 404 => {}
+            Err(error) => output::warn(&error.to_string()),
+        }
+    }
     Ok(())
 }
 

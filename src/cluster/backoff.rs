@@ -30,6 +30,10 @@ impl Backoff {
         news
     }
 
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
     pub fn reset(&mut self) {
         *self = Self::default();
     }

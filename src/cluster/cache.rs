@@ -203,6 +203,10 @@ impl<K: Cached> Cache<K> {
         lock(&self.state).contents.objects.values().cloned().collect()
     }
 
+    pub fn len(&self) -> usize {
+        lock(&self.state).contents.objects.len()
+    }
+
     pub fn shelf(&self, shelf: &str) -> Vec<Arc<K>> {
         let state = lock(&self.state);
         let from = state.contents.objects.range((shelf.to_owned(), String::new())..);

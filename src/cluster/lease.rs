@@ -208,3 +208,9 @@ pub async fn has_leader(cluster: &Cluster, namespace: &str, name: &str) -> Resul
     };
     Ok(lease.is_some_and(|lease| holder(&lease).is_some() && renewed(&lease) == Some(true)))
 }
+
+/// The name of the pod that holds the Lease.
+pub async fn leading_pod(cluster: &Cluster, namespace: &str, name: &str) -> Result<Option<String>, ApiError> {
+    let lease = cluster.get::<Lease>(&Target::all::<Lease>().within(namespace).named(name)).await?;
+    Ok(lease.as_ref().and_then(holder).and_then(|holder| holder.rsplit_once('_')).map(|(pod, _)| pod.into()))
+}

@@ -45,7 +45,7 @@ pub fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Objec
     let mut meta = ObjectMeta::deserialize(deserializer)?;
     meta.managed_fields = None;
     if let Some(annotations) = &mut meta.annotations {
-        annotations.retain(|key, _| marks::is_read(key));
+        annotations.retain(|key, value| marks::is_read(key, value));
     }
     meta.annotations.take_if(|annotations| annotations.is_empty());
     Ok(meta)

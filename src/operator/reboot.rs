@@ -52,6 +52,9 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
             reboot_metrics: &reboot_metrics,
             namespace: &options.namespace,
             clock,
+            pod: std::env::var("HOSTNAME").ok(),
+            http: Default::default(),
+            surging: Default::default(),
             missing_rights: missing_rights.clone(),
         };
         reboot::controller::run(&context).await

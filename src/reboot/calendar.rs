@@ -12,6 +12,7 @@ const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 #[derive(Clone, Debug)]
 pub struct Window {
     days: Vec<api::Day>,
+    weeks: Vec<i32>,
     start: civil::Time,
     duration: Duration,
     zone: TimeZone,
@@ -43,15 +44,24 @@ impl Window {
         let zone = TimeZone::get(&window.time_zone).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
             format!("timeZone: {:?} is not a known zone; use an IANA name such as Europe/Berlin", window.time_zone)
         })?;
-        Ok(Self { days: window.days.clone(), start, duration, zone })
+        if window.weeks.iter().any(|week| !matches!(week, -1 | 1..=5)) {
+            return Err("weeks: each must be 1 to 5, or -1 for the last".into());
+        }
+        Ok(Self { days: window.days.clone(), weeks: window.weeks.clone(), start, duration, zone })
     }
 
-    /// Its openings, in order, from over a week before `time` to over a week after.
+    /// Its openings, in order, from over a week before `time` to at least the next after it.
     fn openings(&self, time: Timestamp) -> impl Iterator<Item = Timestamp> {
         let today = self.zone.to_datetime(time).date();
-        let dates = (-8..=8).filter_map(move |days| today.checked_add(Span::new().days(days)).ok());
+        // A fifth Saturday can be four months away.
+        let ahead = if self.weeks.is_empty() { 8 } else { 130 };
+        let dates = (-8..=ahead).filter_map(move |days| today.checked_add(Span::new().days(days)).ok());
         let opens_on = |date: &civil::Date| {
-            self.days.is_empty() || self.days.iter().any(|day| *day as i8 == date.weekday().to_monday_zero_offset())
+            let is_in = |week: &i32| {
+                if *week < 0 { date.days_in_month() - date.day() < 7 } else { i32::from(date.day() + 6) / 7 == *week }
+            };
+            (self.days.is_empty() || self.days.iter().any(|day| *day as i8 == date.weekday().to_monday_zero_offset()))
+                && (self.weeks.is_empty() || self.weeks.iter().any(is_in))
         };
         dates.filter(opens_on).filter_map(|date| self.zone.to_timestamp(date.to_datetime(self.start)).ok())
     }
@@ -82,6 +92,24 @@ impl Calendar {
                 None => self.spans(time).map(|(opens, _)| opens).filter(|opens| *opens > time).min()?,
             };
         }
+    }
+
+    fn is_open(&self, time: Timestamp) -> bool {
+        self.in_window(time) && self.freeze_at(time).is_none()
+    }
+
+    /// When the open spell around `time` ends, unless that is over a week away.
+    pub fn closes(&self, time: Timestamp) -> Option<Timestamp> {
+        let changes = std::iter::successors(self.next_change(time), |edge| self.next_change(*edge));
+        changes.take_while(|edge| edge.duration_since(time).unsigned_abs() <= WEEK).find(|edge| !self.is_open(*edge))
+    }
+
+    /// When the calendar closes, if that leaves less than `needed`. A spell that is too short from its start
+    /// counts as long enough, or nothing would ever start.
+    pub fn closes_too_soon(&self, time: Timestamp, needed: Duration) -> Option<Timestamp> {
+        let closes = self.closes(time).filter(|_| self.is_open(time))?;
+        let last_start = closes.checked_sub(needed).ok().filter(|last_start| *last_start < time)?;
+        (self.is_open(last_start) && self.closes(last_start) == Some(closes)).then_some(closes)
     }
 
     /// No answer of this calendar changes between `time` and then.
@@ -135,8 +163,13 @@ mod tests {
     }
 
     fn calendar(days: &[Day], start: &str, duration: &str, zone: &str) -> Calendar {
-        let window =
-            api::Window { days: days.into(), start: start.into(), duration: duration.into(), time_zone: zone.into() };
+        let window = api::Window {
+            days: days.into(),
+            weeks: Vec::new(),
+            start: start.into(),
+            duration: duration.into(),
+            time_zone: zone.into(),
+        };
         Calendar { windows: vec![Window::parse(&window).unwrap()], freezes: Vec::new() }
     }
 
@@ -155,6 +188,25 @@ mod tests {
         assert_eq!(night.next_open(at("2027-03-27T12:00:00Z")), Some(at("2027-03-28T01:30:00Z")));
         assert!(night.in_window(at("2027-10-31T00:35:00Z")));
         assert!(!night.in_window(at("2027-10-31T01:35:00Z")));
+    }
+
+    #[test]
+    fn a_window_can_be_the_second_tuesday_or_the_last_or_the_fifth_saturday() {
+        for (day, week, opening) in [(Tue, 2, "2027-02-09"), (Sat, -1, "2027-02-27"), (Sat, 5, "2027-05-29")] {
+            let mut monthly = calendar(&[day], "22:00", "6h", "UTC");
+            monthly.windows[0].weeks = vec![week];
+            assert_eq!(monthly.next_open(at("2027-02-01T00:00:00Z")), Some(at(&format!("{opening}T22:00:00Z"))));
+        }
+    }
+
+    #[test]
+    fn only_what_fits_starts_unless_nothing_ever_would() {
+        let night = calendar(&[], "22:00", "1h", "UTC");
+        let is_refused = |time: &str, minutes| {
+            night.closes_too_soon(at(&format!("2027-01-01T{time}:00Z")), MINUTE * minutes).is_some()
+        };
+        assert_eq!([is_refused("22:40", 20), is_refused("22:41", 20), is_refused("22:41", 61)], [false, true, false]);
+        assert_eq!(calendar(&[], "22:00", "24h", "UTC").closes(at("2027-01-01T00:00:00Z")), None);
     }
 
     #[test]

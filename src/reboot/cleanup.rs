@@ -6,7 +6,9 @@ use serde_json::json;
 
 use super::{
     fleet::Fleet,
+    marking,
     observer::read_records,
+    surge::surged_by,
     turn::{
         Records, Step,
         teardown::{self, Parting, Undo},
@@ -15,8 +17,7 @@ use super::{
 };
 use crate::{
     api::{NodeReboot, marks},
-    cluster::stored::Stored,
-    cluster::{ApiError, Cluster, Target},
+    cluster::{ApiError, Cluster, Target, stored::Stored},
 };
 
 /// Each write can lose a race with a running operator that does the same work.
@@ -32,7 +33,14 @@ fn is_open(request: &NodeReboot) -> bool {
 
 pub fn untidy_nodes(fleet: &Fleet) -> BTreeSet<&str> {
     let requests = fleet.requests.iter().filter(|request| is_open(request) || is_guarded(request));
-    fleet.busy_nodes().into_keys().chain(requests.map(|request| request.spec.node_name.as_str())).collect()
+    let tainted = fleet.nodes.values().filter(|node| marking::is_steered_from(node)).map(|node| node.title());
+    fleet
+        .busy_nodes()
+        .into_keys()
+        .chain(tainted)
+        .chain(fleet.nodes_with_surges())
+        .chain(requests.map(|request| request.spec.node_name.as_str()))
+        .collect()
 }
 
 pub struct Findings {
@@ -47,7 +55,9 @@ fn findings(records: &Records) -> Findings {
     let mut items: Vec<String> = [
         (records.agent.as_ref().is_some_and(|agent| agent.spec.turn.is_some()), "the turn on its NodeAgent"),
         (node.is_some_and(|node| node.has_our_cordon()), "Keelson's cordon"),
-        (node.is_some(), "Keelson's annotations"),
+        (node.is_some(), "Keelson's labels and annotations"),
+        (records.node.as_deref().is_some_and(marking::is_steered_from), "Keelson's taint"),
+        (records.surged.iter().any(|pod| surged_by(pod).is_some()), "its surges"),
         (records.ledger.slots().any(|(_, slot)| slot.node_name == records.name), "its slot"),
     ]
     .into_iter()
@@ -87,6 +97,7 @@ fn next(records: &Records) -> Option<Step> {
     let undo = |turn: &str| Undo::step(teardown::undo(records, turn, &Parting::default()));
     let release = |request: &Arc<NodeReboot>| Step::Finalizer { request: request.clone(), present: false };
     (teardown::traces(records).into_iter().find_map(undo))
+        .or_else(|| records.node.clone().filter(|node| marking::is_steered_from(node)).map(Step::Unmark))
         .or_else(|| records.requests.iter().find(|request| is_guarded(request)).map(release))
 }
 

@@ -1,6 +1,5 @@
 //! The Eviction API: what each of its answers means, and when to ask again.
 
-use crate::cluster::stored::Stored;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -14,7 +13,7 @@ use super::{
     objects::{Budget, Pod},
     pods::covering,
 };
-use crate::cluster::{ApiError, Cluster, Target};
+use crate::cluster::{ApiError, Cluster, Target, stored::Stored};
 
 const AT_ONCE: usize = 16;
 /// A budget is watched, so this only guards against a change that it does not show.
@@ -67,6 +66,11 @@ pub async fn evict(cluster: &Cluster, pod: &Pod) -> Result<(), ApiError> {
     cluster.create::<IgnoredAny>(&Target::of(pod).subresource("eviction"), &eviction).await.map(drop)
 }
 
+/// Past any budget, but with the pod's own grace period.
+pub async fn delete(cluster: &Cluster, pod: &Pod) -> Result<(), ApiError> {
+    cluster.delete(&Target::of(pod), json!({"uid": pod.id()})).await
+}
+
 pub fn interpret(result: &Result<(), ApiError>) -> Answer {
     let Err(error) = result else { return Answer::Leaving };
     let details = error.status().and_then(|status| status.details.as_ref());
@@ -116,6 +120,13 @@ impl Attempts {
     pub fn next_due(&self, pods: &[&Arc<Pod>], now_millis: i64) -> Option<Duration> {
         let soonest = pods.iter().filter_map(|pod| self.0.get(pod.id())).map(|attempt| attempt.again_at).min()?;
         Some(Duration::from_millis((soonest - now_millis).max(0) as u64))
+    }
+
+    /// Whether its budget has said no, and has not changed since.
+    pub fn is_refused_by_budget(&self, pod: &Pod, budgets: &[Arc<Budget>]) -> bool {
+        self.0.get(pod.id()).is_some_and(|attempt| {
+            attempt.answer == Answer::Budget && attempt.circumstances == Circumstances::of(pod, budgets)
+        })
     }
 
     /// Why the pod's latest eviction was refused, with what a person can do.

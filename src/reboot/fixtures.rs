@@ -1,6 +1,5 @@
 //! Objects for the tests of pure decisions.
 
-use crate::cluster::stored::Stored;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -12,7 +11,10 @@ use super::{
     objects::Node,
     policy::Policies,
 };
-use crate::api::{RebootPolicy, marks};
+use crate::{
+    api::{RebootPolicy, marks},
+    cluster::stored::Stored,
+};
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
@@ -43,6 +45,9 @@ pub fn fleet(nodes: Vec<Node>, policies: Vec<Arc<RebootPolicy>>) -> Fleet {
     Fleet {
         agents: by_name(nodes.iter().map(agent).collect()),
         requests: nodes.iter().map(request).collect(),
+        censuses: nodes.iter().map(|node| (node.title().into(), Arc::default())).collect(),
+        surged: Vec::new(),
+        gates: Default::default(),
         nodes: by_name(nodes.into_iter().map(Arc::new).collect()),
         policies: Policies::parse(policies, &[]),
         ledger: Ledger::default(),

@@ -5,16 +5,22 @@ use std::{collections::BTreeMap, sync::Arc};
 use kube::api::DynamicObject;
 use serde::de::DeserializeOwned;
 
-use super::{objects::Node, policy::Policies};
+use super::{
+    census::Census,
+    gates::Reading,
+    objects::{Node, Pod},
+    policy::Policies,
+    surge::surged_by,
+};
 use crate::{
     api::{
         NodeAgent, NodeReboot, RebootLedger, RebootPolicy,
         reboot_ledger::{self, Failure, Slot},
     },
-    cluster::stored::Stored,
     cluster::{
         ApiError, Cluster, Target,
         cache::{self, Unreadable},
+        stored::Stored,
     },
 };
 
@@ -50,6 +56,24 @@ impl Ledger {
     }
 }
 
+/// By policy UID and the gate's name. A gate that has not been read is absent.
+pub type GateReadings = BTreeMap<(String, String), Reading>;
+
+/// The operator's readings, as its policies' statuses show them. A command may have no way to Prometheus.
+fn published_gates(policies: &Policies) -> GateReadings {
+    let gates = policies.declared.iter().flat_map(|policy| {
+        policy.source.status.iter().flat_map(|status| &status.gates).map(move |gate| (policy, gate))
+    });
+    let reading = |open: bool, why: &str| {
+        if open { Reading::Open(jiff::Timestamp::UNIX_EPOCH) } else { Reading::Closed(why.into()) }
+    };
+    gates
+        .filter_map(|(policy, gate)| {
+            Some(((policy.uid().into(), gate.name.clone()), reading(gate.open?, &gate.message)))
+        })
+        .collect()
+}
+
 pub struct Fleet {
     pub nodes: BTreeMap<String, Arc<Node>>,
     pub agents: BTreeMap<String, Arc<NodeAgent>>,
@@ -59,6 +83,10 @@ pub struct Fleet {
     pub ledger: Ledger,
     /// Set while the operator lacks a right that a turn would need.
     pub missing_rights: Option<String>,
+    pub surged: Vec<Arc<Pod>>,
+    pub gates: GateReadings,
+    /// By node.
+    pub censuses: BTreeMap<String, Arc<Census>>,
 }
 
 pub fn by_name<K: Stored>(objects: Vec<Arc<K>>) -> BTreeMap<String, Arc<K>> {
@@ -103,7 +131,8 @@ impl Fleet {
             Ledger::read(cluster),
         )?;
         let (nodes, agents, requests) = (by_name(nodes), by_name(agents), oldest_first(requests));
-        Ok(Self { nodes, agents, requests, policies, ledger, missing_rights: None })
+        let (gates, surged, censuses) = (published_gates(&policies), Vec::new(), BTreeMap::new());
+        Ok(Self { nodes, agents, requests, policies, ledger, missing_rights: None, surged, gates, censuses })
     }
 
     /// Not the NodeAgent of an earlier Node of the same name.
@@ -113,6 +142,14 @@ impl Fleet {
 
     pub fn node_of(&self, request: &NodeReboot) -> Option<&Node> {
         self.nodes.get(&request.spec.node_name).map(Arc::as_ref).filter(|node| request.means(node.id()))
+    }
+
+    pub fn nodes_with_surges(&self) -> impl Iterator<Item = &str> {
+        self.surged
+            .iter()
+            .filter(|pod| surged_by(pod).is_some())
+            .map(|pod| pod.spec.node_name.as_str())
+            .filter(|node| !node.is_empty())
     }
 
     pub fn control_plane(&self) -> Vec<Arc<Node>> {

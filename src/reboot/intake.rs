@@ -23,8 +23,7 @@ use crate::{
         reboot_policy::RebootPolicyStatus,
         values::stored_time,
     },
-    cluster::events::Notice,
-    cluster::stored::Stored,
+    cluster::{events::Notice, stored::Stored},
 };
 
 /// One write, which is safe to lose or to make twice.
@@ -32,6 +31,10 @@ use crate::{
 pub enum Chore {
     CreateAgent(Arc<Node>),
     DeleteAgent(Arc<NodeAgent>),
+    Steer {
+        node: Arc<Node>,
+        steers: bool,
+    },
     Announce {
         agent: Arc<NodeAgent>,
         report: String,
@@ -59,6 +62,11 @@ pub enum Chore {
 }
 
 impl Chore {
+    /// A turn that started before this was done might be the wrong one, or send its pods to the wrong nodes.
+    pub fn comes_before_turns(&self) -> bool {
+        matches!(self, Self::CreateRequest { .. } | Self::Steer { steers: true, .. })
+    }
+
     /// Chores with the same key write the same object, and run one at a time.
     pub fn key(&self) -> String {
         match self {
@@ -66,6 +74,7 @@ impl Chore {
             Self::DeleteAgent(agent) | Self::Announce { agent, .. } | Self::LiftQuarantine(agent) => {
                 format!("agent/{}", agent.title())
             }
+            Self::Steer { node, .. } => format!("node/{}", node.title()),
             Self::CreateRequest { node, .. } => format!("need/{node}"),
             Self::DeleteRequest(request) | Self::Report { request, .. } | Self::FailForMissingNode(request) => {
                 format!("request/{}", request.title())

@@ -1,12 +1,16 @@
 //! Events, derived purely from a status before and after. They are posted only if that write wins,
 //! so each transition is announced once, however many operators saw it.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 
 use super::{
     holds::{Hold, Standing},
     objects::{Budget, Node, Pod},
+    pods::covering,
+    policy::Policy,
     reasons, summary,
 };
 use crate::{
@@ -16,7 +20,10 @@ use crate::{
         node_reboot::{Action, BlockedPod, NodeRebootStatus, Phase},
         reboot_policy::RebootPolicyStatus,
     },
-    cluster::events::{Notice, reference},
+    cluster::{
+        events::{Notice, about, reference},
+        stored::Stored,
+    },
 };
 
 /// The request, and its Node if there is one.
@@ -55,10 +62,16 @@ pub fn for_change(request: &NodeReboot, after: &NodeRebootStatus) -> Vec<Notice>
 
     let never_cordoned = request.phase() == Phase::Pending && after.phase == Phase::Pending;
     let new_reason = before.is_none_or(|before| before.reason != after.reason);
-    let set_back = [reasons::PODS_BLOCK, reasons::DRAIN_TIMED_OUT].contains(&after.reason.as_str());
+    let set_back =
+        [reasons::PODS_BLOCK, reasons::DRAIN_TIMED_OUT, reasons::HOOK_TIMED_OUT].contains(&after.reason.as_str());
     let agent_silent = request.turn().is_some() && after.reason == reasons::NO_AGENT;
     if never_cordoned && new_reason && (set_back || agent_silent) {
         notices.push(Notice::warning(about.clone(), "RebootBlocked", message));
+    }
+
+    let given_up = |status: &NodeRebootStatus| status.turn.as_ref().map_or(0, |turn| turn.unsurged.len());
+    if given_up(after) > before.map_or(0, given_up) {
+        notices.push(Notice::warning(about.clone(), "SurgeAborted", message));
     }
 
     let known =
@@ -95,6 +108,33 @@ fn eviction_blocked(request: &NodeReboot, pod: &BlockedPod, about: &[ObjectRefer
     Notice::warning(about, "EvictionBlocked", message)
 }
 
+pub fn surge_started(request: &NodeReboot, status: &NodeRebootStatus, pod: &Pod) -> Notice {
+    let message = format!("starting the replacement of pod {} before it leaves {}", pod.path(), request.spec.node_name);
+    Notice::normal([subjects(request, status), about(pod)].concat(), "SurgeStarted", message)
+}
+
+pub fn forced(
+    request: &NodeReboot,
+    status: &NodeRebootStatus,
+    pod: &Pod,
+    budgets: &[Arc<Budget>],
+    policy: &Policy,
+) -> Notice {
+    let budget = covering(pod, budgets).next();
+    let message = format!(
+        "deleted pod {} from {} past PodDisruptionBudget {}, as drain.force of {} allows",
+        pod.path(),
+        request.spec.node_name,
+        budget.map_or("", Budget::title),
+        policy.label(),
+    );
+    Notice::warning(
+        [subjects(request, status), about(pod), budget.map(about).unwrap_or_default()].concat(),
+        "EvictionForced",
+        message,
+    )
+}
+
 pub fn for_hold(request: &NodeReboot, after: &NodeRebootStatus, hold: &Hold) -> Option<Notice> {
     let new_reason = request.status.as_ref().is_none_or(|before| before.reason != after.reason);
     (new_reason && !hold.fleet_wide && hold.reason != reasons::QUEUED)
@@ -123,7 +163,14 @@ pub fn for_report(standing: &Standing, report: &NodeAgentStatus) -> Option<Notic
 pub fn for_policy(policy: &RebootPolicy, after: &RebootPolicyStatus) -> Option<Notice> {
     let before = policy.status.as_ref();
     let was = before.map_or("", |before| &before.state);
-    let other_fault = after.state == reasons::STALLED && before.is_some_and(|before| before.message != after.message);
+    let first_closed = |status: &RebootPolicyStatus| {
+        status.gates.iter().find(|gate| gate.open == Some(false)).map(|gate| gate.name.clone())
+    };
+    let other_fault = before.is_some_and(|before| match after.state.as_str() {
+        reasons::STALLED => before.message != after.message,
+        reasons::GATE_CLOSED => first_closed(before) != first_closed(after),
+        _ => false,
+    });
     if was == after.state && !other_fault {
         return None;
     }
@@ -134,9 +181,11 @@ pub fn for_policy(policy: &RebootPolicy, after: &RebootPolicyStatus) -> Option<N
         reasons::TOO_MANY_UNAVAILABLE | reasons::MISSING_RIGHTS => {
             Some(Notice::warning(about, "RebootBlocked", message))
         }
-        reasons::PAUSED | reasons::FROZEN | reasons::OUTSIDE_WINDOW => {
-            Some(Notice::normal(about, "RebootBlocked", message))
-        }
+        reasons::PAUSED
+        | reasons::FROZEN
+        | reasons::OUTSIDE_WINDOW
+        | reasons::WINDOW_TOO_SHORT
+        | reasons::GATE_CLOSED => Some(Notice::normal(about, "RebootBlocked", message)),
         summary::IDLE | summary::ROLLING | summary::WAITING if [reasons::HALTED, reasons::PAUSED].contains(&was) => {
             Some(Notice::normal(about, "Resumed", "turns may start again"))
         }

@@ -2,7 +2,7 @@
 //! kubelet's heartbeat changes nothing here.
 
 use k8s_openapi::{
-    api::{core::v1 as core, policy::v1 as policy, storage::v1 as storage},
+    api::{admissionregistration::v1 as admission, core::v1 as core, policy::v1 as policy, storage::v1 as storage},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference, Time},
 };
 use kube::{Resource, core::Selector};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 use crate::{
     api::{NodeReboot, RebootLedger, RebootPolicy, marks},
     cluster::{
+        Target,
         cache::Cached,
         stored::{Stored, selects, slim_metadata},
     },
@@ -49,6 +50,7 @@ pub struct Node {
 #[serde(default)]
 pub struct NodeSpec {
     pub unschedulable: bool,
+    pub taints: Vec<core::Taint>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -106,6 +108,8 @@ pub struct Pod {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
+    pub node_name: String,
+    pub priority: i64,
     pub restart_policy: String,
     pub tolerations: Vec<core::Toleration>,
     pub volumes: Vec<Volume>,
@@ -117,6 +121,7 @@ pub struct Volume {
     pub name: String,
     pub persistent_volume_claim: Option<core::PersistentVolumeClaimVolumeSource>,
     pub ephemeral: Option<Present>,
+    pub empty_dir: Option<Present>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -134,6 +139,11 @@ pub struct PodStatus {
 }
 
 impl Pod {
+    /// Those that a surge has detached.
+    pub fn surged() -> Target {
+        Target::all::<Self>().labelled(marks::SURGED)
+    }
+
     pub fn path(&self) -> String {
         format!("{}/{}", self.home(), self.title())
     }
@@ -180,6 +190,7 @@ pub struct BudgetSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct BudgetStatus {
     pub observed_generation: i64,
+    pub expected_pods: i64,
     pub current_healthy: i64,
     pub desired_healthy: i64,
     pub disruptions_allowed: i64,
@@ -215,6 +226,68 @@ pub struct AttachmentSource {
     pub persistent_volume_name: Option<String>,
 }
 
+/// A Service of type LoadBalancer.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = core::Service)]
+#[serde(default)]
+pub struct BalancedService {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: BalancedServiceSpec,
+    pub status: core::ServiceStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BalancedServiceSpec {
+    pub load_balancer_class: String,
+}
+
+impl BalancedService {
+    pub fn target() -> Target {
+        Target::all::<Self>().with_field("spec.type", "LoadBalancer")
+    }
+
+    pub fn has_address(&self) -> bool {
+        self.status.load_balancer.iter().flat_map(|balancer| &balancer.ingress).any(|entries| !entries.is_empty())
+    }
+}
+
+/// A mutating or a validating webhook configuration.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = admission::MutatingWebhookConfiguration)]
+#[serde(default)]
+pub struct Webhooks {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    webhooks: Vec<Webhook>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Webhook {
+    client_config: WebhookClient,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+struct WebhookClient {
+    service: Option<admission::ServiceReference>,
+}
+
+impl Webhooks {
+    pub fn targets() -> [Target; 2] {
+        [Target::all::<Self>(), Target::all::<admission::ValidatingWebhookConfiguration>()]
+    }
+
+    /// Namespace and name.
+    pub fn services(&self) -> impl Iterator<Item = (String, String)> {
+        let services = self.webhooks.iter().filter_map(|webhook| webhook.client_config.service.clone());
+        services.map(|service| (service.namespace, service.name))
+    }
+}
+
+impl Cached for BalancedService {}
+impl Cached for Webhooks {}
 impl Cached for Node {}
 impl Cached for Pod {}
 impl Cached for Budget {}

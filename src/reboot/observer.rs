@@ -6,23 +6,25 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::DynamicObject;
 
 use super::{
+    census,
     controller::Context,
     eviction::Attempts,
     fleet::{Ledger, oldest_first, read_policies},
+    kin::Kin,
     objects::{Attachment, Node, Pod},
     owners::{self, Owner, Owners, Reading, Sight},
     pods::{Arrivals, Fate},
-    turn::{Blindness, Clock, Records, Tenants, View, recovery},
+    turn::{Blindness, Clock, Records, Tenants, View, balancers::Balancers, recovery},
 };
 use crate::{
     api::{
         NodeAgent, NodeReboot,
         node_reboot::{Stage, Stamp, Turn, Workload},
     },
-    cluster::stored::Stored,
     cluster::{
         ApiError, Cluster, Target,
         cache::{Bell, Cache, Cached},
+        stored::Stored,
     },
     readiness::rules::Rules,
 };
@@ -37,10 +39,10 @@ pub enum Source {
 /// And the NodeAgent first of all: an order is then refused if the turn was cleared during any later read.
 pub async fn read_records(cluster: &Cluster, name: &str) -> Result<Records, ApiError> {
     let agent = cluster.get(&Target::all::<NodeAgent>().named(name)).await?;
-    let node = Target::all::<Node>().named(name);
-    let (node, ledger) = futures::try_join!(cluster.get(&node), Ledger::read(cluster))?;
+    let (node, surged) = (Target::all::<Node>().named(name), Pod::surged().with_field("spec.nodeName", name));
+    let (node, ledger, surged) = futures::try_join!(cluster.get(&node), Ledger::read(cluster), cluster.list(&surged))?;
     let requests = cluster.list(&Target::all::<NodeReboot>().with_field("spec.nodeName", name)).await?;
-    Ok(Records { name: name.into(), node, agent, ledger, requests: oldest_first(requests) })
+    Ok(Records { name: name.into(), node, agent, ledger, surged, requests: oldest_first(requests) })
 }
 
 /// The watch on a workload that is not back yet. The others are read again when this one is.
@@ -69,6 +71,7 @@ pub struct Observer<'a> {
     pub bell: Bell,
     pods: Option<Cache<Pod>>,
     memory: Memory,
+    kin: Kin<'a>,
 }
 
 /// What was learnt during the current turn.
@@ -99,7 +102,15 @@ fn usable<K: Cached>(cache: &Cache<K>) -> Result<&Cache<K>, Blindness> {
 
 impl<'a> Observer<'a> {
     pub fn new(context: &'a Context<'a>, name: &str) -> Self {
-        Self { context, name: name.into(), bell: Bell::default(), pods: None, memory: Memory::default() }
+        let bell = Bell::default();
+        Self {
+            context,
+            name: name.into(),
+            kin: Kin::new(context.cluster, Some(&bell)),
+            bell,
+            pods: None,
+            memory: Memory::default(),
+        }
     }
 
     pub async fn view<'v>(&mut self, source: Source, attempts: &'v Attempts) -> Result<View<'v>, ApiError>
@@ -111,18 +122,8 @@ impl<'a> Observer<'a> {
             Source::Live => (read_records(cluster, &self.name).await?, read_policies(cluster).await?),
             Source::Caches => (self.cached_records(), watches.policies()),
         };
-        let nodes = watches.nodes.all();
-        let mut view = View {
-            clock: self.clock(records.current().and_then(|request| request.turn())),
-            control_plane: nodes.iter().filter(|node| node.is_control_plane()).cloned().collect(),
-            only_node: nodes.len() == 1,
-            other_node_available: nodes.iter().any(|node| node.title() != self.name && node.is_available()),
-            operator_namespace: namespace,
-            tenants: Err(Blindness::Loading),
-            attempts,
-            records,
-            policies,
-        };
+        let clock = self.clock(records.current().and_then(|request| request.turn()));
+        let mut view = View::new(records, policies, &watches.nodes.all(), namespace, attempts, clock);
         let current = view.records.current().cloned();
         if let Some(request) = current.filter(|request| request.turn().is_none_or(|turn| turn.ending.is_none())) {
             view.tenants = self.tenants(source, &view, request.turn()).await;
@@ -143,6 +144,7 @@ impl<'a> Observer<'a> {
             agent: watches.agents.get(&self.name),
             ledger: watches.ledger(),
             requests: oldest_first(watches.requests.shelf(&self.name)),
+            surged: watches.surged.all().into_iter().filter(|pod| pod.spec.node_name == self.name).collect(),
         }
     }
 
@@ -150,6 +152,7 @@ impl<'a> Observer<'a> {
         let served = Stamp { lease: self.context.clock.lease_uid.clone(), millis: self.context.clock.millis() };
         if self.memory.turn.as_ref() != turn.map(|turn| &turn.id) {
             self.memory = Memory { turn: turn.map(|turn| turn.id.clone()), ..Memory::default() };
+            self.kin = Kin::new(self.context.cluster, Some(&self.bell));
         }
         let stage = turn.map(|turn| turn.stage).unwrap_or_default();
         self.memory.stage.take_if(|(seen, _)| *seen != stage);
@@ -160,17 +163,23 @@ impl<'a> Observer<'a> {
     async fn tenants(&mut self, source: Source, view: &View<'_>, turn: Option<&Turn>) -> Result<Tenants, Blindness> {
         let watches = self.context.watches;
         let mut tenants = Tenants { pods: self.pods(source).await?, ..Tenants::default() };
-        let mut namespaces: Vec<_> = tenants.pods.iter().map(|pod| pod.home()).collect();
-        namespaces.dedup();
         let budgets = usable(&watches.budgets)?;
-        tenants.budgets = namespaces.into_iter().flat_map(|namespace| budgets.shelf(namespace)).collect();
+        tenants.budgets = census::budgets_beside(&tenants.pods, |namespace| budgets.shelf(namespace));
+        tenants.balancers = Balancers::of(&usable(&watches.balanced)?.all());
 
         match turn {
+            // What owners have ready is read after the hooks, which may take minutes.
+            Some(turn) if turn.stage == Stage::Starting && turn.hook.is_some() => self.memory.owners.clear(),
             Some(turn) if matches!(turn.stage, Stage::Starting | Stage::Evicting | Stage::Drained) => {
                 let counted = &view.policies.governing(view.records.node.as_deref()).policy.recovery_namespaces;
                 self.owners().resolve_new(&tenants.pods, counted, &mut self.memory.owners).await?;
                 self.memory.arrivals.note(&tenants.pods);
                 (tenants.owners, tenants.arrivals) = (self.memory.owners.clone(), self.memory.arrivals.clone());
+                if turn.stage != Stage::Starting
+                    && view.records.current().is_some_and(|request| view.evicts_for(request))
+                {
+                    self.learn_kin(source, view, turn, &mut tenants).await?;
+                }
                 tenants.attached = self.attached(source).await?;
                 if !tenants.attached.is_empty() {
                     let sorter = view.sorter(&tenants, Some(turn));
@@ -184,13 +193,27 @@ impl<'a> Observer<'a> {
         Ok(tenants)
     }
 
+    async fn learn_kin(
+        &mut self,
+        source: Source,
+        view: &View<'_>,
+        turn: &Turn,
+        tenants: &mut Tenants,
+    ) -> Result<(), Blindness> {
+        let [mutating, validating] = &self.context.watches.webhooks;
+        let webhooks = [usable(mutating)?.all(), usable(validating)?.all()].concat();
+        if source == Source::Live {
+            self.kin.doubt();
+        }
+        let is_refused = |pod: &Pod, tenants: &Tenants| view.attempts.is_refused_by_budget(pod, &tenants.budgets);
+        Ok(self.kin.learn(view, Some(turn), tenants, &webhooks, is_refused).await?)
+    }
+
     async fn pods(&mut self, source: Source) -> Result<Vec<Arc<Pod>>, Blindness> {
         let (cluster, target) = (self.context.cluster, Target::all::<Pod>().with_field("spec.nodeName", &self.name));
         let cache = self.pods.get_or_insert_with(|| Cache::watch(cluster, &target, &self.bell));
         if source == Source::Live {
-            let mut pods: Vec<Arc<Pod>> = cluster.list(&target).await?;
-            pods.sort_by(|a, b| (a.home(), a.title()).cmp(&(b.home(), b.title())));
-            return Ok(pods);
+            return Ok(census::pods_on(cluster, &self.name).await?);
         }
         match usable(cache)?.unreadable().first() {
             Some(pod) => Err(Blindness::Failed(format!("pod {} cannot be read: {}", pod.object.title(), pod.error))),

@@ -6,11 +6,14 @@ use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::O
 use kube::{api::DynamicObject, core::Selector};
 use serde_json::{Value, json};
 
-use super::objects::Pod;
+use super::{objects::Pod, surge::Named};
 use crate::{
     api::node_reboot::Workload,
-    cluster::stored::{Stored, selects},
-    cluster::{ApiError, Cluster, Target, discovery::Directory},
+    cluster::{
+        ApiError, Cluster, Target,
+        discovery::Directory,
+        stored::{Stored, selects},
+    },
     readiness::{
         self, State, Verdict,
         rules::Rules,
@@ -23,6 +26,7 @@ use crate::{
 pub struct Owner {
     /// What must come back after the reboot. Jobs, deleted owners and excused namespaces have none.
     pub workload: Option<Workload>,
+    pub deployment: Option<Named>,
     pub gone: bool,
     /// Its template names the node, so its pods bypass the scheduler and the cordon.
     pub pinned: bool,
@@ -118,7 +122,7 @@ pub fn pods_beside(workload: &Workload) -> Target {
 }
 
 fn workload(namespace: &str, owner: &Value) -> Workload {
-    let text = |field: &str| owner[field].as_str().unwrap_or_default().to_owned();
+    let text = |field: &str| crate::json::text(&owner[field]).to_owned();
     Workload {
         api_version: text("apiVersion"),
         kind: text("kind"),
@@ -195,8 +199,10 @@ impl Owners<'_> {
         subject.was_ready =
             matches!(&reading, Reading::Judged { verdict: Some(verdict), .. } if verdict.state == State::Ready);
         let gone = reading == Reading::Gone;
-        let counts = !gone && is_counted(self.cluster, pod.home(), counted).await?;
-        Ok(Owner { workload: counts.then_some(subject), gone, pinned })
+        let counts = !gone && namespace_matches(self.cluster, pod.home(), counted).await?;
+        let is_deployment = !gone && has_counts(&subject) && subject.kind == "Deployment";
+        let deployment = is_deployment.then(|| Named { name: subject.name.clone(), uid: subject.uid.clone() });
+        Ok(Owner { workload: counts.then_some(subject), deployment, gone, pinned })
     }
 
     /// Adds the controllers of these pods that are not known yet.
@@ -218,7 +224,7 @@ impl Owners<'_> {
     }
 }
 
-async fn is_counted(cluster: &Cluster, namespace: &str, counted: &Selector) -> Result<bool, ApiError> {
+pub async fn namespace_matches(cluster: &Cluster, namespace: &str, counted: &Selector) -> Result<bool, ApiError> {
     if counted.selects_all() {
         return Ok(true);
     }

@@ -1,21 +1,25 @@
 //! What a drain does with each pod: the filters of `kubectl drain`, and two more that keep it from chasing its tail.
 
-use crate::cluster::stored::Stored;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use jiff::Timestamp;
+use kube::core::Selector;
 
 use super::{
     objects::{Budget, Pod},
     owners::Owner,
+    surge::Detachment,
 };
-use crate::api::{
-    marks,
-    node_reboot::{BlockedPod, BudgetRef},
-    values::stored_time,
+use crate::{
+    api::{
+        marks,
+        node_reboot::{BlockedPod, BudgetRef},
+        values::stored_time,
+    },
+    cluster::stored::{Stored, selects},
 };
 
 const BLOCKED_PODS_SHOWN: usize = 20;
@@ -28,12 +32,15 @@ pub enum Fate {
     Leaving,
     /// It has no controller, and the policy protects such pods.
     Protected,
+    /// The policy lets it finish under the cordon.
+    Awaited,
 }
 
 pub struct Sorter<'a> {
     /// By the UID of the pod's controller.
     pub owners: &'a BTreeMap<String, Owner>,
     pub protect_unmanaged: bool,
+    pub wait_for: Option<&'a Selector>,
     /// The operator's namespace, if its pods have no other node to go to.
     pub spare_operator_in: Option<&'a str>,
     /// `None` until the node is cordoned.
@@ -83,6 +90,10 @@ impl Sorter<'_> {
             Fate::Stays
         } else if pod.is_terminating() {
             Fate::Leaving
+        } else if Detachment::of(pod).is_some() {
+            Fate::Evicted
+        } else if self.wait_for.is_some_and(|selector| selects(selector, &pod.metadata)) {
+            Fate::Awaited
         } else if self.protect_unmanaged && (pod.controller().is_none() || orphaned_daemon) {
             Fate::Protected
         } else {
@@ -203,7 +214,7 @@ mod tests {
     }
 
     fn fate(mut pod: Value) -> Fate {
-        let owner = |gone, pinned| Owner { workload: None, gone, pinned };
+        let owner = |gone, pinned| Owner { gone, pinned, ..Owner::default() };
         let owners = [("live", owner(false, false)), ("gone", owner(true, false)), ("pinned", owner(false, true))];
         let owners = owners.map(|(uid, owner)| (uid.to_owned(), owner)).into();
         pod["metadata"]["namespace"] = json!("ours");
@@ -211,6 +222,7 @@ mod tests {
         let sorter = Sorter {
             owners: &owners,
             protect_unmanaged: true,
+            wait_for: None,
             spare_operator_in: Some("ours"),
             evict_once: Some(&first),
             arrivals: &Arrivals::default(),

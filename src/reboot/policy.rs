@@ -12,11 +12,11 @@ use super::{
 use crate::{
     api::{
         RebootPolicy, marks,
+        reboot_gates::{self, Gate, HookStage},
         reboot_policy::RebootPolicySpec,
         values::{Amount, AmountText, DurationText},
     },
-    cluster::cache::Unreadable,
-    cluster::stored::selects,
+    cluster::{cache::Unreadable, stored::selects},
 };
 
 #[derive(Clone, Debug)]
@@ -35,6 +35,37 @@ pub struct Policy {
     pub recovery_timeout: Duration,
     pub soak: Duration,
     pub recovery_namespaces: Selector,
+    pub surge_timeout: Duration,
+    pub balancer_delay: Duration,
+    pub wait_for_pods: Option<Selector>,
+    /// After how long, and in which namespaces.
+    pub force: Option<(Duration, Selector)>,
+    /// Each with its `for`.
+    pub gates: Vec<(Gate, Duration)>,
+    hooks: Vec<Hook>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hook {
+    stage: HookStage,
+    pub annotation: String,
+    pub timeout: Duration,
+}
+
+impl Hook {
+    fn parse(hook: &reboot_gates::Hook) -> Result<Self, String> {
+        if marks::is_reserved(&hook.annotation) {
+            return Err(
+                "annotation: that key belongs to Kubernetes, an autoscaler or Keelson; use a domain of your own".into(),
+            );
+        }
+        let timeout = hook.timeout.parse().and_then(positive).map_err(|why| format!("timeout: {why}"))?;
+        Ok(Self { stage: hook.stage, annotation: hook.annotation.clone(), timeout })
+    }
+}
+
+fn positive(duration: Duration) -> Result<Duration, String> {
+    if duration.is_zero() { Err("must be above zero".into()) } else { Ok(duration) }
 }
 
 #[derive(Default)]
@@ -46,8 +77,6 @@ impl Faults {
     }
 
     fn timeout(&mut self, field: &str, text: &DurationText) -> Duration {
-        let positive =
-            |duration: Duration| if duration.is_zero() { Err("must be above zero".into()) } else { Ok(duration) };
         self.check(&format!("{field}: "), text.parse().and_then(positive)).unwrap_or(Duration::from_secs(15 * 60))
     }
 
@@ -55,7 +84,7 @@ impl Faults {
         self.check(&format!("{field}: "), text.parse()).unwrap_or(Amount::Nodes(1))
     }
 
-    /// A selector that cannot be read selects everything, which is the safe reading for both uses.
+    /// A selector that cannot be read selects everything, and the fault holds the policy.
     fn selector(&mut self, field: &str, selector: Option<&LabelSelector>) -> Selector {
         let parsed = Selector::try_from(selector.cloned().unwrap_or_default())
             .map_err(|error| format!("{error}; use In or NotIn with values, or Exists or DoesNotExist"));
@@ -78,6 +107,15 @@ impl Policy {
         if matches!(max_concurrent, Amount::Nodes(0) | Amount::Percent(0)) {
             faults.0.push("spec.maxConcurrent: must be above zero; to stop reboots, use `keelson pause`".into());
         }
+        if let Some((_, twice)) = spec
+            .gates
+            .iter()
+            .enumerate()
+            .find(|(index, gate)| spec.gates[..*index].iter().any(|other| other.name == gate.name))
+        {
+            faults.0.push(format!("spec.gates: two are named {}; rename one", twice.name));
+        }
+        let gate = |gate: &Gate| Ok((gate.clone(), gate.open_for.parse().map_err(|why| format!("for: {why}"))?));
         Self {
             selector: faults.selector("nodeSelector", spec.node_selector.as_ref()),
             max_concurrent,
@@ -93,6 +131,22 @@ impl Policy {
             soak: faults.check("recovery.soak: ", spec.recovery.soak.parse()).unwrap_or_default(),
             recovery_namespaces: faults
                 .selector("recovery.namespaceSelector", spec.recovery.namespace_selector.as_ref()),
+            surge_timeout: faults.timeout("drain.surgeTimeout", &spec.drain.surge_timeout),
+            balancer_delay: faults
+                .check("drain.loadBalancerDelay: ", spec.drain.load_balancer_delay.parse())
+                .unwrap_or_default(),
+            wait_for_pods: spec
+                .drain
+                .wait_for_pods
+                .as_ref()
+                .map(|pods| faults.selector("drain.waitForPods", Some(pods))),
+            force: spec.drain.force.as_ref().and_then(|force| {
+                let (known, after) = (faults.0.len(), faults.check("drain.force.after: ", force.after.parse())?);
+                let namespaces = faults.selector("drain.force.namespaceSelector", force.namespace_selector.as_ref());
+                (faults.0.len() == known).then_some((after, namespaces))
+            }),
+            gates: faults.each("gates", &spec.gates, gate),
+            hooks: faults.each("hooks", &spec.hooks, Hook::parse),
             faults: faults.0,
             source,
         }
@@ -113,6 +167,10 @@ impl Policy {
 
     pub fn spec(&self) -> &RebootPolicySpec {
         &self.source.spec
+    }
+
+    pub fn hooks_at(&self, stage: HookStage) -> impl Iterator<Item = &Hook> {
+        self.hooks.iter().filter(move |hook| hook.stage == stage)
     }
 
     /// `None` for the defaults.

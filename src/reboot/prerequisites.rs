@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::objects::{Attachment, Budget, Node, Pod};
+use super::objects::{Attachment, BalancedService, Budget, Node, Pod, Webhooks};
 use crate::{
     api::{NodeAgent, NodeReboot, RebootLedger, RebootPolicy},
     cluster::{
@@ -34,7 +34,9 @@ fn to_observe() -> Vec<Right> {
 fn to_act() -> Vec<Right> {
     [
         rights(&["create"], &Target::all::<Pod>().subresource("eviction")),
-        rights(&["list", "watch"], &Target::all::<Pod>()),
+        rights(&["list", "watch", "patch", "delete"], &Target::all::<Pod>()),
+        rights(&["get", "list", "watch"], &Target::all::<BalancedService>()),
+        Webhooks::targets().iter().flat_map(|kind| rights(&["list", "watch"], kind)).collect(),
         rights(&["get", "patch"], &Target::all::<Node>()),
         rights(&["get", "create", "patch"], &Target::all::<NodeAgent>()),
         rights(&["create", "patch"], &Target::all::<NodeReboot>()),

@@ -3,21 +3,29 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use jiff::Timestamp;
 
 use super::{
     fleet::Fleet,
+    gates::Reading,
     holds::{Hold, Standing},
     objects::Node,
     policy::Policy,
     reasons,
+    tally::Tally,
 };
 use crate::{
-    api::{NodeReboot, reboot_ledger::Failure},
+    api::{
+        NodeReboot,
+        node_reboot::Action,
+        reboot_gates::{Gate, GateStatus},
+        reboot_ledger::Failure,
+        values::show_duration,
+    },
     cluster::stored::Stored,
-    text::{counted, some_of},
 };
 
 /// A node's latest record is kept this long even with no history, so that `--wait` sees how it ended.
@@ -25,9 +33,17 @@ pub const NEWS_LASTS: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
 
 pub enum Place {
     Starts,
+    /// It would start, but a gate or its pods must be read first.
+    Undecided,
     Held(Hold),
     /// An attempt was undone or could not begin, and the request's status already says why.
     SetBack,
+}
+
+impl Place {
+    pub fn is_at_the_front(&self) -> bool {
+        matches!(self, Self::Starts | Self::Undecided)
+    }
 }
 
 pub struct Entry<'a> {
@@ -42,7 +58,7 @@ pub struct Pool<'a> {
     pub nodes: Vec<&'a Node>,
     pub in_turn: BTreeSet<&'a str>,
     /// Down or cordoned, and not in a turn.
-    out: BTreeSet<&'a str>,
+    pub(super) out: BTreeSet<&'a str>,
 }
 
 /// The fleet, arranged for deciding.
@@ -51,11 +67,23 @@ pub struct Survey<'a> {
     pub now: Timestamp,
     pub busy: BTreeMap<&'a str, Option<&'a str>>,
     control_plane: Vec<Arc<Node>>,
+    /// By policy name: the median of its reboots that are still on record.
+    typical_turns: BTreeMap<&'a str, Duration>,
 }
 
 impl<'a> Survey<'a> {
     pub fn new(fleet: &'a Fleet, now: Timestamp) -> Self {
-        Self { fleet, now, busy: fleet.busy_nodes(), control_plane: fleet.control_plane() }
+        Self {
+            fleet,
+            now,
+            busy: fleet.busy_nodes(),
+            control_plane: fleet.control_plane(),
+            typical_turns: typical_turns(&fleet.requests),
+        }
+    }
+
+    pub fn typical_turn(&self, policy: &Policy) -> Option<Duration> {
+        self.typical_turns.get(policy.name().unwrap_or_default()).copied()
     }
 
     pub fn standing<'s>(&'s self, node: &'s Node) -> Standing<'s> {
@@ -98,28 +126,107 @@ impl<'a> Survey<'a> {
             .filter_map(|request| Some((request, self.standing(self.fleet.node_of(request)?))))
             .filter(|(request, standing)| standing.withdrawal(request).is_none())
             .collect();
-        // Stable, so the oldest still goes first among equals. A node that timed out lets the others pass.
-        let setbacks = |request: &NodeReboot| request.status.as_ref().map_or(0, |status| status.setbacks);
-        waiting.sort_by_key(|(request, standing)| {
-            (setbacks(request), standing.node.is_control_plane(), request.is_automatic())
-        });
+        waiting.sort_by_cached_key(|(request, standing)| self.rank(request, standing));
 
-        let mut tally = Tally {
-            pools: self.pools(),
-            busy: self.busy.keys().copied().collect(),
-            control_plane_busy: self.control_plane.iter().any(|node| self.busy.contains_key(node.title())),
-        };
+        let mut tally = Tally::new(self);
+        let knows_the_busy = self.unknown_busy_nodes().next().is_none();
         let entries = waiting.into_iter().map(|(request, standing)| {
             let place = if self.is_set_back(request) {
                 Place::SetBack
             } else {
-                self.hold(request, &standing)
-                    .or_else(|| tally.take_slot(&standing).err())
-                    .map_or(Place::Starts, Place::Held)
+                self.place(request, &standing, &mut tally, knows_the_busy)
             };
             Entry { request, standing, place }
         });
         entries.collect()
+    }
+
+    /// Lowest first. A node with no census yet ranks as harmless, and gets one when it reaches the front.
+    fn rank(&self, request: &NodeReboot, standing: &Standing) -> impl Ord + use<> {
+        let census = self.fleet.censuses.get(standing.node.title());
+        let report = standing.agent.and_then(|agent| agent.report_for(standing.node.boot_id()));
+        let needed_since = report.and_then(|report| report.need_since.clone()).filter(|_| request.is_automatic());
+        (
+            request.status.as_ref().map_or(0, |status| status.setbacks),
+            standing.node.is_control_plane(),
+            request.is_automatic(),
+            census.is_some_and(|census| census.hosts_leader),
+            census.is_some_and(|census| census.may_block()),
+            needed_since.into_iter().chain(request.metadata.creation_timestamp.clone()).min(),
+        )
+    }
+
+    fn place<'s>(
+        &'s self,
+        request: &NodeReboot,
+        standing: &Standing<'s>,
+        tally: &mut Tally<'s>,
+        knows_the_busy: bool,
+    ) -> Place {
+        let census = self.fleet.censuses.get(standing.node.title()).map(Arc::as_ref);
+        if let Some(hold) = self.hold(request, standing).or_else(|| tally.objection(standing, census)) {
+            return Place::Held(hold);
+        }
+        let policy = standing.governor.policy;
+        let gates = self.gates(policy);
+        // Only those at the front are told, so that a gate which closes at each turn does not rewrite the queue.
+        if let Some(gate) = gates.iter().find(|gate| gate.open == Some(false)) {
+            tally.reserve(standing);
+            let message = format!("gate {} of {} is closed: {}", gate.name, policy.label(), gate.message);
+            return Place::Held(Hold::fleet(policy, reasons::GATE_CLOSED, message));
+        }
+        tally.take_slot(standing, census);
+        let is_known = knows_the_busy
+            && gates.iter().all(|gate| gate.open.is_some())
+            && census.is_some_and(|census| census.is_fresh(self.now));
+        if is_known { Place::Starts } else { Place::Undecided }
+    }
+
+    pub fn gates(&self, policy: &Policy) -> Vec<GateStatus> {
+        let status = |(gate, open_for): &(Gate, Duration)| {
+            let objection = self.reading(policy, gate).map(|reading| reading.objection(*open_for, self.now));
+            GateStatus {
+                name: gate.name.clone(),
+                open: objection.as_ref().map(Option::is_none),
+                message: objection.flatten().unwrap_or_default(),
+            }
+        };
+        policy.gates.iter().map(status).collect()
+    }
+
+    fn reading(&self, policy: &Policy, gate: &Gate) -> Option<&Reading> {
+        self.fleet.gates.get(&(policy.uid().into(), gate.name.clone()))
+    }
+
+    fn unknown_busy_nodes(&self) -> impl Iterator<Item = &'a str> {
+        self.busy.keys().copied().filter(|node| !self.fleet.censuses.contains_key(*node))
+    }
+
+    /// The nodes whose pods must be counted before the queue can go on.
+    pub fn to_count<'s>(&'s self, queue: &[Entry<'s>]) -> Vec<&'s str> {
+        let undecided: Vec<_> = queue
+            .iter()
+            .filter(|entry| matches!(entry.place, Place::Undecided))
+            .map(|entry| entry.standing.node.title())
+            .collect();
+        let is_due = |node: &&str| !self.fleet.censuses.get(*node).is_some_and(|census| census.is_fresh(self.now));
+        self.unknown_busy_nodes()
+            .filter(|_| !undecided.is_empty())
+            .chain(undecided.iter().copied().filter(is_due))
+            .collect()
+    }
+
+    fn misfit(&self, request: &NodeReboot, policy: &Policy) -> Option<Hold> {
+        let needed = self
+            .typical_turn(policy)
+            .filter(|_| request.spec.ignore.is_empty() && request.spec.action == Action::Reboot)?;
+        let closes = policy.calendar.closes_too_soon(self.now, needed)?;
+        let message = format!(
+            "{} closes at {closes}, and its turns take about {}; `keelson reboot NODE --ignore window` does not wait",
+            policy.label(),
+            show_duration(needed),
+        );
+        Some(Hold::fleet(policy, reasons::WINDOW_TOO_SHORT, message))
     }
 
     fn is_set_back(&self, request: &NodeReboot) -> bool {
@@ -130,6 +237,7 @@ impl<'a> Survey<'a> {
     fn hold(&self, request: &NodeReboot, standing: &Standing) -> Option<Hold> {
         let lacking = self.fleet.missing_rights.clone();
         (standing.hold(request))
+            .or_else(|| self.misfit(request, standing.governor.policy))
             .or_else(|| Some(Hold::fleet(standing.governor.policy, reasons::MISSING_RIGHTS, lacking?)))
             .or_else(|| standing.hold_at_start(request).filter(|_| !self.busy.contains_key(standing.node.title())))
     }
@@ -156,53 +264,29 @@ impl<'a> Survey<'a> {
         let ends = self.fleet.requests.iter().filter_map(|request| request.status.as_ref()?.finished_at.as_ref());
         let old_news = ends.filter_map(|end| end.0.checked_add(NEWS_LASTS).ok());
         let times = retries.chain(snoozes).map(|time| time.0).chain(old_news).filter(|time| *time > self.now);
-        times.chain(self.fleet.policies.next_change(self.now)).min()
+        let gates = self.fleet.policies.declared.iter().flat_map(|policy| {
+            policy.gates.iter().filter_map(|(gate, open_for)| self.reading(policy, gate)?.passable_at(*open_for))
+        });
+        times.chain(gates.filter(|time| *time > self.now)).chain(self.fleet.policies.next_change(self.now)).min()
     }
 }
 
-/// The budgets, as slots are given out in one pass.
-struct Tally<'a> {
-    pools: BTreeMap<&'a str, Pool<'a>>,
-    busy: BTreeSet<&'a str>,
-    control_plane_busy: bool,
-}
-
-impl<'a> Tally<'a> {
-    fn take_slot(&mut self, standing: &Standing<'a>) -> Result<(), Hold> {
-        let (node, policy) = (standing.node, standing.governor.policy);
-        // These messages name no other node, so that a long queue is not rewritten at every turn.
-        let queued = |message: String| Err(Hold::node(reasons::QUEUED, message));
-        let pool = self.pools.entry(policy.uid()).or_default();
-        let (max_concurrent, max_unavailable) = policy.limits(pool.nodes.len());
-        let others_out = pool.out.len() - usize::from(pool.out.contains(node.title()));
-        if others_out >= max_unavailable {
-            return Err(too_many_out(policy, pool, max_unavailable));
+fn typical_turns(requests: &[Arc<NodeReboot>]) -> BTreeMap<&str, Duration> {
+    let mut times: BTreeMap<&str, Vec<Duration>> = BTreeMap::new();
+    for status in requests
+        .iter()
+        .filter_map(|request| request.status.as_ref())
+        .filter(|status| status.reason == reasons::REBOOTED)
+    {
+        if let (Some(started), Some(finished)) = (&status.started_at, &status.finished_at) {
+            times
+                .entry(status.policy.as_deref().unwrap_or_default())
+                .or_default()
+                .push(finished.0.duration_since(started.0).unsigned_abs());
         }
-        if self.busy.contains(node.title()) {
-            return queued("waits for the turn that the node is in; see `keelson status`".into());
-        }
-        if pool.in_turn.len() >= max_concurrent || pool.in_turn.len() + others_out >= max_unavailable {
-            return queued(format!("waits for a slot under {}; `keelson status` shows who has them", policy.label()));
-        }
-        if node.is_control_plane() && self.control_plane_busy {
-            return queued("waits for another control-plane node's turn to end".into());
-        }
-        pool.out.remove(node.title());
-        pool.in_turn.insert(node.title());
-        self.busy.insert(node.title());
-        self.control_plane_busy |= node.is_control_plane();
-        Ok(())
     }
-}
-
-fn too_many_out(policy: &Policy, pool: &Pool, limit: usize) -> Hold {
-    let message = format!(
-        "{} allows {} at once, and these are already down or cordoned: {}. Bring them back, or raise maxUnavailable",
-        policy.label(),
-        counted(limit, "unavailable node"),
-        some_of(&pool.out),
-    );
-    Hold::fleet(policy, reasons::TOO_MANY_UNAVAILABLE, message)
+    times.values_mut().for_each(|times| times.sort_unstable());
+    times.into_iter().map(|(policy, times)| (policy, times[times.len() / 2])).collect()
 }
 
 #[cfg(test)]
@@ -218,6 +302,7 @@ mod tests {
             Place::Starts => "Starts",
             Place::Held(hold) => hold.reason,
             Place::SetBack => "SetBack",
+            Place::Undecided => "Undecided",
         };
         Survey::new(fleet, NOW).queue().iter().map(reason).collect()
     }

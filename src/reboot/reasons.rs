@@ -7,6 +7,8 @@ pub const PAUSED: &str = "Paused";
 pub const HALTED: &str = "Halted";
 pub const FROZEN: &str = "Frozen";
 pub const OUTSIDE_WINDOW: &str = "OutsideWindow";
+pub const WINDOW_TOO_SHORT: &str = "WindowTooShort";
+pub const GATE_CLOSED: &str = "GateClosed";
 pub const MISSING_RIGHTS: &str = "MissingRights";
 pub const TOO_MANY_UNAVAILABLE: &str = "TooManyUnavailable";
 pub const POLICY_TIE: &str = "PolicyTie";
@@ -20,12 +22,18 @@ pub const QUEUED: &str = "Queued";
 pub const WITHDRAWN: &str = "Withdrawn";
 pub const CANCELLED: &str = "Cancelled";
 pub const DRAIN_TIMED_OUT: &str = "DrainTimedOut";
+pub const HOOK_TIMED_OUT: &str = "HookTimedOut";
 pub const ORDER_NOT_CLAIMED: &str = "OrderNotClaimed";
 pub const INTERRUPTED: &str = "Interrupted";
 
 // What a turn is doing.
 pub const STARTING: &str = "Starting";
 pub const EVICTING: &str = "Evicting";
+pub const WAITING_FOR_HOOK: &str = "WaitingForHook";
+pub const WAITING_FOR_BALANCERS: &str = "WaitingForLoadBalancers";
+pub const WAITING_FOR_PODS: &str = "WaitingForPods";
+pub const SURGING: &str = "Surging";
+pub const SURGE_TIMED_OUT: &str = "SurgeTimedOut";
 pub const EVICTION_BLOCKED: &str = "EvictionBlocked";
 pub const WAITING_FOR_VOLUMES: &str = "WaitingForVolumes";
 pub const WAITING_FOR_AGENT: &str = "WaitingForAgent";

@@ -44,7 +44,7 @@ fn status(survey: &Survey, policy: &Policy, pool: &Pool, entries: &[&Entry]) -> 
     let need_reboot = pool.nodes.iter().filter(|node| survey.standing(node).need() == Some(Need::Required)).count();
     let (state, message) = match fleet_hold(survey, policy, entries) {
         Some(hold) => (hold.reason, hold.message),
-        None if !pool.in_turn.is_empty() || entries.iter().any(|entry| matches!(entry.place, Place::Starts)) => {
+        None if !pool.in_turn.is_empty() || entries.iter().any(|entry| entry.place.is_at_the_front()) => {
             (ROLLING, "turns are under way".into())
         }
         None if need_reboot > 0 || !entries.is_empty() => {
@@ -74,6 +74,7 @@ fn status(survey: &Survey, policy: &Policy, pool: &Pool, entries: &[&Entry]) -> 
         in_turn: pool.in_turn.len() as i32,
         failures: ledger.failures_under(policy.uid()).count() as i32,
         next_window: policy.calendar.next_open(now).filter(|opens| *opens > now && !stalled).map(stored_time),
+        gates: survey.gates(policy),
         conditions,
     }
 }

@@ -8,34 +8,47 @@
 //!                           `> Drained ---^
 //! ```
 
+pub(super) mod balancers;
 mod drain;
+mod evict;
+mod hooks;
 mod order;
 pub(super) mod recovery;
 mod start;
 pub mod teardown;
 
-use crate::cluster::stored::Stored;
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use self::balancers::Balancers;
 use super::{
     eviction::{Attempts, Circumstances},
+    exits::{Backends, Exits},
     fleet::Ledger,
     holds::Standing,
+    marking::{self, Marks},
     objects::{Budget, Node, Pod},
     owners::{Owner, Reading},
     pods::{Arrivals, Sorter},
     policy::{Policies, Policy},
     reasons,
+    surge::{Detachment, Family},
 };
-use crate::api::{
-    NodeAgent, NodeReboot, marks,
-    node_agent::Order,
-    node_reboot::{Action, Ending, NodeRebootStatus, Outcome, Phase, Stage, Stamp, Turn},
-    reboot_ledger::Failure,
-    reboot_policy::{DrainMode, UnmanagedPods},
+use crate::{
+    api::{
+        NodeAgent, NodeReboot, marks,
+        node_agent::Order,
+        node_reboot::{Action, Ending, NodeRebootStatus, Outcome, Phase, Stage, Stamp, Turn},
+        reboot_ledger::Failure,
+        reboot_policy::{Automatic, DrainMode, UnmanagedPods},
+    },
+    cluster::{events::Notice, stored::Stored},
 };
 
 /// The stored objects that concern one node name.
@@ -47,6 +60,8 @@ pub struct Records {
     pub ledger: Ledger,
     /// Oldest first.
     pub requests: Vec<Arc<NodeReboot>>,
+    /// The node's pods that carry a surge's marks.
+    pub surged: Vec<Arc<Pod>>,
 }
 
 /// What runs on the node, and on its behalf elsewhere.
@@ -63,6 +78,15 @@ pub struct Tenants {
     pub volumes: BTreeMap<(String, String), String>,
     /// By workload UID.
     pub readings: BTreeMap<String, Reading>,
+    /// By Deployment UID.
+    pub families: BTreeMap<String, Family>,
+    /// By the UID of each pod that needs a surge: what in its namespace forbids one.
+    pub vetoes: BTreeMap<String, Option<String>>,
+    /// Those with a backend on the node.
+    pub webhooks: Vec<Backends>,
+    /// The namespaces in which `drain.force` applies.
+    pub forcible: BTreeSet<String>,
+    pub balancers: Balancers,
 }
 
 pub struct View<'a> {
@@ -114,9 +138,20 @@ pub enum Step {
         agent: Arc<NodeAgent>,
         turn: String,
     },
-    Cordon {
+    Mark {
         node: Arc<Node>,
-        turn: String,
+        patch: serde_json::Value,
+    },
+    Detach {
+        pod: Arc<Pod>,
+        detachment: Box<Detachment>,
+        notice: Notice,
+    },
+    /// Evicts a detached pod that is no longer needed, or else gives it back to its ReplicaSet.
+    Unsurge(Arc<Pod>),
+    Force {
+        pod: Arc<Pod>,
+        notice: Notice,
     },
     Evict(Vec<(Arc<Pod>, Circumstances)>),
     Order {
@@ -147,6 +182,7 @@ impl Step {
     pub fn needs_live_view(&self) -> bool {
         match self {
             Self::Order { .. } | Self::Unfence { .. } | Self::Unmark(_) | Self::Settle { .. } => true,
+            Self::Detach { .. } | Self::Unsurge(_) | Self::Force { .. } => true,
             Self::Report { request, status } => {
                 let ending = |turn: Option<&Turn>| turn.map(|turn| turn.ending.is_some());
                 let drained = status.phase == Phase::Drained && request.phase() != Phase::Drained;
@@ -175,8 +211,30 @@ impl Records {
     }
 }
 
-impl View<'_> {
-    fn policy(&self) -> &Policy {
+impl<'a> View<'a> {
+    /// With its tenants still to be read.
+    pub fn new(
+        records: Records,
+        policies: Policies,
+        nodes: &[Arc<Node>],
+        operator_namespace: &'a str,
+        attempts: &'a Attempts,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            control_plane: nodes.iter().filter(|node| node.is_control_plane()).cloned().collect(),
+            only_node: nodes.len() == 1,
+            other_node_available: nodes.iter().any(|node| node.title() != records.name && node.is_available()),
+            tenants: Err(Blindness::Loading),
+            records,
+            policies,
+            operator_namespace,
+            attempts,
+            clock,
+        }
+    }
+
+    pub(super) fn policy(&self) -> &Policy {
         self.policies.governing(self.records.node.as_deref()).policy
     }
 
@@ -192,7 +250,7 @@ impl View<'_> {
     }
 
     /// A person who asks for a drain gets one, whatever the policy does before its reboots.
-    fn evicts_for(&self, request: &NodeReboot) -> bool {
+    pub(super) fn evicts_for(&self, request: &NodeReboot) -> bool {
         match self.policy().spec().drain.mode {
             _ if request.spec.action == Action::Drain => true,
             DrainMode::Auto => !self.only_node,
@@ -206,8 +264,21 @@ impl View<'_> {
             owners: &tenants.owners,
             arrivals: &tenants.arrivals,
             protect_unmanaged: self.policy().spec().drain.unmanaged_pods == UnmanagedPods::Block,
+            wait_for: self.policy().wait_for_pods.as_ref(),
             spare_operator_in: (!self.other_node_available).then_some(self.operator_namespace),
             evict_once: turn.filter(|turn| turn.stage != Stage::Starting).map(|turn| turn.evict_once.as_slice()),
+        }
+    }
+
+    pub(super) fn exits<'s>(&'s self, tenants: &'s Tenants, turn: Option<&'s Turn>) -> Exits<'s> {
+        let with_slots = self.records.ledger.slots().map(|(_, slot)| slot.node_name.as_str());
+        Exits {
+            sorter: self.sorter(tenants, turn),
+            tenants,
+            busy: with_slots.chain([self.records.name.as_str()]).collect(),
+            has_other_node: self.other_node_available,
+            may_surge: self.policy().spec().drain.surge == Automatic::Auto,
+            given_up: turn.map_or(&[], |turn| &turn.unsurged),
         }
     }
 }
@@ -339,8 +410,19 @@ impl<'a> Ongoing<'a> {
         self.report(self.amended(|_, turn| turn.ending = Some(ending)))
     }
 
-    fn cordon(&self, node: &Arc<Node>) -> Option<Step> {
-        let in_place = node.spec.unschedulable && node.marked_by() == Some(&self.turn.id);
-        (!in_place).then(|| Step::Cordon { node: node.clone(), turn: self.turn.id.clone() })
+    /// Puts on the node the marks of the present stage, unless it has them.
+    fn mark(&self, node: &Arc<Node>) -> Option<Step> {
+        let hook = self.turn.hook.as_ref().map(|wait| wait.stage);
+        let is_cordoned = match self.turn.stage {
+            Stage::Starting => hook.is_none(),
+            Stage::Evicting | Stage::Drained | Stage::Ordered | Stage::Booted => true,
+            Stage::Returning | Stage::Soaking => false,
+        };
+        let hooks =
+            hook.map(|stage| (stage, self.policy.hooks_at(stage).map(|hook| hook.annotation.as_str()).collect()));
+        // Excluding the only node would empty every pool.
+        let marks =
+            Marks { turn: &self.turn.id, is_cordoned, is_out_of_balancers: is_cordoned && !self.view.only_node, hooks };
+        marking::patch(node, Some(&marks)).map(|patch| Step::Mark { node: node.clone(), patch })
     }
 }

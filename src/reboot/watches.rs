@@ -2,7 +2,7 @@
 
 use super::{
     fleet::{Fleet, Ledger, by_name, oldest_first},
-    objects::{Attachment, Budget, Node},
+    objects::{Attachment, BalancedService, Budget, Node, Pod, Webhooks},
     policy::Policies,
 };
 use crate::{
@@ -17,8 +17,9 @@ use crate::{
 pub struct Watches {
     /// Rung by the caches that make up the [`Fleet`].
     pub fleet_bell: Bell,
-    /// Rung by budgets and attachments, which only turns care about.
+    /// Rung by what only turns care about.
     pub tenant_bell: Bell,
+    pub rule_bell: Bell,
     pub nodes: Cache<Node>,
     pub agents: Cache<NodeAgent>,
     pub requests: Cache<NodeReboot>,
@@ -26,12 +27,15 @@ pub struct Watches {
     pub ledger: Cache<RebootLedger>,
     pub budgets: Cache<Budget>,
     pub attachments: Cache<Attachment>,
+    pub surged: Cache<Pod>,
+    pub balanced: Cache<BalancedService>,
+    pub webhooks: [Cache<Webhooks>; 2],
     pub rules: WatchedRules,
 }
 
 impl Watches {
     pub fn start(cluster: &Cluster) -> Self {
-        let (fleet_bell, tenant_bell) = (Bell::default(), Bell::default());
+        let (fleet_bell, tenant_bell, rule_bell) = (Bell::default(), Bell::default(), Bell::default());
         Self {
             nodes: Cache::watch(cluster, &Target::all::<Node>(), &fleet_bell),
             agents: Cache::watch(cluster, &Target::all::<NodeAgent>(), &fleet_bell),
@@ -40,7 +44,11 @@ impl Watches {
             ledger: Cache::watch(cluster, &Ledger::target(), &fleet_bell),
             budgets: Cache::watch(cluster, &Target::all::<Budget>(), &tenant_bell),
             attachments: Cache::watch(cluster, &Target::all::<Attachment>(), &tenant_bell),
-            rules: WatchedRules::start(cluster, &tenant_bell),
+            surged: Cache::watch(cluster, &Pod::surged(), &fleet_bell),
+            balanced: Cache::watch(cluster, &BalancedService::target(), &tenant_bell),
+            webhooks: Webhooks::targets().map(|target| Cache::watch(cluster, &target, &tenant_bell)),
+            rules: WatchedRules::start(cluster, &rule_bell),
+            rule_bell,
             fleet_bell,
             tenant_bell,
         }
@@ -76,6 +84,9 @@ impl Watches {
             policies: self.policies(),
             ledger: self.ledger(),
             missing_rights,
+            surged: self.surged.all(),
+            gates: Default::default(),
+            censuses: Default::default(),
         }
     }
 }

@@ -18,7 +18,8 @@ const LOOK_AGAIN: Duration = Duration::from_secs(2);
 pub async fn run(context: &Context<'_>, name: &str) {
     let mut observer = Observer::new(context, name);
     let mut bells =
-        [&context.watches.fleet_bell, &context.watches.tenant_bell, &observer.bell].map(|bell| bell.subscribe());
+        [&context.watches.fleet_bell, &context.watches.tenant_bell, &context.watches.rule_bell, &observer.bell]
+            .map(|bell| bell.subscribe());
     let (mut attempts, mut backoff) = (Attempts::default(), Backoff::default());
     loop {
         bells.iter_mut().for_each(|bell| bell.mark_unchanged());
@@ -55,6 +56,7 @@ async fn take_step(
     }
     let mut view = observer.view(Source::Caches, attempts).await?;
     let mut step = turn::next(&view);
+    let _alone = if matches!(step, Step::Detach { .. }) { Some(context.surging.lock().await) } else { None };
     let checked_live = step.needs_live_view();
     if checked_live {
         view = observer.view(Source::Live, attempts).await?;

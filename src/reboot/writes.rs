@@ -6,10 +6,12 @@ use kube::Resource;
 use serde_json::{Value, json};
 
 use super::{
+    eviction::{self, Answer},
     fleet::Ledger,
     intake::{self, Chore},
-    notices,
-    objects::Node,
+    kin, marking, notices,
+    objects::{Node, Pod},
+    surge::{self, Detachment, Progress},
     turn::Step,
 };
 use crate::{
@@ -19,14 +21,14 @@ use crate::{
         node_reboot::{NodeRebootSpec, NodeRebootStatus},
         reboot_ledger::{self, Failure, RebootLedgerSpec, Slot},
     },
-    cluster::stored::Stored,
-    cluster::{ApiError, Cluster, Target, error::Cause, events::Notice},
+    cluster::{ApiError, Cluster, Target, error::Cause, events::Notice, stored::Stored},
 };
 
 /// What a write left behind, for the caches.
 pub enum Written {
     Nothing,
     Node(Box<Node>),
+    Surged(Box<Pod>),
     Agent(Box<NodeAgent>),
     Request(Box<NodeReboot>),
     Policy(Box<RebootPolicy>),
@@ -63,20 +65,17 @@ pub async fn step(cluster: &Cluster, step: &Step) -> Outcome {
             }
             amend_agent(cluster, agent, json!({"metadata": {"finalizers": finalizers}, "spec": spec})).await?
         }
-        Step::Cordon { node, turn } => {
-            let mut patch = json!({"metadata": {"annotations": {marks::TURN: turn}}});
-            if !node.spec.unschedulable {
-                patch["metadata"]["annotations"][marks::CORDONED] = json!("true");
-                patch["spec"] = json!({"unschedulable": true});
-            }
-            Written::Node(cluster.swap(&**node, patch).await?.into())
+        Step::Mark { node, patch } => Written::Node(cluster.swap(&**node, patch.clone()).await?.into()),
+        Step::Unmark(node) => match marking::patch(node, None) {
+            Some(patch) => Written::Node(cluster.swap(&**node, patch).await?.into()),
+            None => Written::Nothing,
+        },
+        Step::Detach { pod, detachment, notice } => {
+            return Ok((Written::Surged(cluster.swap(&**pod, detachment.patch()).await?.into()), vec![notice.clone()]));
         }
-        Step::Unmark(node) => {
-            let mut patch = json!({"metadata": {"annotations": {marks::TURN: null, marks::CORDONED: null}}});
-            if node.has_our_cordon() {
-                patch["spec"] = json!({"unschedulable": null});
-            }
-            Written::Node(cluster.swap(&**node, patch).await?.into())
+        Step::Unsurge(pod) => unsurge(cluster, pod).await.map(|()| Written::Nothing)?,
+        Step::Force { pod, notice } => {
+            return eviction::delete(cluster, pod).await.map(|()| (Written::Nothing, vec![notice.clone()]));
         }
         Step::Settle { node_uid, turn, failure, keep_slot } => {
             settle(cluster, node_uid, turn, failure.as_ref(), *keep_slot).await?
@@ -84,6 +83,21 @@ pub async fn step(cluster: &Cluster, step: &Step) -> Outcome {
         Step::Evict(_) | Step::Wait(_) | Step::Idle => Written::Nothing,
     };
     Ok((written, Vec::new()))
+}
+
+async fn unsurge(cluster: &Cluster, pod: &Pod) -> Result<(), ApiError> {
+    let progress = match Detachment::of(pod) {
+        Some(detachment) => kin::read_family(cluster, pod, &detachment.deployment).await?.0.progress(pod, &detachment),
+        None => Progress::Starting,
+    };
+    if progress != Progress::Starting && eviction::interpret(&eviction::evict(cluster, pod).await) == Answer::Leaving {
+        return Ok(());
+    }
+    match progress {
+        // The garbage collector would have deleted it, and a budget that outlives its Deployment never opens.
+        Progress::Orphaned => eviction::delete(cluster, pod).await,
+        _ => cluster.swap(pod, surge::reattaching_patch(pod)).await.map(drop),
+    }
 }
 
 async fn amend_agent(cluster: &Cluster, agent: &NodeAgent, patch: Value) -> Result<Written, ApiError> {
@@ -155,6 +169,9 @@ pub async fn chore(cluster: &Cluster, chore: Chore) -> Outcome {
             agent.metadata.owner_references = Some(node.owner_ref(&()).into_iter().collect());
             Written::Agent(cluster.create(&Target::all::<NodeAgent>(), &agent).await?)
         }
+        Chore::Steer { node, steers } => Written::Node(
+            cluster.swap(&*node, json!({"spec": {"taints": marking::taints(&node, steers)}})).await?.into(),
+        ),
         Chore::DeleteAgent(agent) => {
             // A cache of nodes that is behind would make the new Node's agent look like the stale one.
             let node = cluster.get::<Node>(&Target::all::<Node>().named(agent.title())).await?;

@@ -65,6 +65,15 @@ impl World {
         path
     }
 
+    /// A Deployment with `extra` merged into it, once all its pods are ready.
+    pub async fn deploy(&self, app: &str, replicas: usize, extra: Value) -> String {
+        let placed = merged(deployment(app, replicas), json!({"metadata": {"namespace": self.namespace}}));
+        let path = crate::api::path_of(&self.api.apply(merged(placed, extra)).await);
+        until(&format!("Deployment {app}"), async || self.api.get(&path).await["status"]["readyReplicas"] == replicas)
+            .await;
+        path
+    }
+
     /// A running pod on a node, with no controller unless `extra` gives it one.
     pub async fn pod(&self, app: &str, node: &str, extra: Value) -> String {
         let placed = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": app, "namespace": self.namespace}, "spec": {"nodeName": node}});

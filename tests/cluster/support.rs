@@ -107,9 +107,15 @@ pub fn assert_says(text: &str, parts: &[&str]) {
     }
 }
 
-/// A Deployment on node-1 whose budget refuses every eviction.
+/// The part of a workload that puts its pods on this node whenever it can.
+pub fn on_node(node: &str) -> Value {
+    json!({"spec": {"template": {"spec": preferring(node)}}})
+}
+
+/// A Deployment on node-1 that is not surged, and whose budget refuses every eviction.
 pub async fn stubborn_pod(world: &World) {
-    world.workload("Deployment", "web", 1, preferring("node-1")).await;
+    let unsurged = json!({"spec": {"template": {"metadata": {"annotations": {"keelson.dev/surge": "false"}}}}});
+    world.deploy("web", 1, merged(on_node("node-1"), unsurged)).await;
     world.budget("web", "web", json!({"maxUnavailable": 0})).await;
 }
 

@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 use super::{Ongoing, Step, Tenants};
 use crate::{
     api::{
-        node_reboot::{Action, BlockedPod, Outcome, Phase, Stage, Turn},
+        node_reboot::{Action, BlockedPod, Outcome, Phase, Refusal, Stage, Turn},
+        reboot_gates::HookStage,
         values::show_duration,
     },
     cluster::stored::Stored,
@@ -21,14 +22,17 @@ use crate::{
 const AGENT_ANSWERS_WITHIN: Duration = Duration::from_secs(15);
 
 /// What still keeps the node from being empty.
-struct Remainder {
-    reason: &'static str,
-    message: String,
-    blocked: Vec<BlockedPod>,
-    retry: Option<Duration>,
+#[derive(Default)]
+pub(super) struct Remainder {
+    pub reason: &'static str,
+    pub message: String,
+    pub blocked: Vec<BlockedPod>,
+    pub retry: Option<Duration>,
+    /// `None` keeps those on record.
+    pub refusals: Option<Vec<Refusal>>,
 }
 
-enum Progress {
+pub(super) enum Progress {
     Act(Step),
     Waiting(Remainder),
     Empty,
@@ -37,6 +41,9 @@ enum Progress {
 impl Ongoing<'_> {
     pub(super) fn drain(self, node: &Arc<Node>) -> Step {
         if let Some(step) = self.step_back_if_held(node) {
+            return step;
+        }
+        if let Some(step) = self.turn.hook.as_ref().and_then(|wait| self.await_hooks(wait.stage, node)) {
             return step;
         }
         let Some(left) = self.time_left(self.policy.drain_timeout) else {
@@ -50,6 +57,11 @@ impl Ongoing<'_> {
         if let Some(step) = self.fence(node, left) {
             return step;
         }
+        if let Some(step) =
+            (self.turn.stage == Stage::Starting).then(|| self.await_hooks(HookStage::BeforeDrain, node)).flatten()
+        {
+            return step;
+        }
         let tenants = match &self.view.tenants {
             Ok(tenants) => tenants,
             Err(blindness) => return self.wait_blind(blindness, Some(left)),
@@ -57,7 +69,9 @@ impl Ongoing<'_> {
         match self.empty(node, tenants) {
             Progress::Act(step) => step,
             Progress::Waiting(remainder) => self.wait_for(remainder, Some(left)),
-            Progress::Empty if self.request.spec.action == Action::Reboot => self.give_order(node, left),
+            Progress::Empty if self.request.spec.action == Action::Reboot => {
+                self.await_hooks(HookStage::BeforeReboot, node).unwrap_or_else(|| self.give_order(node, left))
+            }
             Progress::Empty => {
                 self.report(self.entering(Phase::Drained, Stage::Drained, reasons::DRAINED, self.drained_message()))
             }
@@ -71,12 +85,12 @@ impl Ongoing<'_> {
             return self.report(self.entering(Phase::Recovering, Stage::Booted, reasons::WAITING_FOR_NODE, message));
         }
         match self.view.tenants.as_ref().map(|tenants| self.empty(node, tenants)) {
-            Err(blindness) => self.cordon(node).unwrap_or_else(|| self.wait_blind(blindness, None)),
+            Err(blindness) => self.mark(node).unwrap_or_else(|| self.wait_blind(blindness, None)),
             Ok(Progress::Act(step)) => step,
             Ok(Progress::Waiting(remainder)) => self.wait_for(remainder, None),
             Ok(Progress::Empty) => {
                 let message = self.drained_message();
-                self.wait_for(Remainder { reason: reasons::DRAINED, message, blocked: Vec::new(), retry: None }, None)
+                self.wait_for(Remainder { reason: reasons::DRAINED, message, ..Remainder::default() }, None)
             }
         }
     }
@@ -133,13 +147,22 @@ impl Ongoing<'_> {
     }
 
     fn empty(&self, node: &Arc<Node>, tenants: &Tenants) -> Progress {
-        if let Some(step) = self.cordon(node).or_else(|| self.record_workloads(tenants)) {
+        if let Some(step) = self.mark(node).or_else(|| self.record_workloads(tenants)) {
             return Progress::Act(step);
+        }
+        let closed = self.turn.closed_since.as_ref().filter(|_| self.turn.stage == Stage::Evicting);
+        if let Some((message, retry)) = self.await_balancers(node, &tenants.balancers, true, closed) {
+            return Progress::Waiting(Remainder {
+                reason: reasons::WAITING_FOR_BALANCERS,
+                message,
+                retry,
+                ..Remainder::default()
+            });
         }
         if !self.view.evicts_for(self.request) {
             return Progress::Empty;
         }
-        let (sorter, attempts) = (self.view.sorter(tenants, Some(self.turn)), self.view.attempts);
+        let sorter = self.view.sorter(tenants, Some(self.turn));
         let (staying, going): (Vec<_>, Vec<_>) = tenants.pods.iter().partition(|pod| sorter.fate(pod) == Fate::Stays);
         if going.is_empty() {
             let overdraft = |pod: &Pod| sorter.overdraft(pod, &tenants.pods, &tenants.budgets);
@@ -147,38 +170,17 @@ impl Ongoing<'_> {
             let blocked =
                 pods::blocked(exposed, overdraft, &tenants.budgets, &self.status.blocked_pods, self.view.clock.now);
             return match pods::describe(&blocked) {
-                Some(message) => {
-                    Progress::Waiting(Remainder { reason: reasons::EVICTION_BLOCKED, message, blocked, retry: None })
-                }
+                Some(message) => Progress::Waiting(Remainder {
+                    reason: reasons::EVICTION_BLOCKED,
+                    message,
+                    blocked,
+                    ..Remainder::default()
+                }),
                 None => self.await_detach(tenants, &staying),
             };
         }
 
-        let (budgets, millis) = (&tenants.budgets, self.view.clock.served.millis);
-        let is_evictable = |pod: &Pod| sorter.fate(pod) == Fate::Evicted && sorter.obstacle(pod, budgets).is_none();
-        let evictable: Vec<_> = going.iter().copied().filter(|pod| is_evictable(pod)).collect();
-        let due = attempts.due(&evictable, budgets, millis);
-        let why = |pod: &Pod| {
-            sorter.obstacle(pod, budgets).or_else(|| attempts.refusal(pod, budgets).filter(|_| is_evictable(pod)))
-        };
-        let blocked = pods::blocked(
-            going.iter().map(|pod| pod.as_ref()),
-            why,
-            budgets,
-            &self.status.blocked_pods,
-            self.view.clock.now,
-        );
-        if !due.is_empty() {
-            return Progress::Act(Step::Evict(due));
-        }
-        let (reason, message) = match pods::describe(&blocked) {
-            Some(message) => (reasons::EVICTION_BLOCKED, message),
-            None => {
-                let names = some_of(going.iter().map(|pod| pod.path()));
-                (reasons::EVICTING, format!("waiting for {} to go: {names}", counted(going.len(), "pod")))
-            }
-        };
-        Progress::Waiting(Remainder { reason, message, blocked, retry: attempts.next_due(&evictable, millis) })
+        self.evict(tenants, &going)
     }
 
     /// Stores what each owner had ready before any of its pods is evicted.
@@ -186,6 +188,9 @@ impl Ongoing<'_> {
         let starting = self.turn.stage == Stage::Starting;
         let sorter = self.view.sorter(tenants, Some(self.turn));
         let mut turn = Turn { stage: if starting { Stage::Evicting } else { self.turn.stage }, ..self.turn.clone() };
+        if starting {
+            turn.closed_since = Some(self.view.clock.served.clone());
+        }
         let (mut evicted, mut unmanaged) = (0, 0);
         for pod in &tenants.pods {
             let leaves = sorter.fate(pod) != Fate::Stays;
@@ -236,13 +241,14 @@ impl Ongoing<'_> {
         }
         let message =
             format!("waiting for volumes to detach: {}; see `kubectl get volumeattachments`", some_of(attached));
-        Progress::Waiting(Remainder { reason: reasons::WAITING_FOR_VOLUMES, message, blocked: Vec::new(), retry: None })
+        Progress::Waiting(Remainder { reason: reasons::WAITING_FOR_VOLUMES, message, ..Remainder::default() })
     }
 
     fn wait_for(&self, remainder: Remainder, left: Option<Duration>) -> Step {
-        let Remainder { reason, message, blocked, retry } = remainder;
+        let Remainder { reason, message, blocked, retry, refusals } = remainder;
         let status = self.amended(|status, _| {
-            (status.reason, status.message, status.blocked_pods) = (reason.into(), message, blocked)
+            (status.reason, status.message, status.blocked_pods) = (reason.into(), message, blocked);
+            status.refusals = refusals.unwrap_or_else(|| self.status.refusals.clone());
         });
         self.report_or_wait(status, retry.into_iter().chain(left).min())
     }

@@ -106,14 +106,14 @@ impl Ongoing<'_> {
             }
             false => self.status.message.clone(),
         };
-        self.cordon(node).unwrap_or_else(|| self.wait(reasons::WAITING_FOR_BOOT, message, Some(left)))
+        self.mark(node).unwrap_or_else(|| self.wait(reasons::WAITING_FOR_BOOT, message, Some(left)))
     }
 
     fn await_claim(&self, node: &Arc<Node>) -> Step {
         if let Some(step) = self.step_back_if_held(node) {
             return step;
         }
-        if self.cordon(node).is_some() {
+        if !node.spec.unschedulable || node.marked_by() != Some(&self.turn.id) {
             return self.end(
                 Outcome::Held,
                 reasons::INTERRUPTED,

@@ -7,6 +7,7 @@ use crate::{
     api::{
         node_agent::Need,
         node_reboot::{Action, Outcome, Stage, Turn, Workload},
+        reboot_gates::HookStage,
         values::show_duration,
     },
     reboot::{
@@ -51,7 +52,15 @@ fn missing(turn: &Turn, tenants: &Tenants) -> Vec<String> {
 
 impl Ongoing<'_> {
     pub(super) fn await_node(self, node: &Arc<Node>) -> Step {
-        if let Some(step) = self.await_health(node, reasons::WAITING_FOR_NODE).or_else(|| self.await_fresh_pods()) {
+        let unhealthy = || self.await_health(node, reasons::WAITING_FOR_NODE).or_else(|| self.await_fresh_pods());
+        if let Some(step) = self
+            .turn
+            .hook
+            .is_none()
+            .then(unhealthy)
+            .flatten()
+            .or_else(|| self.await_hooks(HookStage::AfterReboot, node))
+        {
             return step;
         }
         let need_survived = match self.need_after_boot(node) {
@@ -67,6 +76,7 @@ impl Ongoing<'_> {
         };
         self.report(self.amended(|status, turn| {
             (turn.stage, turn.need_survived) = (Stage::Returning, need_survived);
+            turn.reopened_since = Some(self.view.clock.served.clone());
             status.reason = reasons::WAITING_FOR_WORKLOADS.into();
             status.message = format!("{} is Ready; waiting for the workloads that ran on it", self.name());
         }))
@@ -102,11 +112,22 @@ impl Ongoing<'_> {
 
     pub(super) fn await_workloads(self, node: &Arc<Node>) -> Step {
         // Some of them can run nowhere else.
-        if node.marked_by() == Some(&self.turn.id) {
-            return Step::Unmark(node.clone());
-        }
-        if let Some(step) = self.await_health(node, reasons::WAITING_FOR_WORKLOADS) {
+        if let Some(step) = self.mark(node).or_else(|| self.await_health(node, reasons::WAITING_FOR_WORKLOADS)) {
             return step;
+        }
+        let reopened = self.turn.reopened_since.as_ref().filter(|_| self.turn.stage == Stage::Returning);
+        match self
+            .view
+            .tenants
+            .as_ref()
+            .ok()
+            .and_then(|tenants| self.await_balancers(node, &tenants.balancers, false, reopened))
+        {
+            Some((what, None)) => {
+                return self.wait_or_fail(reasons::WAITING_FOR_BALANCERS, what, self.policy.recovery_timeout);
+            }
+            Some((what, left)) => return self.wait(reasons::WAITING_FOR_BALANCERS, what, left),
+            None => {}
         }
         if self.turn.need_survived {
             let message =

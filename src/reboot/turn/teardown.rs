@@ -1,4 +1,4 @@
-//! Undoes a turn, always in this order: clear the fence, unmark the node, free the slot.
+//! Undoes a turn, always in this order: clear the fence, restore surged pods, unmark the node, free the slot.
 //!
 //! The fence goes first, so that by the time the node takes pods again no stalled operator can order it to reboot.
 
@@ -15,7 +15,7 @@ use crate::{
         values::{stored_deadline, stored_time},
     },
     cluster::stored::Stored,
-    reboot::reasons,
+    reboot::{reasons, surge::surged_by},
 };
 
 const LONGEST_RETRY: Duration = Duration::from_secs(24 * 3600);
@@ -57,7 +57,8 @@ pub fn traces(records: &Records) -> BTreeSet<&str> {
     let slots =
         records.ledger.slots().filter(|(_, slot)| slot.node_name == records.name).map(|(_, slot)| slot.turn.as_str());
     let fence = records.agent.as_ref().and_then(|agent| agent.spec.turn.as_deref());
-    slots.chain(fence).chain(records.node.as_ref().and_then(|node| node.marked_by())).collect()
+    let surges = records.surged.iter().filter_map(|pod| surged_by(pod));
+    slots.chain(fence).chain(surges).chain(records.node.as_ref().and_then(|node| node.marked_by())).collect()
 }
 
 /// The traces that no request owns.
@@ -82,6 +83,9 @@ pub fn undo(records: &Records, turn: &str, parting: &Parting) -> Undo {
             quarantine: quarantine.clone(),
             snooze: snooze.clone(),
         });
+    }
+    if let Some(pod) = records.surged.iter().find(|pod| surged_by(pod) == Some(turn)) {
+        return Undo::Next(Step::Unsurge(pod.clone()));
     }
     if let Some(node) = records.node.as_ref().filter(|node| node.marked_by() == Some(turn)) {
         return Undo::Next(Step::Unmark(node.clone()));
@@ -145,6 +149,8 @@ impl Ongoing<'_> {
         let finished_at = before.finished_at.clone().or(Some(stored_time(now)));
         let mut status =
             NodeRebootStatus { reason: ending.reason.clone(), turn: None, blocked_pods: Vec::new(), ..before };
+        // Only a budget that outlasted a whole attempt counts toward drain.force in the next.
+        status.refusals.retain(|_| ending.reason == reasons::DRAIN_TIMED_OUT);
         let undone = if self.status.phase == Phase::Pending { "" } else { ". Keelson took its marks off the node" };
         let sequel;
         (status.phase, status.finished_at, sequel) = match ending.outcome {

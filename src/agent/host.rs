@@ -1,0 +1,90 @@
+//! Runs a command on the host, as a transient systemd unit, so that the agent's pod needs no privilege for it.
+
+use std::{os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
+
+use tokio::{io::AsyncReadExt, net::unix::pipe};
+use zbus::{Connection, Fd, OwnedVariant, Variant};
+
+use super::reboot::{as_refusal, system_bus};
+use crate::cluster::random_id;
+
+const SYSTEMD: &str = "org.freedesktop.systemd1";
+const LONGEST_POLL: Duration = Duration::from_millis(500);
+/// `CLD_EXITED`. Any other code means that a signal ended it.
+const EXITED: i32 = 1;
+/// The status with which systemd says that it could not execute the program.
+const CANNOT_EXECUTE: i32 = 203;
+/// As if by SIGKILL: how it ended is not known, which is what a shutdown looks like.
+const LOST: i32 = 9;
+
+/// How it ended, and up to `kept` bytes of its standard error. An error means that it did not start.
+pub async fn run(words: &[String], limit: Option<Duration>, kept: u64) -> Result<(ExitStatus, Vec<u8>), String> {
+    let bus = system_bus().await.map_err(|error| format!("cannot reach the system bus: {error}; check its mount"))?;
+    let (writer, mut reader) = pipe::pipe().map_err(|error| error.to_string())?;
+    let writer = writer.into_blocking_fd().map_err(|error| error.to_string())?;
+    let unit = format!("keelson{}", random_id());
+    // systemd would expand `$NAME`.
+    let arguments: Vec<_> = words.iter().map(|word| word.replace('$', "$$")).collect();
+    // An exit of 1 is an answer, not a failure for the journal.
+    let ignores_failure = true;
+    let properties = vec![
+        ("Description", Variant::from("A command of Keelson's agent")),
+        ("Type", Variant::from("oneshot")),
+        ("ExecStart", Variant::from(vec![(words[0].clone(), arguments, ignores_failure)])),
+        ("TimeoutStartUSec", Variant::from(limit.map_or(u64::MAX, |limit| limit.as_micros() as u64))),
+        ("StandardOutput", Variant::from("null")),
+        ("StandardErrorFileDescriptor", Variant::from(Fd::from(writer))),
+        // The unit stays for as long as this connection does, and no longer.
+        ("AddRef", Variant::from(true)),
+        ("CollectMode", Variant::from("inactive-or-failed")),
+    ];
+    let body = (format!("{unit}.service"), "fail", properties, Vec::<(&str, Vec<(&str, Variant)>)>::new());
+    let started = bus
+        .call_method(
+            Some(SYSTEMD),
+            "/org/freedesktop/systemd1",
+            Some("org.freedesktop.systemd1.Manager"),
+            "StartTransientUnit",
+            &body,
+        )
+        .await;
+    if let Some(refusal) = started.err().as_ref().and_then(as_refusal) {
+        return Err(format!("systemd answered {refusal}"));
+    }
+
+    let mut stderr = Vec::new();
+    let read = async {
+        let _ = (&mut reader).take(kept).read_to_end(&mut stderr).await;
+        let _ = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await;
+        std::future::pending().await
+    };
+    let end = tokio::select! {
+        biased;
+        never = read => never,
+        end = await_end(&bus, &unit) => end,
+    };
+    match end {
+        Some((EXITED, CANNOT_EXECUTE)) => Err("the host has no such program; give its absolute path".into()),
+        Some((EXITED, code)) => Ok((ExitStatus::from_raw(code << 8), stderr)),
+        Some((_, signal)) => Ok((ExitStatus::from_raw(signal), stderr)),
+        None => Ok((ExitStatus::from_raw(LOST), stderr)),
+    }
+}
+
+/// `ExecMainCode` and `ExecMainStatus`, or `None` if systemd stops answering.
+async fn await_end(bus: &Connection, unit: &str) -> Option<(i32, i32)> {
+    let path = format!("/org/freedesktop/systemd1/unit/{unit}_2eservice");
+    let property = async |name: &str| {
+        let (interface, body) = (Some("org.freedesktop.DBus.Properties"), ("org.freedesktop.systemd1.Service", name));
+        let answer = bus.call_method(Some(SYSTEMD), path.as_str(), interface, "Get", &body).await.ok()?;
+        i32::try_from(answer.body().deserialize::<OwnedVariant>().ok()?).ok()
+    };
+    let mut pause = Duration::from_millis(20);
+    loop {
+        tokio::time::sleep(pause).await;
+        match property("ExecMainCode").await? {
+            0 => pause = (pause * 2).min(LONGEST_POLL),
+            code => return Some((code, property("ExecMainStatus").await?)),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! How and when each pod that must go leaves its node. Pure, and shared by the turn and by `keelson plan`.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::{
+    objects::Pod,
+    pods::{Fate, Sorter, covering},
+    surge::{self, Detachment, Family, Named, Progress},
+    turn::Tenants,
+};
+use crate::{api::marks, cluster::stored::Stored};
+
+/// The priority of `system-cluster-critical`.
+const CRITICAL: i64 = 2_000_000_000;
+
+/// The pods behind one admission webhook's Service.
+#[derive(Clone, Debug)]
+pub struct Backends {
+    /// `namespace/name`.
+    pub service: String,
+    pub pods: Vec<Arc<Pod>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Exit {
+    Evict,
+    /// Start its replacement first.
+    Surge,
+    /// It is detached, and its replacement is not ready.
+    AwaitReplacement,
+    /// Another pod of its Deployment is being surged.
+    AwaitSibling,
+    /// Pods that may depend on it go first.
+    AwaitOthers,
+    /// It is the last ready backend of this webhook's Service, and another is expected.
+    AwaitBackend(String),
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Wave {
+    Ordinary,
+    Critical,
+    LastBackend,
+}
+
+pub struct Exits<'a> {
+    pub sorter: Sorter<'a>,
+    pub tenants: &'a Tenants,
+    /// The nodes whose turn it is. What runs there is no safe stand-in.
+    pub busy: BTreeSet<&'a str>,
+    pub has_other_node: bool,
+    pub may_surge: bool,
+    /// UIDs of Deployments whose surge timed out in this turn.
+    pub given_up: &'a [String],
+}
+
+impl<'a> Exits<'a> {
+    pub fn deployment(&self, pod: &Pod) -> Option<Named> {
+        Detachment::of(pod)
+            .map(|detachment| detachment.deployment)
+            .or_else(|| self.sorter.owner(pod)?.deployment.clone())
+    }
+
+    pub fn family(&self, pod: &Pod) -> Option<&'a Family> {
+        self.tenants.families.get(&self.deployment(pod)?.uid)
+    }
+
+    /// `None` for a pod that is not detached.
+    pub fn progress(&self, pod: &Pod) -> Option<Progress> {
+        let detachment = Detachment::of(pod)?;
+        Some(self.family(pod).map_or(Progress::Starting, |family| family.progress(pod, &detachment)))
+    }
+
+    fn is_safe(&self, pod: &Pod) -> bool {
+        pod.is_serving() && !self.busy.contains(pod.spec.node_name.as_str())
+    }
+
+    /// Whether eviction would leave its Deployment no ready pod, or its budget refuses it.
+    pub fn needs_surge(&self, pod: &Pod, is_refused: bool) -> bool {
+        let is_alone = |family: &Family| !family.serving().any(|sibling| self.is_safe(sibling));
+        pod.is_serving()
+            && surge::hash_of(pod).is_some()
+            && self.family(pod).is_some_and(|family| is_refused || is_alone(family))
+    }
+
+    /// Why it is not surged, as far as can be told without reading its neighbours.
+    pub fn own_veto(&self, pod: &Pod) -> Option<&'static str> {
+        let selects_hash = |budget: &super::objects::Budget| {
+            serde_json::json!(budget.spec.selector).to_string().contains(marks::TEMPLATE_HASH)
+        };
+        let vetoes = [
+            (!self.may_surge, "drain.surge is Never"),
+            (!self.has_other_node, "no other node is available"),
+            (!marks::is_on(marks::annotation(&pod.metadata, marks::SURGE).or(Some(""))), "it is annotated not to"),
+            (
+                !self.family(pod).is_some_and(|family| family.allows_extra_pod),
+                "its Deployment's strategy allows no extra pod",
+            ),
+            (self.sorter.returns(pod), "its replacement could land on this node"),
+            (covering(pod, &self.tenants.budgets).any(selects_hash), "its budget selects its hash"),
+            (
+                self.deployment(pod).is_some_and(|deployment| self.given_up.contains(&deployment.uid)),
+                "its surge timed out",
+            ),
+        ];
+        vetoes.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why)
+    }
+
+    pub fn veto(&self, pod: &Pod) -> Option<String> {
+        self.own_veto(pod).map(Into::into).or_else(|| self.tenants.vetoes.get(pod.id()).cloned().flatten())
+    }
+
+    /// The webhook of which it is the last ready backend. Of several on busy nodes, the first by name stays.
+    pub fn last_backend_of(&self, pod: &Pod) -> Option<&'a Backends> {
+        // This node's own pods are known more freshly than the webhook's.
+        let is_leaving =
+            |backend: &Pod| self.tenants.pods.iter().any(|here| here.id() == backend.id() && here.is_terminating());
+        self.tenants.webhooks.iter().find(|backends| {
+            let mut serving = backends.pods.iter().filter(|backend| backend.is_serving() && !is_leaving(backend));
+            serving.clone().all(|backend| !self.is_safe(backend))
+                && serving.next().is_some_and(|first| first.id() == pod.id())
+        })
+    }
+
+    fn wave(&self, pod: &Pod) -> Wave {
+        match self.last_backend_of(pod) {
+            Some(_) => Wave::LastBackend,
+            None if pod.spec.priority >= CRITICAL => Wave::Critical,
+            None => Wave::Ordinary,
+        }
+    }
+
+    /// For a pod whose fate is to be evicted. `is_refused`: its budget, as it is now, has said no.
+    pub fn exit(&self, pod: &Pod, is_refused: bool) -> Exit {
+        if self.progress(pod) == Some(Progress::Starting) {
+            return Exit::AwaitReplacement;
+        }
+        if self.needs_surge(pod, is_refused) && self.veto(pod).is_none() {
+            return if self.family(pod).and_then(Family::detached).is_some() {
+                Exit::AwaitSibling
+            } else {
+                Exit::Surge
+            };
+        }
+        let wave = self.wave(pod);
+        let goes_first = |other: &Arc<Pod>| {
+            !other.is_finished() && self.sorter.fate(other) != Fate::Stays && self.wave(other) < wave
+        };
+        if wave != Wave::Ordinary && !pod.is_finished() && self.tenants.pods.iter().any(goes_first) {
+            return Exit::AwaitOthers;
+        }
+        // A lone pod that cannot be surged gets no replacement until it has gone.
+        let had_siblings =
+            self.sorter.owner(pod).and_then(|owner| owner.workload.as_ref()).is_some_and(|workload| workload.ready > 1);
+        let expects_another = |backends: &&Backends| {
+            self.has_other_node
+                && (had_siblings
+                    || backends.pods.iter().any(|other| {
+                        other.id() != pod.id()
+                            && !other.is_finished()
+                            && !other.is_terminating()
+                            && self.given_up.is_empty()
+                    }))
+        };
+        self.last_backend_of(pod)
+            .filter(expects_another)
+            .map_or(Exit::Evict, |backends| Exit::AwaitBackend(backends.service.clone()))
+    }
+}

@@ -1,0 +1,178 @@
+//! The marks that a turn keeps on its node. Pure: the node and what it should carry in, one patch out.
+//!
+//! Some keys are other controllers'. The patch that sets one also records what was there, so that it can be put back.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Taint;
+use serde_json::{Map, Value, json};
+
+use super::objects::Node;
+use crate::api::{marks, reboot_gates::HookStage};
+
+const TRUE: &str = "true";
+
+type Keys = BTreeMap<String, String>;
+/// The earlier value of each key that the turn has taken over.
+type Restore = BTreeMap<String, Option<String>>;
+
+pub struct Marks<'a> {
+    pub turn: &'a str,
+    pub is_cordoned: bool,
+    pub is_out_of_balancers: bool,
+    /// The stage whose hooks are awaited, and the annotations that answer.
+    pub hooks: Option<(HookStage, Vec<&'a str>)>,
+}
+
+fn restore_of(node: &Node) -> Restore {
+    marks::annotation(&node.metadata, marks::RESTORE)
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default()
+}
+
+/// Whether the exclusion from load balancers is the turn's doing.
+pub fn has_our_exclusion(node: &Node) -> bool {
+    restore_of(node).contains_key(marks::EXCLUDE_FROM_BALANCERS)
+}
+
+fn borrow(keys: &mut Keys, restore: &mut Restore, key: &str) {
+    let earlier = keys.insert(key.into(), TRUE.into());
+    restore.entry(key.into()).or_insert(earlier);
+}
+
+/// A value that somebody has changed since is theirs.
+fn give_back(keys: &mut Keys, restore: &mut Restore, key: &str) {
+    if let Some(earlier) = restore.remove(key).filter(|_| keys.get(key).is_some_and(|value| value == TRUE)) {
+        set(keys, key, earlier);
+    }
+}
+
+fn set(keys: &mut Keys, key: &str, value: Option<String>) {
+    match value {
+        Some(value) => keys.insert(key.into(), value),
+        None => keys.remove(key),
+    };
+}
+
+/// `None` takes every mark off. The patch is `None` if the node is already so.
+pub fn patch(node: &Node, wanted: Option<&Marks>) -> Option<Value> {
+    let (old_labels, old_annotations) =
+        (node.metadata.labels.clone().unwrap_or_default(), node.metadata.annotations.clone().unwrap_or_default());
+    let (mut labels, mut annotations, mut restore) = (old_labels.clone(), old_annotations.clone(), restore_of(node));
+    let mut spec = Map::new();
+
+    match (wanted.is_some_and(|wanted| wanted.is_cordoned), node.spec.unschedulable) {
+        (true, false) => {
+            spec.insert("unschedulable".into(), json!(true));
+            annotations.insert(marks::CORDONED.into(), TRUE.into());
+        }
+        (false, _) if annotations.remove(marks::CORDONED).is_some() => {
+            drop(spec.insert("unschedulable".into(), Value::Null))
+        }
+        _ => {}
+    }
+    if !wanted.is_some_and(|wanted| wanted.is_out_of_balancers) {
+        give_back(&mut labels, &mut restore, marks::EXCLUDE_FROM_BALANCERS);
+    } else if !marks::is_excluded_from_balancers(&node.metadata) {
+        borrow(&mut labels, &mut restore, marks::EXCLUDE_FROM_BALANCERS);
+    }
+    for key in marks::AUTOSCALERS_KEEP_OFF {
+        if wanted.is_none() {
+            give_back(&mut annotations, &mut restore, key);
+        } else if annotations.get(key).is_none_or(|value| value != TRUE) {
+            borrow(&mut annotations, &mut restore, key);
+        }
+    }
+
+    let hooks = wanted.and_then(|wanted| wanted.hooks.as_ref());
+    let stage = hooks.map(|(stage, _)| format!("{stage:?}"));
+    let is_new_stage =
+        labels.get(marks::STAGE) != stage.as_ref() || node.marked_by() != wanted.map(|wanted| wanted.turn);
+    if is_new_stage {
+        let is_answer = |key: &str| key != marks::EXCLUDE_FROM_BALANCERS && !marks::AUTOSCALERS_KEEP_OFF.contains(&key);
+        let past: Vec<_> = restore.keys().filter(|key| is_answer(key)).cloned().collect();
+        past.iter().for_each(|key| give_back(&mut annotations, &mut restore, key));
+        // An answer from an earlier turn must not pass for this one's.
+        for key in hooks.iter().flat_map(|(_, answers)| answers) {
+            annotations.retain(|held, value| held != key || value != TRUE);
+            restore.insert((*key).into(), None);
+        }
+        set(&mut labels, marks::STAGE, stage);
+    }
+    set(&mut annotations, marks::TURN, wanted.map(|wanted| wanted.turn.into()));
+    set(&mut annotations, marks::RESTORE, (!restore.is_empty()).then(|| json!(restore).to_string()));
+    if is_steered_from(node) {
+        spec.insert("taints".into(), json!(taints(node, false)));
+    }
+
+    let (labels, annotations) = (difference(&old_labels, &labels), difference(&old_annotations, &annotations));
+    let is_change = !(labels.is_empty() && annotations.is_empty() && spec.is_empty());
+    is_change.then(|| json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}))
+}
+
+fn difference(old: &Keys, new: &Keys) -> Map<String, Value> {
+    let changed = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
+    changed.map(|key| (key.clone(), json!(new.get(key)))).collect()
+}
+
+pub fn is_steered_from(node: &Node) -> bool {
+    node.spec.taints.iter().any(|taint| taint.key == marks::WAITING_TAINT)
+}
+
+/// The node's taints, with or without the one that steers pods away.
+pub fn taints(node: &Node, steers: bool) -> Vec<Taint> {
+    let ours = steers.then(|| Taint {
+        key: marks::WAITING_TAINT.into(),
+        effect: "PreferNoSchedule".into(),
+        ..Taint::default()
+    });
+    node.spec.taints.iter().filter(|taint| taint.key != marks::WAITING_TAINT).cloned().chain(ours).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, option, prelude::*, sample::select};
+
+    use super::*;
+    use crate::reboot::fixtures::node;
+
+    fn apply(node: &mut Node, wanted: Option<&Marks>) {
+        let Some(patch) = patch(node, wanted) else { return };
+        for (keys, part) in [(&mut node.metadata.labels, "labels"), (&mut node.metadata.annotations, "annotations")] {
+            for (key, value) in patch["metadata"][part].as_object().unwrap() {
+                set(keys.get_or_insert_default(), key, value.as_str().map(Into::into));
+            }
+        }
+        node.spec.unschedulable =
+            patch["spec"].get("unschedulable").map_or(node.spec.unschedulable, |value| value == true);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn any_marks_settle_in_one_patch_and_leave_the_node_as_it_was(
+            cordoned: bool,
+            earlier in vec(option::of(select(vec!["true", "false", ""])), 2),
+            steps in vec((any::<bool>(), any::<bool>(), option::of(select(vec![HookStage::BeforeDrain, HookStage::AfterReboot]))), 0..5),
+        ) {
+            let mut before = node("n");
+            before.spec.unschedulable = cordoned;
+            set(before.metadata.labels.get_or_insert_default(), marks::EXCLUDE_FROM_BALANCERS, earlier[0].map(Into::into));
+            set(before.metadata.annotations.get_or_insert_default(), marks::AUTOSCALERS_KEEP_OFF[0], earlier[1].map(Into::into));
+            let mut node = before.clone();
+            for (is_cordoned, is_out_of_balancers, stage) in steps {
+                let wanted = Marks { turn: "t", is_cordoned, is_out_of_balancers, hooks: stage.map(|stage| (stage, vec!["a/done"])) };
+                apply(&mut node, Some(&wanted));
+                prop_assert_eq!(node.spec.unschedulable, is_cordoned || cordoned);
+                prop_assert!(!is_out_of_balancers || marks::is_excluded_from_balancers(&node.metadata));
+                if stage.is_some() {
+                    node.metadata.annotations.get_or_insert_default().insert("a/done".into(), TRUE.into());
+                }
+                prop_assert_eq!(patch(&node, Some(&wanted)), None);
+            }
+            apply(&mut node, None);
+            prop_assert_eq!(node, before);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Out of the load balancers before the first eviction, and back in before the slot is freed.
+//!
+//! Keelson's own cloud controller answers on the node. Any other is given `drain.loadBalancerDelay`.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::Ongoing;
+use crate::{
+    api::{marks, node_reboot::Stamp, values::show_duration},
+    reboot::{
+        marking,
+        objects::{BalancedService, Node},
+    },
+    text::some_of,
+};
+
+/// Who sends traffic to nodes.
+#[derive(Clone, Debug, Default)]
+pub struct Balancers {
+    providers: BTreeSet<String>,
+    has_foreign: bool,
+}
+
+impl Balancers {
+    pub fn of(services: &[Arc<BalancedService>]) -> Self {
+        let mut balancers = Self::default();
+        for service in services.iter().filter(|service| service.has_address()) {
+            match service.spec.load_balancer_class.strip_prefix(marks::PREFIX) {
+                Some(provider) => drop(balancers.providers.insert(provider.into())),
+                None => balancers.has_foreign = true,
+            }
+        }
+        balancers
+    }
+}
+
+/// What is waited for, and how soon time alone ends the wait.
+pub type Wait = (String, Option<Duration>);
+
+impl Ongoing<'_> {
+    /// `is_leaving`, or else rejoining. `since` is when the label changed.
+    pub(super) fn await_balancers(
+        &self,
+        node: &Node,
+        balancers: &Balancers,
+        is_leaving: bool,
+        since: Option<&Stamp>,
+    ) -> Option<Wait> {
+        let (since, name) = (since.filter(|_| !self.view.only_node)?, self.name());
+        // A node that was excluded before its turn has had its time, and is not coming back.
+        if !is_leaving && marks::is_excluded_from_balancers(&node.metadata) {
+            return None;
+        }
+        let moves = if is_leaving { "leave" } else { "rejoin" };
+        let has_left =
+            |provider: &str| marks::annotation(&node.metadata, &marks::balancer_mark(provider)) == Some(&self.turn.id);
+        let slow = some_of(balancers.providers.iter().filter(|provider| has_left(provider) != is_leaving));
+        if !slow.is_empty() {
+            return Some((
+                format!("waiting for {name} to {moves} the load balancers of {slow}; see `kubectl get cloudproviders`"),
+                None,
+            ));
+        }
+        let delay = self.policy.balancer_delay;
+        let applies = balancers.has_foreign && (!is_leaving || marking::has_our_exclusion(node));
+        let left = delay.checked_sub(self.view.clock.since(since)).filter(|left| applies && !left.is_zero())?;
+        Some((format!("giving {name} {} to {moves} the load balancers", show_duration(delay)), Some(left)))
+    }
+}

@@ -1,0 +1,63 @@
+//! Waits at a stage until other controllers have answered on the node. Their time counts against no other timeout.
+
+use std::sync::Arc;
+
+use super::{Ongoing, Step};
+use crate::{
+    api::{
+        marks,
+        node_reboot::{Action, HookWait, Outcome},
+        reboot_gates::HookStage,
+        values::show_duration,
+    },
+    reboot::{objects::Node, reasons},
+    text::some_of,
+};
+
+impl Ongoing<'_> {
+    /// `None` once the stage is passed.
+    pub(super) fn await_hooks(&self, stage: HookStage, node: &Arc<Node>) -> Option<Step> {
+        let applies = self.request.spec.action == Action::Reboot || stage == HookStage::BeforeDrain;
+        let hooks = || self.policy.hooks_at(stage).filter(|_| applies);
+        let name = self.name();
+        let waiting =
+            |answers: String| format!("waiting for the {stage:?} hook to annotate {name} with \"true\" in {answers}");
+        let Some(wait) = self.turn.hook.as_ref().filter(|wait| wait.stage == stage) else {
+            let is_due = hooks().next().is_some() && !self.turn.hooks_passed.contains(&stage);
+            return is_due.then(|| {
+                self.report(self.amended(|status, turn| {
+                    turn.hook = Some(HookWait { stage, since: self.view.clock.served.clone() });
+                    (status.reason, status.message) =
+                        (reasons::WAITING_FOR_HOOK.into(), waiting(some_of(hooks().map(|hook| &hook.annotation))));
+                }))
+            });
+        };
+        if let Some(step) = self.mark(node) {
+            return Some(step);
+        }
+        let silent = || hooks().filter(|hook| marks::annotation(&node.metadata, &hook.annotation) != Some("true"));
+        let Some(soonest) = silent().min_by_key(|hook| hook.timeout) else {
+            return Some(self.report(self.amended(|status, turn| {
+                (turn.hook, turn.since) = (None, self.view.clock.served.clone());
+                turn.hooks_passed.push(stage);
+                status.message = format!("the {stage:?} hooks have answered");
+            })));
+        };
+        Some(match soonest.timeout.checked_sub(self.view.clock.since(&wait.since)).filter(|left| !left.is_zero()) {
+            Some(left) => self.wait(
+                reasons::WAITING_FOR_HOOK,
+                waiting(some_of(silent().map(|hook| &hook.annotation))),
+                Some(left),
+            ),
+            None => self.end(
+                if stage == HookStage::AfterReboot { Outcome::Failed } else { Outcome::TimedOut },
+                reasons::HOOK_TIMED_OUT,
+                format!(
+                    "the {stage:?} hook {} did not answer on {name} in {}",
+                    soonest.annotation,
+                    show_duration(soonest.timeout)
+                ),
+            ),
+        })
+    }
+}
