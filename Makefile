@@ -1,4 +1,4 @@
-.PHONY: test test-azure lint demo bench crds image
+.PHONY: test test-azure e2e lint demo bench crds image
 
 IMAGE ?= keelson:0.1.0
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -10,6 +10,11 @@ test:
 # Needs AZURE_JSON and NODE_IP, and creates billable resources: see docs/cloud.md.
 test-azure:
 	cargo test --locked --test cluster -- --ignored a_real_subscription
+
+# Needs Docker. ONLY=name runs one scenario.
+e2e:
+	cargo build --workspace --locked --bins --examples
+	exec $(TARGET)/debug/examples/e2e $(TARGET)/debug/keelson $(ONLY)
 
 lint:
 	cargo fmt --all --check

@@ -120,6 +120,7 @@ spec:
             - azure
             type: object
           status:
+            description: Whether the cloud can be used, and for whom.
             properties:
               conditions:
                 description: "Ready: the cloud accepts the configuration and the credentials. QuotaExceeded: a limit holds up a Service."

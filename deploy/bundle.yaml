@@ -13,6 +13,8 @@ spec:
       app.kubernetes.io/name: keelson-bundle
   template:
     metadata:
+      annotations:
+        keelson.dev/surge: "false"
       labels:
         app.kubernetes.io/name: keelson-bundle
     spec:

@@ -4,6 +4,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 binaries=$1
+if [[ ! -x $binaries/kubelet || ! -x $binaries/kube-proxy ]]; then
+  echo "put kubelet and kube-proxy in $binaries; conda-forge's kubernetes-server brings them" >&2
+  exit 1
+fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 

@@ -55,6 +55,7 @@ pub struct AzureSpec {
     pub managed_identity_endpoint: Option<String>,
 }
 
+/// Whether the cloud can be used, and for whom.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct CloudProviderStatus {

@@ -25,13 +25,7 @@ pub fn locate() -> Result<PathBuf> {
         ensure!(is_complete(&folder), "KEELSON_TEST_ASSETS must name a folder with etcd and {KUBERNETES_BINARIES:?}");
         return Ok(folder.canonicalize()?);
     }
-    let home = || Some(Path::new(&env::var_os("HOME")?).join(".cache"));
-    let cache =
-        env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home).unwrap_or_else(env::temp_dir).join("keelson");
-    fs::create_dir_all(&cache)?;
-    let lock = fs::File::create(cache.join("lock"))?;
-    lock.lock()?;
-
+    let (cache, _lock) = locked_cache()?;
     let prefix = cache.join(format!("kubernetes-{KUBERNETES}"));
     let (binaries, finished) = (prefix.join("bin"), prefix.join("complete"));
     if !finished.exists() || !is_complete(&binaries) {
@@ -49,18 +43,45 @@ pub fn locate() -> Result<PathBuf> {
     Ok(binaries)
 }
 
-fn from_conda_forge(prefix: &Path) -> Result<()> {
+fn locked_cache() -> Result<(PathBuf, fs::File)> {
+    let home = || Some(Path::new(&env::var_os("HOME")?).join(".cache"));
+    let cache =
+        env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(home).unwrap_or_else(env::temp_dir).join("keelson");
+    fs::create_dir_all(&cache)?;
+    let lock = fs::File::create(cache.join("lock"))?;
+    lock.lock()?;
+    Ok((cache, lock))
+}
+
+/// A program on the `PATH`, or else conda-forge's package of that name.
+pub fn program(name: &str) -> Result<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    if let Some(installed) = env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file()) {
+        return Ok(installed);
+    }
+    let (cache, _lock) = locked_cache()?;
+    let binary = cache.join(name).join("bin").join(name);
+    if !binary.is_file() {
+        conda_create(&cache.join(name), &[name.into()]).with_context(|| format!("{name} is not installed"))?;
+    }
+    Ok(binary)
+}
+
+fn conda_create(prefix: &Path, packages: &[String]) -> Result<()> {
     let installed = |tool: &&str| Command::new(tool).arg("--version").output().is_ok();
     let Some(tool) = ["micromamba", "mamba", "conda"].into_iter().find(installed) else {
         bail!("there is no micromamba, mamba or conda")
     };
     let _ = fs::remove_dir_all(prefix);
-    let minor = KUBERNETES.rsplit_once('.').map_or(KUBERNETES, |(minor, _)| minor);
-    let packages = [format!("kubernetes-server={minor}"), format!("kubernetes-client={minor}"), "etcd".into()];
     let mut create = Command::new(tool);
     create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-    output_of(create.arg(prefix).args(packages))?;
-    ensure!(is_complete(&prefix.join("bin")), "{tool} did not install every binary");
+    output_of(create.arg(prefix).args(packages)).map(drop)
+}
+
+fn from_conda_forge(prefix: &Path) -> Result<()> {
+    let minor = KUBERNETES.rsplit_once('.').map_or(KUBERNETES, |(minor, _)| minor);
+    conda_create(prefix, &[format!("kubernetes-server={minor}"), format!("kubernetes-client={minor}"), "etcd".into()])?;
+    ensure!(is_complete(&prefix.join("bin")), "conda-forge did not give every binary");
     Ok(())
 }
 

@@ -30,22 +30,38 @@ pub struct ControlPlane {
     others: Vec<Process>,
     binaries: PathBuf,
     etcd_url: String,
+    address: String,
+    /// The first three bytes of the Services' addresses.
+    services: String,
     port: u16,
     yard: Yard,
 }
 
 impl ControlPlane {
     pub async fn start() -> Result<Self> {
+        Self::start_on("127.0.0.1", "10.96.0").await
+    }
+
+    /// With the API server on this address of this machine.
+    pub async fn start_on(address: &str, services: &str) -> Result<Self> {
         let (binaries, yard) = (assets::locate()?, Yard::new()?);
         let (folder, token) = (yard.folder(), pki::random_token());
-        pki::write(folder)?;
+        pki::write(folder, &[address.into(), format!("{services}.1")])?;
         fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
         fs::write(folder.join("audit.json"), AUDIT_POLICY)?;
 
         let (etcd_url, peer_url) =
             (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
-        let mut plane =
-            Self { api_server: Mutex::new(None), others: Vec::new(), binaries, etcd_url, port: free_port(), yard };
+        let mut plane = Self {
+            api_server: Mutex::new(None),
+            others: Vec::new(),
+            binaries,
+            etcd_url,
+            address: address.into(),
+            services: services.into(),
+            port: free_port(),
+            yard,
+        };
         plane.write_kubeconfig(&plane.kubeconfig(), &token)?;
         let etcd = format!(
             "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={0} --advertise-client-urls={0} \
@@ -72,14 +88,17 @@ impl ControlPlane {
     }
 
     pub async fn start_api_server(&self) -> Result<()> {
+        // Kubernetes lets no Service point at loopback.
+        let endpoints = if self.address == "127.0.0.1" { "none" } else { "lease" };
         let flags = format!(
-            "--etcd-servers={} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
-             --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 --allow-privileged \
+            "--etcd-servers={0} --secure-port={1} --bind-address={2} --advertise-address={2} --allow-privileged \
+             --endpoint-reconciler-type={endpoints} --service-cluster-ip-range={3}.0/17 \
+             --kubelet-preferred-address-types=InternalIP \
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
              --authorization-mode=Node,RBAC --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
              --audit-policy-file=audit.json --audit-log-path=audit.jsonl --audit-log-maxsize=10000",
-            self.etcd_url, self.port
+            self.etcd_url, self.port, self.address, self.services
         );
         let (server, api) = (self.launch("kube-apiserver", &flags)?, self.api().await);
         until("the API server", async || {
@@ -131,8 +150,16 @@ impl ControlPlane {
     }
 
     fn write_kubeconfig(&self, path: &Path, token: &str) -> Result<()> {
-        let cluster = json!({"server": format!("https://127.0.0.1:{}", self.port), "certificate-authority": self.yard.folder().join("ca.crt")});
+        let cluster = json!({"server": format!("https://{}:{}", self.address, self.port), "certificate-authority": self.yard.folder().join("ca.crt")});
         write_kubeconfig(path, cluster, json!({"token": token}))
+    }
+
+    /// Copies the admin's kubeconfig into a folder that others will see at `mounted_at`.
+    pub fn export_kubeconfig(&self, folder: &Path, mounted_at: &str) -> Result<()> {
+        fs::create_dir_all(folder)?;
+        fs::copy(self.yard.folder().join("ca.crt"), folder.join("ca.crt"))?;
+        let text = fs::read_to_string(self.kubeconfig())?.replace(&*self.yard.folder().to_string_lossy(), mounted_at);
+        Ok(fs::write(folder.join("kubeconfig"), text)?)
     }
 
     /// A kubeconfig for a service account, with a token bound to `bound_to` unless that is null.

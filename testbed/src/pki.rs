@@ -5,14 +5,15 @@ use std::{fs, path::Path};
 use anyhow::Result;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-pub fn write(folder: &Path) -> Result<()> {
+/// The server's certificate is for loopback and these further names.
+pub fn write(folder: &Path, names: &[String]) -> Result<()> {
     let mut authority = CertificateParams::new([])?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority.distinguished_name.push(DnType::CommonName, "keelson testbed");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
     let (server_key, account_key) = (KeyPair::generate()?, KeyPair::generate()?);
-    let server =
-        CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?.signed_by(&server_key, &authority)?;
+    let server = CertificateParams::new([&["127.0.0.1".into(), "localhost".into()], names].concat())?
+        .signed_by(&server_key, &authority)?;
     for (name, pem) in [
         ("ca.crt", authority.pem()),
         ("server.crt", server.pem()),

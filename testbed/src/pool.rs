@@ -56,6 +56,7 @@ async fn empty(api: &Api) {
         api.delete(&path_of(&service)).await;
     }
     api.delete("/api/v1/namespaces/keelson-system/secrets").await;
+    api.delete("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations").await;
     for bundle in api.list("/apis/keelson.dev/v1alpha1/bundles").await {
         let _ = api.try_patch(&path_of(&bundle), json!({"metadata": {"finalizers": null}})).await;
         api.delete(&path_of(&bundle)).await;

@@ -40,19 +40,28 @@ pub struct Yard {
     folder: PathBuf,
     killer: Child,
     sweeper: Child,
+    cleaners: Vec<Child>,
     logs: AtomicUsize,
+}
+
+fn shell_on_close(script: &str, folder: &Path) -> std::io::Result<Child> {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("read -r _; {script}")]).arg(folder).process_group(0);
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
 }
 
 impl Yard {
     pub fn new() -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("keelson-").tempdir()?.keep();
-        let on_close = |script: &str| {
-            let mut shell = Command::new("sh");
-            shell.args(["-c", &format!("read -r _; {script}")]).arg(&folder).process_group(0);
-            shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
-        };
+        let on_close = |script| shell_on_close(script, &folder);
         let (killer, sweeper) = (on_close("kill -s KILL 0")?, on_close("sleep 1; rm -rf \"$0\"")?);
-        Ok(Self { folder, killer, sweeper, logs: AtomicUsize::new(0) })
+        Ok(Self { folder, killer, sweeper, cleaners: Vec::new(), logs: AtomicUsize::new(0) })
+    }
+
+    /// Runs a shell script when the yard ends, however it does.
+    pub fn on_close(&mut self, script: &str) -> Result<()> {
+        self.cleaners.push(shell_on_close(script, &self.folder)?);
+        Ok(())
     }
 
     pub fn folder(&self) -> &Path {
@@ -86,6 +95,7 @@ impl Drop for Yard {
     fn drop(&mut self) {
         // `wait` closes the shell's input first.
         let _ = self.killer.wait();
+        self.cleaners.iter_mut().for_each(|cleaner| drop(cleaner.wait()));
         let _ = self.sweeper.kill();
         let _ = self.sweeper.wait();
         let _ = fs::remove_dir_all(&self.folder);

@@ -71,6 +71,13 @@ pub struct Ran {
     pub stderr: String,
 }
 
+impl From<std::process::Output> for Ran {
+    fn from(output: std::process::Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
 impl World {
     /// With machines `node-1` and so on, whose agents run. No operator runs yet.
     pub async fn new(binary: impl AsRef<Path>, machines: usize) -> Self {
@@ -208,9 +215,7 @@ impl World {
     pub async fn keelson_as(&self, kubeconfig: &Path, arguments: &[impl AsRef<OsStr>]) -> Ran {
         let mut command = tokio::process::Command::from(self.site.keelson(kubeconfig));
         let output = command.args(arguments).stdin(std::process::Stdio::null()).kill_on_drop(true).output();
-        let output = tokio::time::timeout(Duration::from_secs(180), output).await.expect("the command to end").unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+        tokio::time::timeout(Duration::from_secs(180), output).await.expect("the command to end").unwrap().into()
     }
 
     /// The product's calls since this world began.

@@ -2,13 +2,15 @@
 
 use keelson_testbed::api::ATTACHMENTS;
 
-use crate::support::*;
+use crate::{foretold::foretell, support::*};
 
 #[tokio::test]
 async fn a_blocked_eviction_is_explained_and_retried_when_its_budget_changes() {
     let (world, _operator) = governed(2, json!({})).await;
     stubborn_pod(&world).await;
     let pod = name(&world.pods("web").await[0]).to_owned();
+    let plan = foretell(&world, "node-1").await;
+    assert_eq!(plan.of("web"), ["Blocked"]);
     world.node(1).need_reboot();
 
     let request = world.reaches("node-1", "EvictionBlocked").await;
@@ -28,7 +30,8 @@ async fn a_blocked_eviction_is_explained_and_retried_when_its_budget_changes() {
     world.budget("web", "web", json!({"maxUnavailable": 1})).await;
     world.reaches("node-1", "Succeeded").await;
     assert_rebooted_once(&world, [1]);
-    let evictions = world.audit().iter().filter(|call| call["objectRef"]["subresource"] == "eviction").count();
+    plan.came_true(&world).await;
+    let evictions = world.audit().iter().filter(|call| call["objectRef"]["name"] == pod).count();
     assert!(evictions <= 4, "{evictions} evictions for one change of the budget");
     assert_eq!(reasons(&world, "Pod", &pod).await, ["EvictionBlocked"]);
 }
@@ -135,6 +138,8 @@ async fn a_terminating_pod_is_awaited_and_daemons_and_mirrors_stay() {
         world.pod("static", "node-1", json!({"metadata": {"annotations": {"kubernetes.io/config.mirror": "x"}}})).await;
     let slow = world.pod("slow", "node-1", json!({"spec": {"volumes": [{"name": "scratch", "emptyDir": {}}]}})).await;
     let daemons = world.pods("logs").await;
+    let plan = foretell(&world, "node-1").await;
+    assert_eq!([plan.of("logs"), plan.of("static"), plan.of("slow")], [["Left"], ["Left"], ["Evicted"]]);
     world.linger_pods("slow", true);
     world.node(1).need_reboot();
 
@@ -145,6 +150,7 @@ async fn a_terminating_pod_is_awaited_and_daemons_and_mirrors_stay() {
 
     world.reaches("node-1", "Succeeded").await;
     assert_eq!(world.node(1).witnesses()[0].pods, ["static"]);
+    plan.came_true(&world).await;
     assert!(!world.api.get(&mirror).await.is_null());
     assert!(world.pods("logs").await.iter().map(name).eq(daemons.iter().map(name)));
 }
@@ -184,7 +190,9 @@ async fn the_order_waits_for_the_volumes_of_evicted_pods_only() {
 async fn a_protected_bare_pod_is_named_before_any_cordon() {
     let (world, _operator) = governed(2, json!({"drain": {"unmanagedPods": "Block"}})).await;
     let pod = world.pod("by-hand", "node-1", json!({})).await;
+    let plan = foretell(&world, "node-1").await;
     world.node(1).need_reboot();
+    plan.came_true(&world).await;
     assert_says(&world.event("Node", "node-1", "RebootBlocked").await, &["by-hand", "unmanagedPods"]);
     assert_eq!(world.peak_cordoned(), 0);
 
@@ -200,7 +208,9 @@ async fn overlapping_budgets_are_both_named_before_any_cordon() {
     world.workload("Deployment", "web", 1, preferring("node-1")).await;
     world.budget("by-team", "web", json!({"maxUnavailable": 1})).await;
     world.budget("by-chart", "web", json!({"maxUnavailable": 1})).await;
+    let plan = foretell(&world, "node-1").await;
     world.node(1).need_reboot();
+    plan.came_true(&world).await;
     assert_says(&world.event("Node", "node-1", "RebootBlocked").await, &["by-chart, by-team"]);
     world.event("PodDisruptionBudget", "by-team", "EvictionBlocked").await;
     assert_eq!(world.peak_cordoned(), 0);
@@ -238,8 +248,10 @@ async fn a_one_node_cluster_reboots_with_its_pods_in_place() {
     let (world, _operator) = governed(1, json!({})).await;
     world.workload("Deployment", "web", 1, json!({})).await;
     world.budget("web", "web", json!({"maxUnavailable": 0})).await;
+    let plan = foretell(&world, "node-1").await;
     world.node(1).need_reboot();
     world.reaches("node-1", "Succeeded").await;
+    plan.came_true(&world).await;
     assert_says(&world.event("Node", "node-1", "DrainStarted").await, &["it is the only node"]);
     assert_eq!(world.node(1).witnesses()[0].pods.len(), 1);
     tidy(&world).await;

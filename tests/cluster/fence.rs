@@ -39,6 +39,7 @@ async fn the_fence_goes_up_first_and_comes_down_first() {
         "nodeagents",    // order
         "nodes",         // uncordon, once the node has booted
         "nodeagents",    // clear the fence
+        "nodes",         // take off the other marks
         "rebootledgers", // free the slot
         "nodereboots",   // drop the finalizer
     ];

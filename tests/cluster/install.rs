@@ -47,11 +47,17 @@ async fn the_controllers_token_changes_only_marks_and_the_cordon() {
         json!({"metadata": {"annotations": {"keelson.dev/hold": null}}}),
         json!({"metadata": {"finalizers": ["example.com/x"]}}),
         json!({"spec": {"taints": [{"key": "x", "effect": "NoExecute"}]}}),
+        json!({"spec": {"taints": [{"key": "keelson.dev/reboot-pending", "effect": "NoExecute"}]}}),
     ] {
         assert_says(&controller.try_patch(&node, patch).await.unwrap_err().message, &["the reboot controller may"]);
     }
     let pod = world.pod("app", "node-1", json!({})).await;
-    assert_eq!(controller.try_patch(&pod, json!({"metadata": {"labels": {"a": "b"}}})).await.unwrap_err().code, 403);
+    for patch in [
+        json!({"metadata": {"labels": {"app": null}}}),
+        json!({"spec": {"activeDeadlineSeconds": 1}}),
+    ] {
+        assert_eq!(controller.try_patch(&pod, patch).await.unwrap_err().code, 403);
+    }
 }
 
 #[tokio::test]

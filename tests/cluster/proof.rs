@@ -42,7 +42,7 @@ async fn the_next_node_waits_for_a_new_boot_id_that_comes_with_ready() {
 
 #[tokio::test]
 async fn the_next_node_waits_for_each_displaced_workload_and_the_soak() {
-    let (world, _operator) = governed(2, json!({"recovery": {"soak": "1h"}})).await;
+    let (world, _operator) = governed(2, json!({"drain": {"surge": "Never"}, "recovery": {"soak": "1h"}})).await;
     for (kind, app) in [("Deployment", "web"), ("StatefulSet", "db"), ("ReplicaSet", "cache")] {
         world.workload(kind, app, 1, json!({"nodeSelector": {"kubernetes.io/hostname": "node-1"}})).await;
         world.stall_pods(app, true);
@@ -65,7 +65,8 @@ async fn the_next_node_waits_for_each_displaced_workload_and_the_soak() {
 #[tokio::test]
 async fn what_is_scaled_down_deleted_excused_or_a_job_need_not_come_back() {
     let excusing = json!({"matchExpressions": [{"key": "scratch", "operator": "DoesNotExist"}]});
-    let (mut world, _operator) = governed(2, json!({"recovery": {"namespaceSelector": excusing}})).await;
+    let (mut world, _operator) =
+        governed(2, json!({"drain": {"surge": "Never"}, "recovery": {"namespaceSelector": excusing}})).await;
     let here = json!({"nodeSelector": {"kubernetes.io/hostname": "node-1"}});
     let shrunk = world.workload("Deployment", "shrunk", 2, here.clone()).await;
     let deleted = world.workload("Deployment", "deleted", 1, here.clone()).await;
@@ -108,7 +109,7 @@ async fn an_owner_that_cannot_be_read_is_judged_by_its_pods() {
 
 #[tokio::test]
 async fn a_workload_that_stays_away_fails_the_turn_and_halts_the_roll() {
-    let (world, _operator) = governed(2, json!({"recovery": {"timeout": "4s"}})).await;
+    let (world, _operator) = governed(2, json!({"drain": {"surge": "Never"}, "recovery": {"timeout": "4s"}})).await;
     world.workload("Deployment", "web", 1, preferring("node-1")).await;
     world.stall_pods("web", true);
     world.node(1).need_reboot();

@@ -78,7 +78,12 @@ pub async fn tidy(world: &World) {
         for machine in &world.machines {
             let (node, agent) = (machine.node().await, machine.node_agent().await);
             traces += usize::from(node["spec"]["unschedulable"] == true || agent["spec"]["turn"].is_string());
-            traces += usize::from(node["metadata"]["annotations"].to_string().contains("keelson.dev/"));
+            let marks = json!([node["metadata"]["annotations"], node["metadata"]["labels"], node["spec"]["taints"]])
+                .to_string();
+            traces += ["keelson.dev/", "exclude-from-external", "scale-down", "karpenter"]
+                .iter()
+                .filter(|mark| marks.contains(*mark))
+                .count();
             traces += items(&agent["metadata"]["finalizers"]).len();
         }
         traces == 0

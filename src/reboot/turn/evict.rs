@@ -74,7 +74,14 @@ impl Ongoing<'_> {
         );
         let (reason, message) = match pods::describe(&blocked) {
             Some(message) => (reasons::EVICTION_BLOCKED, message),
-            None => describe(&exits, going, &Vec::from_iter(taking(Exit::AwaitReplacement))),
+            None => {
+                let present_wave: Vec<_> = going
+                    .iter()
+                    .copied()
+                    .filter(|pod| !taking(Exit::AwaitOthers).any(|later| later.id() == pod.id()))
+                    .collect();
+                describe(&exits, &present_wave, &Vec::from_iter(taking(Exit::AwaitReplacement)))
+            }
         };
         let surges = going.iter().filter_map(|pod| self.surge_time_left(pod));
         let timers = surges

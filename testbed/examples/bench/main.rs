@@ -20,6 +20,11 @@ impl Scores {
         self.print(what, value, unit, &format!("at least {target}"), value >= target);
     }
 
+    /// For comparison, with no target.
+    pub fn beside(&mut self, what: &str, value: f64, unit: &str) {
+        println!("{what:<64} {value:>8.2} {unit}");
+    }
+
     fn print(&mut self, what: &str, value: f64, unit: &str, target: &str, met: bool) {
         self.missed += usize::from(!met);
         println!("{what:<64} {value:>8.2} {unit:<4} {:<7} ({target})", if met { "ok" } else { "MISSED" });
@@ -37,6 +42,9 @@ async fn main() -> ExitCode {
     let wanted = |name: &str| arguments.len() == 1 || arguments.iter().any(|argument| argument == name);
     if wanted("overhead") {
         reboots::overhead(binary, &mut scores).await;
+    }
+    if wanted("steering") {
+        reboots::steering(binary, &mut scores).await;
     }
     if wanted("failover") {
         reboots::failover(binary, &mut scores).await;

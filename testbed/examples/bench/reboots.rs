@@ -34,6 +34,39 @@ pub async fn overhead(binary: &str, scores: &mut Scores) {
     );
 }
 
+/// How often a pod moves in a full roll: ten Deployments of nine pods on 30 nodes.
+pub async fn steering(binary: &str, scores: &mut Scores) {
+    const NODES: usize = 30;
+    for steering in ["Auto", "Never"] {
+        let world = World::new(binary, NODES).await;
+        let operator = world.start_operator().await;
+        for app in 0..10 {
+            world.deploy(&format!("app{app}"), 9, json!({})).await;
+        }
+        for machine in &world.machines {
+            machine.need_reboot();
+            machine.reported("Required").await;
+        }
+        world.policy("all", json!({"drain": {"steering": steering}})).await;
+        for done in 1..=NODES {
+            until("the next turn", async || {
+                operator.metric("keelson_turns_ended_total{outcome=\"succeeded\"}") >= Some(done as f64)
+            })
+            .await;
+        }
+        let is_move = |call: &&serde_json::Value| {
+            call["objectRef"]["subresource"] == "eviction"
+                && call["objectRef"]["namespace"] == world.namespace
+                && call["responseStatus"]["code"] == 201
+        };
+        let (what, moves) = (
+            format!("Moves per pod in a roll of 30 nodes, steering {steering}"),
+            world.audit().iter().filter(is_move).count() as f64 / 90.0,
+        );
+        if steering == "Auto" { scores.at_most(&what, moves, "", 1.3) } else { scores.beside(&what, moves, "") }
+    }
+}
+
 pub async fn failover(binary: &str, scores: &mut Scores) {
     let world = World::new(binary, 1).await;
     let mut leader = world.start_operator().await;

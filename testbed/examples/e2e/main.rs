@@ -1,0 +1,46 @@
+//! `make e2e`: Keelson's own image and manifests, on real kubelets that reboot through a real logind.
+
+mod reference;
+mod scenarios;
+
+use std::path::Path;
+
+use keelson_testbed::real::{RealCluster, build_images};
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let binary = Path::new(&arguments[0]);
+    let is_wanted = |name: &str| arguments.len() == 1 || arguments.iter().any(|argument| argument == name);
+    let wanted = |name: &str| is_wanted(name).then(|| println!("\n== {name}")).is_some();
+    println!("Building the images.");
+    build_images("")?;
+
+    if ["reference", "leader", "refusal", "cut-off", "on-host", "uninstall"].into_iter().any(is_wanted) {
+        let cluster = RealCluster::start(binary, 3, true).await?;
+        reference::deploy(&cluster).await;
+        if wanted("reference") {
+            reference::compare(&cluster).await;
+        }
+        if wanted("leader") {
+            scenarios::the_leaders_own_node_reboots(&cluster).await;
+        }
+        if wanted("refusal") {
+            scenarios::logind_refuses_and_the_turn_fails_cleanly(&cluster).await;
+        }
+        if wanted("cut-off") {
+            scenarios::a_node_that_is_cut_off_holds_the_others(&cluster).await;
+        }
+        if wanted("on-host") {
+            scenarios::commands_run_on_the_host(&cluster).await;
+        }
+        if wanted("uninstall") {
+            scenarios::an_uninstall_leaves_no_mark(&cluster).await;
+        }
+    }
+    if wanted("one-node") {
+        scenarios::a_one_node_cluster_reboots_and_recovers(&RealCluster::start(binary, 1, false).await?).await;
+    }
+    println!("\nAll passed.");
+    Ok(())
+}

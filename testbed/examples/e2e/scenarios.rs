@@ -1,0 +1,180 @@
+//! What only real nodes can show.
+
+use keelson_testbed::{
+    api::{AGENTS, LEASES, NODES, POLICIES, REQUESTS, name, text},
+    real::{RealCluster, RealNode},
+    wait::until,
+};
+use serde_json::{Value, json};
+
+use crate::reference::{deploy, under_traffic};
+
+fn succeeds(cluster: &RealCluster, arguments: &str) {
+    let ran = cluster.keelson(arguments);
+    assert_eq!(ran.code, 0, "{arguments}: {ran:#?}");
+}
+
+fn boots(cluster: &RealCluster) -> Vec<usize> {
+    cluster.nodes.iter().map(RealNode::boots).collect()
+}
+
+async fn set_policy(cluster: &RealCluster, spec: Value) {
+    cluster.api.delete(POLICIES).await;
+    cluster.api.delete(REQUESTS).await;
+    cluster.api.apply(json!({"apiVersion": "keelson.dev/v1alpha1", "kind": "RebootPolicy", "metadata": {"name": "all"}, "spec": spec})).await;
+}
+
+async fn reaches(cluster: &RealCluster, node: &RealNode, reason: &str) -> String {
+    until(&format!("{} to reach {reason}", node.name), async || {
+        let requests = cluster.api.list(&format!("{REQUESTS}?fieldSelector=spec.nodeName%3D{}", node.name)).await;
+        requests
+            .iter()
+            .find(|request| request["status"]["reason"] == reason)
+            .map(|request| text(&request["status"]["message"]).into())
+    })
+    .await
+}
+
+/// Whether a turn has left anything on this node or pod.
+fn is_marked(object: &Value) -> bool {
+    let marks =
+        json!([object["metadata"]["labels"], object["metadata"]["annotations"], object["spec"]["taints"]]).to_string();
+    object["spec"]["unschedulable"] == true
+        || ["keelson.dev", "exclude-from-external", "scale-down", "karpenter"].iter().any(|mark| marks.contains(mark))
+}
+
+async fn node_of_pod<'a>(cluster: &'a RealCluster, path: &str) -> &'a RealNode {
+    let found = cluster.api.get(path).await;
+    let pod = found["items"].get(0).unwrap_or(&found);
+    cluster.nodes.iter().find(|node| pod["spec"]["nodeName"] == node.name).unwrap()
+}
+
+pub async fn the_leaders_own_node_reboots(cluster: &RealCluster) {
+    let leader =
+        async || text(&cluster.api.get(&format!("{LEASES}/keelson-reboot")).await["spec"]["holderIdentity"]).to_owned();
+    let before = until("a leader", async || Some(leader().await).filter(|holder| !holder.is_empty())).await;
+    let node =
+        node_of_pod(cluster, &format!("/api/v1/namespaces/keelson-system/pods/{}", before.split('_').next().unwrap()))
+            .await;
+    let boots = node.boots();
+    let reboot = async { succeeds(cluster, &format!("reboot {} --wait --timeout=90s", node.name)) };
+    assert_eq!(under_traffic(cluster, reboot).await.1.map(|(failed, _)| failed), [0, 0]);
+    assert!(node.boots() == boots + 1 && leader().await != before);
+}
+
+pub async fn logind_refuses_and_the_turn_fails_cleanly(cluster: &RealCluster) {
+    let (node, before) = (&cluster.nodes[0], boots(cluster));
+    set_policy(cluster, json!({})).await;
+    node.run("systemctl mask --runtime reboot.target");
+    assert_eq!(cluster.keelson("reboot node-1 --wait --timeout=90s").code, 1);
+    let message = reaches(cluster, node, "RebootRefused").await;
+    println!("{message}");
+    assert!(message.contains("logind answered") && !is_marked(&cluster.api.get(&node.path()).await));
+    assert_eq!(boots(cluster), before);
+    node.run("systemctl unmask --runtime reboot.target");
+    succeeds(cluster, "resume all");
+    cluster.settle().await;
+}
+
+pub async fn a_node_that_is_cut_off_holds_the_others(cluster: &RealCluster) {
+    let ([cut, others @ ..], before) = (&cluster.nodes[..], boots(cluster)) else { unreachable!() };
+    // Longer than Kubernetes takes to notice a silent node, as the default is.
+    set_policy(
+        cluster,
+        json!({"rebootTimeout": "65s", "hooks": [{"stage": "BeforeReboot", "annotation": "example.com/go"}]}),
+    )
+    .await;
+    succeeds(cluster, "reboot node-1");
+    until("the hook", async || {
+        cluster.api.get(&cut.path()).await["metadata"]["labels"]["keelson.dev/stage"] == "BeforeReboot"
+    })
+    .await;
+    cut.set_cut_off(true);
+    succeeds(cluster, "reboot node-2 node-3");
+    cluster.kubectl("annotate node node-1 example.com/go=true");
+    for other in others {
+        println!("{}", reaches(cluster, other, "TooManyUnavailable").await);
+        assert!(
+            cluster
+                .api
+                .list(REQUESTS)
+                .await
+                .iter()
+                .all(|request| request["spec"]["nodeName"] != other.name || request["status"]["startedAt"].is_null())
+        );
+    }
+    cluster.api.delete(REQUESTS).await;
+    cut.set_cut_off(false);
+    until("the node to return", async || cluster.ready_boot(cut).await).await;
+    until("its agent to answer", async || {
+        let agent = cluster.api.get(&format!("{AGENTS}/node-1")).await;
+        agent["status"]["pong"] == agent["spec"]["ping"]
+    })
+    .await;
+    cluster.settle().await;
+    assert_eq!(boots(cluster), before, "an order that was taken back must not fire later");
+}
+
+pub async fn commands_run_on_the_host(cluster: &RealCluster) {
+    let (node, mut expected) = (&cluster.nodes[1], boots(cluster));
+    set_policy(cluster, json!({})).await;
+    let check = r#"--sentinel-command=sh -c 'file=/etc/stale; test -e ${file} && $(cat $file)'"#;
+    cluster
+        .add_agent_flags(&[
+            "--on-host",
+            "--check-interval=1s",
+            check,
+            "--reboot-command=sh -c 'rm /etc/stale; systemctl reboot'",
+        ])
+        .await;
+    node.run("echo no-such-tool >/etc/stale");
+    until("the host's complaint", async || {
+        text(&cluster.api.get(&format!("{AGENTS}/node-2")).await["status"]["message"])
+            .contains("no-such-tool: not found")
+    })
+    .await;
+    node.run("echo true >/etc/stale");
+    reaches(cluster, node, "Rebooted").await;
+    expected[1] += 1;
+    assert_eq!(boots(cluster), expected);
+    assert!(
+        node.run("systemctl list-units --all --no-legend 'keelson*'").lines().count() <= 1,
+        "transient units pile up"
+    );
+    cluster.settle().await;
+}
+
+pub async fn an_uninstall_leaves_no_mark(cluster: &RealCluster) {
+    set_policy(cluster, json!({})).await;
+    let (node, before) = (node_of_pod(cluster, "/api/v1/pods?labelSelector=app%3Dsingle").await, boots(cluster));
+    let uninstall = async {
+        succeeds(cluster, &format!("reboot {}", node.name));
+        succeeds(cluster, "reboot node-1 node-2 node-3");
+        reaches(cluster, node, "Surging").await;
+        succeeds(cluster, "cleanup");
+        cluster.kubectl("delete -k deploy/");
+        cluster.kubectl("delete -f crds/");
+    };
+    assert_eq!(under_traffic(cluster, uninstall).await.1.map(|(failed, _)| failed), [0, 0]);
+    let (nodes, pods) = (cluster.api.list(NODES).await, cluster.api.list("/api/v1/pods").await);
+    assert_eq!(nodes.iter().chain(&pods).filter(|object| is_marked(object)).map(name).collect::<Vec<_>>(), [""; 0]);
+    assert!(pods.len() == 4 && pods.iter().all(|pod| pod["metadata"]["ownerReferences"].is_array()));
+    assert_eq!(boots(cluster), before);
+}
+
+pub async fn a_one_node_cluster_reboots_and_recovers(cluster: &RealCluster) {
+    deploy(cluster).await;
+    let node = &cluster.nodes[0];
+    node.need_reboot();
+    println!("{}", reaches(cluster, node, "Rebooted").await);
+    let pods = cluster.api.list("/api/v1/namespaces/default/pods").await;
+    let has_restarted = |pod: &Value| {
+        pod["status"]["containerStatuses"][0]["ready"] == true
+            && pod["status"]["containerStatuses"][0]["restartCount"] == 1
+    };
+    assert!(
+        pods.len() == 4 && pods.iter().all(has_restarted),
+        "success was declared on a status from before the reboot"
+    );
+    assert!(node.boots() == 2 && !is_marked(&cluster.api.get(&node.path()).await));
+}

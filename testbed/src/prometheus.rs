@@ -1,0 +1,66 @@
+//! A real Prometheus on loopback, with one alert that a test turns on and off.
+
+use std::{
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering},
+    },
+};
+
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use crate::{
+    World, assets,
+    process::{Process, free_port},
+    wait::until,
+    world::http_get,
+};
+
+pub struct Prometheus {
+    pub url: String,
+    port: u16,
+    trouble: Arc<AtomicU8>,
+    _process: Process,
+    _exporter: JoinSet<std::io::Result<()>>,
+}
+
+impl Prometheus {
+    /// `None`, and says so, if it cannot be installed.
+    pub async fn start(world: &World) -> Option<Self> {
+        let binary =
+            assets::program("prometheus").inspect_err(|error| crate::say_skipped(&format!("{error:#}"))).ok()?;
+        let (trouble, listener) =
+            (Arc::<AtomicU8>::default(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let scrape =
+            json!({"job_name": "test", "static_configs": [{"targets": [listener.local_addr().unwrap().to_string()]}]});
+        let (value, mut exporter) = (trouble.clone(), JoinSet::new());
+        let metrics = async move || format!("trouble {}\n", value.load(Ordering::Relaxed));
+        exporter.spawn(axum::serve(listener, axum::Router::new().fallback(metrics)).into_future());
+
+        let config = json!({"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": ["rules.json"], "scrape_configs": [scrape]});
+        let alert = json!({"alert": "Trouble", "expr": "trouble > 0", "labels": {"severity": "critical"}});
+        std::fs::write(world.folder().join("prometheus.yml"), config.to_string()).unwrap();
+        std::fs::write(
+            world.folder().join("rules.json"),
+            json!({"groups": [{"name": "test", "rules": [alert]}]}).to_string(),
+        )
+        .unwrap();
+        let (port, mut command) = (free_port(), Command::new(binary));
+        command.current_dir(world.folder()).args([
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=data",
+            &format!("--web.listen-address=127.0.0.1:{port}"),
+        ]);
+        let process = world.site.yard.spawn("prometheus", &mut command).unwrap();
+        Some(Self { url: format!("http://127.0.0.1:{port}"), port, trouble, _process: process, _exporter: exporter })
+    }
+
+    /// Returns once Prometheus says so too. The alert is `Trouble`, of severity `critical`.
+    pub async fn set_firing(&self, is_firing: bool) {
+        self.trouble.store(is_firing.into(), Ordering::Relaxed);
+        let alerts = || http_get(self.port, "/api/v1/query?query=ALERTS").filter(|(code, _)| *code == 200);
+        until("the alert", async || alerts().is_some_and(|(_, body)| body.contains("Trouble") == is_firing)).await;
+    }
+}

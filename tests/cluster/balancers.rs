@@ -1,0 +1,98 @@
+//! A node leaves the load balancers before its pods do, and is back in them before its slot is free.
+
+use crate::support::*;
+
+const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const KEEP_OFF: [&str; 2] = ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+
+async fn waits_to(world: &World, moves: &str) -> Value {
+    until(&format!("node-1 to wait to {moves}"), async || {
+        let is_it = |request: &Value| {
+            request["status"]["reason"] == "WaitingForLoadBalancers" && message(request).contains(moves)
+        };
+        world.requests("node-1").await.into_iter().find(is_it)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn another_controllers_balancer_gets_its_delay_both_ways_and_earlier_marks_come_back() {
+    let policy = |delay: &str, soak: &str| json!({"drain": {"loadBalancerDelay": delay}, "recovery": {"soak": soak}});
+    let (world, _operator) = governed(2, policy("10m", "0s")).await;
+    let service = world
+        .api
+        .apply(merged(
+            service("web"),
+            json!({"metadata": {"namespace": world.namespace}, "spec": {"type": "LoadBalancer"}}),
+        ))
+        .await;
+    keelson(&world, &["reboot", "node-2", "--wait"]).await;
+    world
+        .api
+        .patch(
+            &format!("{}/status", path_of(&service)),
+            json!({"status": {"loadBalancer": {"ingress": [{"ip": "203.0.113.1"}]}}}),
+        )
+        .await;
+    let earlier = json!({"labels": {EXCLUDE: "false"}, "annotations": {KEEP_OFF[0]: "true"}});
+    let before = world.api.patch(&world.node(1).path(), json!({"metadata": earlier})).await;
+    world.pod("web", "node-1", json!({})).await;
+    world.node(1).boot_by_hand();
+    world.node(1).need_reboot();
+
+    waits_to(&world, "leave").await;
+    assert_eq!(
+        (world.node(1).node().await["metadata"]["labels"][EXCLUDE].clone(), world.pods("web").await.len()),
+        (json!("true"), 1)
+    );
+    world.policy("all", policy("1s", "0s")).await;
+    world.node(1).ordered(1).await;
+    world.policy("all", policy("10m", "0s")).await;
+    world.node(1).boot(true).await;
+    waits_to(&world, "rejoin").await;
+    assert_eq!(
+        (world.node(1).node().await["metadata"]["labels"][EXCLUDE].clone(), slots(&world).await.len()),
+        (json!("false"), 1)
+    );
+
+    // An emptied node looks unneeded, so autoscalers are kept off it through the soak.
+    world.policy("all", policy("0s", "10m")).await;
+    world.reaches("node-1", "Soaking").await;
+    let node = world.node(1).node().await;
+    assert!(
+        KEEP_OFF.iter().all(|key| node["metadata"]["annotations"][key] == "true")
+            && node["spec"]["unschedulable"].is_null()
+    );
+    world.policy("all", policy("0s", "0s")).await;
+    world.reaches("node-1", "Succeeded").await;
+    let after = world.node(1).node().await;
+    assert!(
+        ["labels", "annotations"].iter().all(|part| after["metadata"][part] == before["metadata"][part]),
+        "{after}"
+    );
+}
+
+#[tokio::test]
+async fn keelsons_own_cloud_controller_confirms_instead_of_the_delay() {
+    let (world, _operator) = governed(2, json!({"drain": {"loadBalancerDelay": "10m"}})).await;
+    let (azure, _cloud) = world.start_cloud(json!({})).await;
+    let ip = plain_service(&world, "web").await;
+    let hang = || azure.cloud().inject(|call| call.is("PUT", "backendAddressPools").then_some(Effect::Hang));
+    world.pod("web", "node-1", json!({})).await;
+    world.node(1).boot_by_hand();
+    hang();
+    world.node(1).need_reboot();
+    assert_says(message(&waits_to(&world, "leave").await), &["azure"]);
+    pool_becomes(&azure, &ip, &["10.0.0.2"]).await;
+    assert_eq!(world.pods("web").await.len(), 1, "the cloud has accepted the change, but not confirmed it");
+
+    azure.cloud().heal();
+    world.node(1).ordered(1).await;
+    hang();
+    world.node(1).boot(true).await;
+    waits_to(&world, "rejoin").await;
+    azure.cloud().heal();
+    world.reaches("node-1", "Succeeded").await;
+    assert_eq!(azure.cloud().route_to(&ip, "Tcp", 80).unwrap().2.len(), 2);
+    tidy(&world).await;
+}

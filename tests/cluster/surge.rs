@@ -1,0 +1,218 @@
+//! A Deployment's replacement starts before its pod leaves, and nothing that happens meanwhile orphans a pod.
+
+use std::time::Duration;
+
+use crate::{foretold::foretell, support::*};
+
+fn is_ready(pod: &Value) -> bool {
+    pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["containerStatuses"][0]["ready"] == true
+}
+
+/// One replica on node-1, whose replacement will not become ready until the test lets it.
+async fn surging(policy: Value) -> (World, Operator, String) {
+    let (world, operator) = governed(2, policy).await;
+    let deployment = world.deploy("web", 1, on_node("node-1")).await;
+    let plan = foretell(&world, "node-1").await;
+    world.stall_pods("web", true);
+    keelson(&world, &["reboot", "node-1"]).await;
+    world.reaches("node-1", "Surging").await;
+    until("the replacement", async || world.pods("web").await.len() == 2).await;
+    assert_eq!(plan.of("web"), ["Surged"]);
+    plan.came_true(&world).await;
+    (world, operator, deployment)
+}
+
+/// Waits until the app has this many pods, each ready, owned and unmarked.
+async fn whole(world: &World, replicas: usize) {
+    until("every pod to be its ReplicaSet's", async || {
+        let is_sound = |pod: &Value| {
+            is_ready(pod)
+                && pod["metadata"]["ownerReferences"].is_array()
+                && !pod["metadata"]["labels"].to_string().contains("keelson.dev")
+        };
+        let pods = world.pods("web").await;
+        pods.len() == replicas && pods.iter().all(is_sound)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_single_replica_stays_until_its_replacement_is_ready_and_its_deployment_is_never_written() {
+    let (world, _operator, deployment) = surging(json!({"drain": {"unmanagedPods": "Block"}})).await;
+    let old = world.pods("web").await.into_iter().find(is_ready).unwrap();
+    assert_eq!(old["spec"]["nodeName"], "node-1");
+    assert_says(&world.event("Pod", name(&old), "SurgeStarted").await, &["node-1"]);
+    assert_says(&keelson(&world, &["why", "node/node-1"]).await, &["waiting for the replacement of", name(&old)]);
+
+    world.stall_pods("web", false);
+    world.reaches("node-1", "Succeeded").await;
+    assert_rebooted_once(&world, [1]);
+    whole(&world, 1).await;
+    assert_eq!(world.api.get(&deployment).await["metadata"]["generation"], 1);
+}
+
+#[tokio::test]
+async fn a_budget_that_allows_nothing_is_passed_one_pod_at_a_time_and_never_broken() {
+    let (world, _operator) = governed(2, json!({})).await;
+    world.node(2).set_cordon(true).await;
+    world.deploy("web", 3, json!({})).await;
+    world.node(2).set_cordon(false).await;
+    world.budget("web", "web", json!({"maxUnavailable": 0})).await;
+    world.set_pod_start_time(Duration::from_millis(300));
+    let plan = foretell(&world, "node-1").await;
+    keelson(&world, &["reboot", "node-1"]).await;
+    until("the turn", async || {
+        let pods = world.pods("web").await;
+        let is_detached = |pod: &&Value| is_ready(pod) && pod["metadata"]["labels"]["pod-template-hash"].is_null();
+        assert!(pods.iter().filter(|pod| is_ready(pod)).count() >= 3 && pods.iter().filter(is_detached).count() <= 1);
+        world.requests("node-1").await[0]["status"]["phase"] == "Succeeded"
+    })
+    .await;
+    assert_eq!(plan.of("web"), ["Surged"; 3]);
+    plan.came_true(&world).await;
+    whole(&world, 3).await;
+}
+
+#[tokio::test]
+async fn a_replacement_that_cannot_be_scheduled_is_given_up_and_the_pod_evicted_as_usual() {
+    let (world, _operator) = governed(2, json!({"drain": {"surgeTimeout": "2s"}})).await;
+    let pinned =
+        json!({"nodeSelector": {"kubernetes.io/hostname": "node-1"}, "volumes": [{"name": "scratch", "emptyDir": {}}]});
+    world.workload("Deployment", "web", 1, pinned).await;
+    let plan = foretell(&world, "node-1").await;
+    assert!(plan.pods("web").all(|pod| pod["noRoomElsewhere"] == true && pod["losesEmptyDir"] == true));
+    assert_says(
+        &keelson(&world, &["plan", "node-1"]).await,
+        &["surged", "loses its emptyDir", "no room elsewhere", "Estimated finish"],
+    );
+    keelson(&world, &["reboot", "node-1", "--wait"]).await;
+    assert_says(&world.event("Node", "node-1", "SurgeAborted").await, &["2s", "evicted as usual"]);
+    assert_rebooted_once(&world, [1]);
+    plan.came_true(&world).await;
+    whole(&world, 1).await;
+}
+
+#[tokio::test]
+async fn cancelling_gives_the_pod_back_and_so_does_cleanup_with_no_operator() {
+    for by_cleanup in [false, true] {
+        let (world, operator, _) = surging(json!({})).await;
+        let old = world.pods("web").await.into_iter().find(is_ready).unwrap();
+        if by_cleanup {
+            drop(operator);
+            assert_says(&keelson(&world, &["cleanup"]).await, &["its surges"]);
+        } else {
+            cancel(&world, &world.requests("node-1").await[0]).await;
+        }
+        whole(&world, 1).await;
+        assert_eq!(name(&world.pods("web").await[0]), name(&old));
+        tidy(&world).await;
+    }
+}
+
+#[tokio::test]
+async fn a_rollout_an_autoscaler_or_a_deletion_during_a_surge_ends_it_well() {
+    let rollout = json!({"spec": {"template": {"metadata": {"annotations": {"restarted": "now"}}}}});
+    for (change, replicas) in
+        [(rollout, 1), (json!({"spec": {"replicas": 3}}), 3), (json!({"spec": {"replicas": 0}}), 0), (Value::Null, 0)]
+    {
+        let (world, _operator, deployment) = surging(json!({})).await;
+        world.budget("web", "web", json!({"minAvailable": usize::from(change.is_null())})).await;
+        if change.is_null() {
+            world.api.delete(&deployment).await;
+        } else {
+            world.api.patch(&deployment, change).await;
+        }
+        world.stall_pods("web", replicas == 0);
+        world.reaches("node-1", "Succeeded").await;
+        assert_rebooted_once(&world, [1]);
+        whole(&world, replicas).await;
+    }
+}
+
+#[tokio::test]
+async fn an_operator_killed_after_any_write_of_a_surge_is_carried_on_with_no_gap() {
+    let world = world(2).await;
+    world.policy("all", json!({})).await;
+    world.deploy("web", 1, on_node("node-1")).await;
+    let (mut proxy, mut operator) = proxied(&world, &[]).await;
+    let is_turns_write = |call: &Call| {
+        call.is_write() && ["/pods/", "/nodes/", "/nodereboots/"].iter().any(|part| call.url.contains(part))
+    };
+    let mut next_write = Box::pin(proxy.park(is_turns_write));
+    keelson(&world, &["reboot", "node-1"]).await;
+    while world.node(1).orders() == 0 {
+        let parked = next_write.await;
+        drop(operator);
+        parked.deliver().await;
+        assert!(world.pods("web").await.iter().any(is_ready));
+        world.vacate_lease("reboot").await;
+        proxy = Proxy::start(&world, &world.account("reboot").await).await;
+        next_write = Box::pin(proxy.park(is_turns_write));
+        operator = world.spawn_operator("reboot", &proxy.kubeconfig, &[]);
+    }
+    next_write.await.deliver().await;
+    world.reaches("node-1", "Succeeded").await;
+    assert_rebooted_once(&world, [1]);
+    whole(&world, 1).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_a_stalled_leader_detaches_after_its_turn_is_given_back() {
+    let world = world(2).await;
+    world.deploy("web", 1, on_node("node-1")).await;
+    world.stall_pods("web", true);
+    let (proxy, stalled) = proxied(&world, &[]).await;
+    let detach = proxy.park(|call| call.body.contains("keelson.dev/detachment"));
+    keelson(&world, &["reboot", "node-1"]).await;
+    let detach = detach.await;
+    drop(stalled);
+    cancel(&world, &world.requests("node-1").await[0]).await;
+    world.vacate_lease("reboot").await;
+    let _operator = world.start_operator().await;
+    tidy(&world).await;
+    assert_eq!(detach.deliver().await, 200);
+    whole(&world, 1).await;
+}
+
+#[tokio::test]
+async fn what_a_second_copy_or_a_missing_hash_would_harm_is_evicted_instead() {
+    let (world, _operator) = governed(2, json!({})).await;
+    let here = |object: Value| merged(object, json!({"metadata": {"namespace": world.namespace}}));
+    let storage = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "", "volumeName": world.namespace, "resources": {"requests": {"storage": "1Gi"}}});
+    let volume =
+        json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/data"}});
+    world.api.apply(json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": world.namespace}, "spec": volume})).await;
+    world
+        .api
+        .apply(here(
+            json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": storage}),
+        ))
+        .await;
+    for (app, extra) in [
+        (
+            "disk",
+            json!({"template": {"spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}}}),
+        ),
+        ("recreate", json!({"strategy": {"type": "Recreate"}})),
+        ("tight", json!({"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}})),
+        ("opted-out", json!({"template": {"metadata": {"annotations": {"keelson.dev/surge": "false"}}}})),
+        ("canary", json!({})),
+    ] {
+        world.deploy(app, 1, merged(on_node("node-1"), json!({"spec": extra}))).await;
+    }
+    let labels = world.pods("canary").await[0]["metadata"]["labels"].clone();
+    world.api.apply(here(merged(service("canary"), json!({"spec": {"selector": labels}})))).await;
+    let plan = foretell(&world, "node-1").await;
+    for (app, why) in [
+        ("disk", "ReadWriteOnce"),
+        ("recreate", "strategy"),
+        ("tight", "strategy"),
+        ("opted-out", "annotated"),
+        ("canary", "Service canary"),
+    ] {
+        assert_eq!(plan.of(app), ["Evicted"]);
+        assert_says(text(&plan.pods(app).next().unwrap()["message"]), &[why]);
+    }
+    keelson(&world, &["reboot", "node-1", "--wait"]).await;
+    plan.came_true(&world).await;
+}
