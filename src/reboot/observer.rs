@@ -40,7 +40,9 @@ pub enum Source {
 pub async fn read_records(cluster: &Cluster, name: &str) -> Result<Records, ApiError> {
     let agent = cluster.get(&Target::all::<NodeAgent>().named(name)).await?;
     let (node, surged) = (Target::all::<Node>().named(name), Pod::surged().with_field("spec.nodeName", name));
-    let (node, ledger, surged) = futures::try_join!(cluster.get(&node), Ledger::read(cluster), cluster.list(&surged))?;
+    // Pods that cannot be listed must not keep a turn from stepping back. A surge that it leaves is swept later.
+    let surged = async { Ok(cluster.list(&surged).await.unwrap_or_default()) };
+    let (node, ledger, surged) = futures::try_join!(cluster.get(&node), Ledger::read(cluster), surged)?;
     let requests = cluster.list(&Target::all::<NodeReboot>().with_field("spec.nodeName", name)).await?;
     Ok(Records { name: name.into(), node, agent, ledger, surged, requests: oldest_first(requests) })
 }
