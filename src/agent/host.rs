@@ -25,8 +25,8 @@ pub async fn run(words: &[String], limit: Option<Duration>, kept: u64) -> Result
     let unit = format!("keelson{}", random_id());
     // systemd would expand `$NAME`.
     let arguments: Vec<_> = words.iter().map(|word| word.replace('$', "$$")).collect();
-    // An exit of 1 is an answer, not a failure for the journal.
-    let ignores_failure = true;
+    // Otherwise systemd would skip a program that is missing, and say that it exited 0.
+    let ignores_failure = false;
     let properties = vec![
         ("Description", Variant::from("A command of Keelson's agent")),
         ("Type", Variant::from("oneshot")),

@@ -17,7 +17,7 @@ const GOOD_FOR: SignedDuration = SignedDuration::from_secs(2);
 pub struct Census {
     /// `None` for one that does not age, in a command's single look.
     pub taken: Option<Timestamp>,
-    /// Each budget that covers ready pods on the node, and how many.
+    /// Each budget that guards pods on the node, and how many.
     pub shares: Vec<(Arc<Budget>, i64)>,
     pub hosts_leader: bool,
 }
@@ -46,10 +46,9 @@ impl Census {
         let (key, value) = marks::REBOOT_CONTROLLER_POD;
         let is_operator = |pod: &Pod| marks::label(&pod.metadata, key) == Some(value);
         // The operator's own pods come back at once, and should not halve a small cluster's pace.
-        let counted: Vec<_> =
-            pods.iter().filter(|pod| pod.is_serving() && pod.daemon_set().is_none() && !is_operator(pod)).collect();
+        let counted: Vec<_> = pods.iter().filter(|pod| pod.daemon_set().is_none() && !is_operator(pod)).collect();
         let share =
-            |budget: &Arc<Budget>| (budget.clone(), counted.iter().filter(|pod| budget.covers(pod)).count() as i64);
+            |budget: &Arc<Budget>| (budget.clone(), counted.iter().filter(|pod| budget.guards(pod)).count() as i64);
         Self {
             taken: None,
             shares: budgets.iter().map(share).filter(|(_, pods)| *pods > 0).collect(),

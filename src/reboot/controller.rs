@@ -129,8 +129,8 @@ impl<'a> Dispatcher<'a> {
     /// Adds what no cache holds: gates and censuses.
     fn complete(&mut self, mut fleet: Fleet) -> Fleet {
         let busy: BTreeSet<String> = fleet.busy_nodes().into_keys().map(Into::into).collect();
-        if !self.was_busy.is_subset(&busy) {
-            self.gates.turn_ended();
+        for node in self.was_busy.difference(&busy) {
+            self.gates.turn_ended(fleet.policies.governing(fleet.nodes.get(node).map(Arc::as_ref)).policy.uid());
         }
         let waiting: BTreeSet<_> = fleet
             .requests

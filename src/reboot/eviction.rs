@@ -53,7 +53,11 @@ struct Attempt {
 
 /// The latest attempt for each pod, by UID. Losing it costs one more request per pod.
 #[derive(Clone, Debug, Default)]
-pub struct Attempts(BTreeMap<String, Attempt>);
+pub struct Attempts {
+    evictions: BTreeMap<String, Attempt>,
+    /// Pods that the API server would not let a surge detach.
+    pub undetachable: BTreeSet<String>,
+}
 
 pub async fn evict(cluster: &Cluster, pod: &Pod) -> Result<(), ApiError> {
     let eviction = json!({
@@ -91,7 +95,7 @@ pub fn interpret(result: &Result<(), ApiError>) -> Answer {
 
 impl Attempts {
     pub fn note(&mut self, pod: &Pod, circumstances: Circumstances, answer: Answer, now_millis: i64) {
-        let count = self.0.get(pod.id()).map_or(0, |attempt| attempt.count);
+        let count = self.evictions.get(pod.id()).map_or(0, |attempt| attempt.count);
         let growing = Duration::from_millis(250 << count.min(7));
         let wait = match answer {
             Answer::Leaving | Answer::Budget => RECHECK,
@@ -99,7 +103,7 @@ impl Attempts {
             Answer::Refused(_) => growing.min(RECHECK),
         };
         let again_at = now_millis + wait.as_millis() as i64;
-        self.0.insert(pod.id().into(), Attempt { answer, circumstances, count: count + 1, again_at });
+        self.evictions.insert(pod.id().into(), Attempt { answer, circumstances, count: count + 1, again_at });
     }
 
     /// The pods to ask for now: one per budget, since the server handles a budget's evictions one by one anyway.
@@ -107,7 +111,7 @@ impl Attempts {
         let mut asked = BTreeSet::new();
         let due = pods.iter().filter_map(|pod| {
             let circumstances = Circumstances::of(pod, budgets);
-            let is_due = self.0.get(pod.id()).is_none_or(|attempt| {
+            let is_due = self.evictions.get(pod.id()).is_none_or(|attempt| {
                 let refused = matches!(attempt.answer, Answer::Budget | Answer::Refused(_));
                 attempt.again_at <= now_millis || (refused && attempt.circumstances != circumstances)
             });
@@ -118,20 +122,21 @@ impl Attempts {
     }
 
     pub fn next_due(&self, pods: &[&Arc<Pod>], now_millis: i64) -> Option<Duration> {
-        let soonest = pods.iter().filter_map(|pod| self.0.get(pod.id())).map(|attempt| attempt.again_at).min()?;
+        let soonest =
+            pods.iter().filter_map(|pod| self.evictions.get(pod.id())).map(|attempt| attempt.again_at).min()?;
         Some(Duration::from_millis((soonest - now_millis).max(0) as u64))
     }
 
     /// Whether its budget has said no, and has not changed since.
     pub fn is_refused_by_budget(&self, pod: &Pod, budgets: &[Arc<Budget>]) -> bool {
-        self.0.get(pod.id()).is_some_and(|attempt| {
+        self.evictions.get(pod.id()).is_some_and(|attempt| {
             attempt.answer == Answer::Budget && attempt.circumstances == Circumstances::of(pod, budgets)
         })
     }
 
     /// Why the pod's latest eviction was refused, with what a person can do.
     pub fn refusal(&self, pod: &Pod, budgets: &[Arc<Budget>]) -> Option<String> {
-        match &self.0.get(pod.id())?.answer {
+        match &self.evictions.get(pod.id())?.answer {
             Answer::Refused(message) => Some(message.clone()),
             Answer::Budget => Some(covering(pod, budgets).next().map_or_else(
                 || "a PodDisruptionBudget allows no disruption".into(),

@@ -52,6 +52,8 @@ pub struct Exits<'a> {
     pub may_surge: bool,
     /// UIDs of Deployments whose surge timed out in this turn.
     pub given_up: &'a [String],
+    /// UIDs of pods whose detaching patch was refused.
+    pub undetachable: &'a BTreeSet<String>,
 }
 
 impl<'a> Exits<'a> {
@@ -69,6 +71,10 @@ impl<'a> Exits<'a> {
     pub fn progress(&self, pod: &Pod) -> Option<Progress> {
         let detachment = Detachment::of(pod)?;
         Some(self.family(pod).map_or(Progress::Starting, |family| family.progress(pod, &detachment)))
+    }
+
+    fn has_given_up_on(&self, pod: &Pod) -> bool {
+        self.deployment(pod).is_some_and(|deployment| self.given_up.contains(&deployment.uid))
     }
 
     fn is_safe(&self, pod: &Pod) -> bool {
@@ -98,10 +104,8 @@ impl<'a> Exits<'a> {
             ),
             (self.sorter.returns(pod), "its replacement could land on this node"),
             (covering(pod, &self.tenants.budgets).any(selects_hash), "its budget selects its hash"),
-            (
-                self.deployment(pod).is_some_and(|deployment| self.given_up.contains(&deployment.uid)),
-                "its surge timed out",
-            ),
+            (self.has_given_up_on(pod), "its surge timed out"),
+            (self.undetachable.contains(pod.id()), "the API server refused the patch; the operator's log says why"),
         ];
         vetoes.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why)
     }
@@ -146,24 +150,22 @@ impl<'a> Exits<'a> {
         let goes_first = |other: &Arc<Pod>| {
             !other.is_finished() && self.sorter.fate(other) != Fate::Stays && self.wave(other) < wave
         };
-        if wave != Wave::Ordinary && !pod.is_finished() && self.tenants.pods.iter().any(goes_first) {
+        let is_needed_here = !pod.is_finished() && (self.progress(pod).is_none() || wave == Wave::LastBackend);
+        if wave != Wave::Ordinary && is_needed_here && self.tenants.pods.iter().any(goes_first) {
             return Exit::AwaitOthers;
         }
-        // A lone pod that cannot be surged gets no replacement until it has gone.
-        let had_siblings =
-            self.sorter.owner(pod).and_then(|owner| owner.workload.as_ref()).is_some_and(|workload| workload.ready > 1);
+        self.awaited_webhook(pod).map_or(Exit::Evict, |backends| Exit::AwaitBackend(backends.service.clone()))
+    }
+
+    /// The webhook for which it stays until another backend is ready. A lone pod gets no replacement until it has gone.
+    pub fn awaited_webhook(&self, pod: &Pod) -> Option<&'a Backends> {
+        let workload = self.sorter.owner(pod).and_then(|owner| owner.workload.as_ref());
+        let is_sibling = |other: &Arc<Pod>| other.id() != pod.id() && !other.is_finished() && !other.is_terminating();
         let expects_another = |backends: &&Backends| {
-            self.has_other_node
-                && (had_siblings
-                    || backends.pods.iter().any(|other| {
-                        other.id() != pod.id()
-                            && !other.is_finished()
-                            && !other.is_terminating()
-                            && self.given_up.is_empty()
-                    }))
+            workload.is_some_and(|workload| workload.ready > 1) || backends.pods.iter().any(is_sibling)
         };
-        self.last_backend_of(pod)
-            .filter(expects_another)
-            .map_or(Exit::Evict, |backends| Exit::AwaitBackend(backends.service.clone()))
+        // Just after a surge is undone, the pod has no owner yet and its replacement is on the way out.
+        let is_undone = self.has_given_up_on(pod) || (pod.controller().is_none() && !self.given_up.is_empty());
+        self.last_backend_of(pod).filter(expects_another).filter(|_| self.has_other_node && !is_undone)
     }
 }

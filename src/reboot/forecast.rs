@@ -46,6 +46,9 @@ pub struct PodForecast {
     pub message: String,
     pub loses_empty_dir: bool,
     pub no_room_elsewhere: bool,
+    /// It cannot leave until another pod is ready elsewhere.
+    #[serde(skip)]
+    needs_room: bool,
 }
 
 /// What every node's forecast reads.
@@ -125,7 +128,7 @@ fn foresee(exits: &Exits, policy: &Policy, evicts: bool) -> Vec<PodForecast> {
         if let Some(obstacle) = exits.sorter.obstacle(pod, &tenants.budgets) {
             return (Outcome::Blocked, obstacle);
         }
-        let budget = tenants.budgets.iter().find(|budget| pod.is_serving() && budget.covers(pod));
+        let budget = tenants.budgets.iter().find(|budget| budget.guards(pod));
         let refuser =
             budget.filter(|budget| evicted.get(budget.id()).unwrap_or(&0) >= &budget.status.disruptions_allowed);
         let deployment = exits.deployment(pod).map(|deployment| deployment.uid).unwrap_or_default();
@@ -135,6 +138,12 @@ fn foresee(exits: &Exits, policy: &Policy, evicts: bool) -> Vec<PodForecast> {
             && (refuser.is_some() || !surged.contains(&deployment))
         {
             surged.push(deployment);
+            if let Some(budget) = refuser.filter(|budget| budget.is_short()) {
+                return (
+                    Outcome::Blocked,
+                    format!("{} is already short of pods, so a surge will not open it", named(budget)),
+                );
+            }
             let why = refuser.map_or("its Deployment has no ready pod elsewhere".into(), |budget| {
                 format!("{} would refuse it", named(budget))
             });
@@ -171,6 +180,10 @@ fn foresee(exits: &Exits, policy: &Policy, evicts: bool) -> Vec<PodForecast> {
     };
     let entry = |pod: &Arc<Pod>| {
         let (outcome, message) = forecast(pod);
+        let is_at_zero =
+            tenants.budgets.iter().any(|budget| budget.guards(pod) && budget.status.disruptions_allowed <= 0);
+        let needs_room = (outcome == Outcome::Surged && is_at_zero)
+            || (outcome == Outcome::Evicted && exits.awaited_webhook(pod).is_some());
         let has_scratch = !pod.is_finished() && pod.spec.volumes.iter().any(|volume| volume.empty_dir.is_some());
         let loses_empty_dir = has_scratch && !matches!(outcome, Outcome::Left | Outcome::Awaited);
         PodForecast {
@@ -180,6 +193,7 @@ fn foresee(exits: &Exits, policy: &Policy, evicts: bool) -> Vec<PodForecast> {
             message,
             loses_empty_dir,
             no_room_elsewhere: false,
+            needs_room,
         }
     };
     tenants.pods.iter().map(entry).collect()
@@ -227,6 +241,9 @@ impl Inventory {
             {
                 let pod = by_name.get(&(forecast.namespace.as_str(), forecast.name.as_str()));
                 forecast.no_room_elsewhere = pod.is_some_and(|pod| !room.place(pod, &mut taken));
+                if forecast.no_room_elsewhere && forecast.needs_room {
+                    forecast.outcome = Outcome::Blocked;
+                }
             }
         }
     }

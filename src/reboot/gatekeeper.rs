@@ -62,10 +62,10 @@ impl<'a> Gatekeeper<'a> {
         self.kept.iter().filter_map(|(key, kept)| Some((key.clone(), kept.reading.borrow().clone()?))).collect()
     }
 
-    /// What was true before a turn ended says little about now.
-    pub fn turn_ended(&mut self) {
-        self.kept.retain(|_, kept| kept.gate.prometheus.is_none());
-        for kept in self.kept.values() {
+    /// What was true before one of the policy's turns ended says little about now.
+    pub fn turn_ended(&mut self, policy: &str) {
+        self.kept.retain(|(uid, _), kept| uid != policy || kept.gate.prometheus.is_none());
+        for (_, kept) in self.kept.iter().filter(|((uid, _), _)| uid == policy) {
             if let Some(Reading::Open(since)) = &mut *kept.reading.borrow_mut() {
                 *since = Timestamp::now();
             }

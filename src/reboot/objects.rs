@@ -183,6 +183,8 @@ pub struct Budget {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct BudgetSpec {
+    #[serde(rename = "unhealthyPodEvictionPolicy")]
+    pub unhealthy_pods: String,
     pub selector: Option<LabelSelector>,
 }
 
@@ -197,6 +199,17 @@ pub struct BudgetStatus {
 }
 
 impl Budget {
+    /// Whether the pod's eviction needs a disruption from it. An unready pod's does while the budget is short.
+    pub fn guards(&self, pod: &Pod) -> bool {
+        let is_running = pod.status.phase == "Running" && !pod.is_terminating();
+        self.covers(pod)
+            && (pod.is_serving() || (is_running && self.is_short() && self.spec.unhealthy_pods != "AlwaysAllow"))
+    }
+
+    pub fn is_short(&self) -> bool {
+        self.status.current_healthy < self.status.desired_healthy
+    }
+
     /// An absent selector covers no pod; an empty one covers the namespace.
     pub fn covers(&self, pod: &Pod) -> bool {
         let selector = || Selector::try_from(self.spec.selector.clone()?).ok();

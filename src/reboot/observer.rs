@@ -126,6 +126,7 @@ impl<'a> Observer<'a> {
         };
         let clock = self.clock(records.current().and_then(|request| request.turn()));
         let mut view = View::new(records, policies, &watches.nodes.all(), namespace, attempts, clock);
+        view.balancers = Balancers::of(&watches.balanced.all());
         let current = view.records.current().cloned();
         if let Some(request) = current.filter(|request| request.turn().is_none_or(|turn| turn.ending.is_none())) {
             view.tenants = self.tenants(source, &view, request.turn()).await;
@@ -167,7 +168,7 @@ impl<'a> Observer<'a> {
         let mut tenants = Tenants { pods: self.pods(source).await?, ..Tenants::default() };
         let budgets = usable(&watches.budgets)?;
         tenants.budgets = census::budgets_beside(&tenants.pods, |namespace| budgets.shelf(namespace));
-        tenants.balancers = Balancers::of(&usable(&watches.balanced)?.all());
+        usable(&watches.balanced)?;
 
         match turn {
             // What owners have ready is read after the hooks, which may take minutes.

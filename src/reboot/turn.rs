@@ -86,7 +86,6 @@ pub struct Tenants {
     pub webhooks: Vec<Backends>,
     /// The namespaces in which `drain.force` applies.
     pub forcible: BTreeSet<String>,
-    pub balancers: Balancers,
 }
 
 pub struct View<'a> {
@@ -98,6 +97,7 @@ pub struct View<'a> {
     pub operator_namespace: &'a str,
     /// While this is an error the turn only waits, times out or steps back.
     pub tenants: Result<Tenants, Blindness>,
+    pub balancers: Balancers,
     pub attempts: &'a Attempts,
     pub clock: Clock,
 }
@@ -226,6 +226,7 @@ impl<'a> View<'a> {
             only_node: nodes.len() == 1,
             other_node_available: nodes.iter().any(|node| node.title() != records.name && node.is_available()),
             tenants: Err(Blindness::Loading),
+            balancers: Balancers::default(),
             records,
             policies,
             operator_namespace,
@@ -278,6 +279,7 @@ impl<'a> View<'a> {
             busy: with_slots.chain([self.records.name.as_str()]).collect(),
             has_other_node: self.other_node_available,
             may_surge: self.policy().spec().drain.surge == Automatic::Auto,
+            undetachable: &self.attempts.undetachable,
             given_up: turn.map_or(&[], |turn| &turn.unsurged),
         }
     }

@@ -9,7 +9,7 @@ use super::{
     observer::{Observer, Source},
     turn::{self, Blindness, Step},
 };
-use crate::cluster::{ApiError, backoff::Backoff, events::Notice};
+use crate::cluster::{ApiError, backoff::Backoff, events::Notice, stored::Stored};
 
 /// After live reads disagreed with the caches, or failed. The caches normally ring long before.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
@@ -81,6 +81,14 @@ async fn take_step(
                 attempts.note(pod, circumstances.clone(), answer, context.clock.millis());
             }
         }
+        // A policy that refuses the patch must not keep the pod from being evicted as usual.
+        Step::Detach { pod, .. } => match context.take(&step).await {
+            Err(error) if matches!(error.code(), 400 | 403 | 422 | 500) => {
+                tracing::warn!("{error}");
+                attempts.undetachable.insert(pod.id().into());
+            }
+            detached => detached?,
+        },
         write => context.take(write).await?,
     }
     Ok(step)

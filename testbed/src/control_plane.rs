@@ -73,8 +73,9 @@ impl ControlPlane {
 
         let common =
             "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=500 --kube-api-burst=500";
-        let manager =
-            format!("{common} --service-account-private-key-file=accounts.key --flex-volume-plugin-dir=plugins");
+        let manager = format!(
+            "{common} --service-account-private-key-file=accounts.key --root-ca-file=ca.crt --flex-volume-plugin-dir=plugins"
+        );
         plane.others.push(plane.launch("kube-controller-manager", &manager)?);
         plane.others.push(plane.launch("kube-scheduler", common)?);
         Ok(plane)

@@ -239,9 +239,11 @@ impl Drop for RealCluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let logs = "logs --namespace=keelson-system --selector=app.kubernetes.io/name --prefix --tail=20 --max-log-requests=20 --ignore-errors";
-            for arguments in
-                ["get nodes,pods,nodereboots --all-namespaces -o wide", "events --all-namespaces --types=Warning", logs]
-            {
+            for arguments in [
+                "get nodes,pods,nodereboots --all-namespaces -o wide",
+                "get events --all-namespaces --field-selector=type=Warning,reason!=MissingClusterDNS",
+                logs,
+            ] {
                 eprintln!(
                     "{}",
                     self.plane.kubectl(&Vec::from_iter(arguments.split(' '))).unwrap_or_else(|error| error.to_string())

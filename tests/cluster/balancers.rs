@@ -94,5 +94,12 @@ async fn keelsons_own_cloud_controller_confirms_instead_of_the_delay() {
     azure.cloud().heal();
     world.reaches("node-1", "Succeeded").await;
     assert_eq!(azure.cloud().route_to(&ip, "Tcp", 80).unwrap().2.len(), 2);
+
+    keelson(&world, &["drain", "node-1", "--wait"]).await;
+    hang();
+    cancel(&world, &world.reaches("node-1", "Drained").await).await;
+    waits_to(&world, "rejoin").await;
+    assert_eq!(slots(&world).await, ["node-1"], "a turn that is undone keeps its slot until the node is back in, too");
+    azure.cloud().heal();
     tidy(&world).await;
 }

@@ -52,10 +52,7 @@ async fn the_controllers_token_changes_only_marks_and_the_cordon() {
         assert_says(&controller.try_patch(&node, patch).await.unwrap_err().message, &["the reboot controller may"]);
     }
     let pod = world.pod("app", "node-1", json!({})).await;
-    for patch in [
-        json!({"metadata": {"labels": {"app": null}}}),
-        json!({"spec": {"activeDeadlineSeconds": 1}}),
-    ] {
+    for patch in [json!({"metadata": {"labels": {"app": null}}}), json!({"spec": {"activeDeadlineSeconds": 1}})] {
         assert_eq!(controller.try_patch(&pod, patch).await.unwrap_err().code, 403);
     }
 }

@@ -216,3 +216,38 @@ async fn what_a_second_copy_or_a_missing_hash_would_harm_is_evicted_instead() {
     keelson(&world, &["reboot", "node-1", "--wait"]).await;
     plan.came_true(&world).await;
 }
+
+#[tokio::test]
+async fn a_pod_that_may_not_be_patched_is_evicted_as_usual() {
+    let world = world(2).await;
+    world.deploy("web", 1, on_node("node-1")).await;
+    let (proxy, _operator) = proxied(&world, &[]).await;
+    proxy.refuse(
+        |call| call.body.contains("keelson.dev/detachment"),
+        json!({"code": 403, "message": "a policy says no"}),
+    );
+    keelson(&world, &["reboot", "node-1", "--wait"]).await;
+    assert_rebooted_once(&world, [1]);
+}
+
+#[tokio::test]
+async fn plan_foresees_the_budgets_that_no_surge_opens() {
+    let (world, _operator) = governed(2, json!({"drain": {"surgeTimeout": "1s"}})).await;
+    world
+        .deploy(
+            "cramped",
+            1,
+            json!({"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "node-1"}}}}}),
+        )
+        .await;
+    world.budget("cramped", "cramped", json!({"minAvailable": 1})).await;
+    world.deploy("short", 1, on_node("node-1")).await;
+    world.budget("short", "short", json!({"minAvailable": 2})).await;
+    world.stall_pods("crashing", true);
+    world.pod("crashing", "node-1", json!({})).await;
+    world.budget("crashing", "crashing", json!({"minAvailable": 1})).await;
+    let plan = foretell(&world, "node-1").await;
+    assert_eq!(["cramped", "short", "crashing"].map(|app| plan.of(app)), [["Blocked"]; 3]);
+    keelson(&world, &["reboot", "node-1"]).await;
+    plan.came_true(&world).await;
+}

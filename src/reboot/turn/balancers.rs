@@ -4,12 +4,14 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use super::Ongoing;
+use super::{Ongoing, Step};
 use crate::{
     api::{marks, node_reboot::Stamp, values::show_duration},
+    cluster::stored::Stored,
     reboot::{
         marking,
         objects::{BalancedService, Node},
+        reasons,
     },
     text::some_of,
 };
@@ -38,19 +40,31 @@ impl Balancers {
 pub type Wait = (String, Option<Duration>);
 
 impl Ongoing<'_> {
+    /// For a turn that is being undone. It cannot fail any more, so the wait simply ends with `recovery.timeout`.
+    pub(super) fn await_rejoining(&self) -> Option<Step> {
+        let node = self
+            .view
+            .records
+            .node
+            .as_deref()
+            .filter(|node| self.request.means(node.id()) && self.turn.closed_since.is_some())?;
+        let (clock, since) = (&self.view.clock, self.turn.reopened_since.as_ref());
+        let (message, delay) = self.await_balancers(node, false, Some(since.unwrap_or(&clock.served)))?;
+        let Some(since) = since else {
+            return Some(self.report(self.amended(|_, turn| turn.reopened_since = Some(clock.served.clone()))));
+        };
+        let left = self.policy.recovery_timeout.checked_sub(clock.since(since)).filter(|left| !left.is_zero())?;
+        Some(self.wait(reasons::WAITING_FOR_BALANCERS, message, Some(delay.unwrap_or(left).min(left))))
+    }
+
     /// `is_leaving`, or else rejoining. `since` is when the label changed.
-    pub(super) fn await_balancers(
-        &self,
-        node: &Node,
-        balancers: &Balancers,
-        is_leaving: bool,
-        since: Option<&Stamp>,
-    ) -> Option<Wait> {
+    pub(super) fn await_balancers(&self, node: &Node, is_leaving: bool, since: Option<&Stamp>) -> Option<Wait> {
         let (since, name) = (since.filter(|_| !self.view.only_node)?, self.name());
         // A node that was excluded before its turn has had its time, and is not coming back.
         if !is_leaving && marks::is_excluded_from_balancers(&node.metadata) {
             return None;
         }
+        let balancers = &self.view.balancers;
         let moves = if is_leaving { "leave" } else { "rejoin" };
         let has_left =
             |provider: &str| marks::annotation(&node.metadata, &marks::balancer_mark(provider)) == Some(&self.turn.id);

@@ -151,7 +151,7 @@ impl Ongoing<'_> {
             return Progress::Act(step);
         }
         let closed = self.turn.closed_since.as_ref().filter(|_| self.turn.stage == Stage::Evicting);
-        if let Some((message, retry)) = self.await_balancers(node, &tenants.balancers, true, closed) {
+        if let Some((message, retry)) = self.await_balancers(node, true, closed) {
             return Progress::Waiting(Remainder {
                 reason: reasons::WAITING_FOR_BALANCERS,
                 message,

@@ -125,8 +125,9 @@ impl Ongoing<'_> {
             turn.unsurged.push(deployment.uid);
             status.reason = reasons::SURGE_TIMED_OUT.into();
             status.message = format!(
-                "pod {} was not replaced in {}, so the surge is undone and it is evicted as usual; see `keelson why deployment/{} -n {}`",
-                pod.path(),
+                "pod {} {} in {}, so the surge is undone and it is evicted as usual; see `keelson why deployment/{} -n {}`",
+                    pod.path(),
+                    if exits.progress(pod) == Some(surge::Progress::Replaced) { "was replaced but could not leave" } else { "was not replaced" },
                 show_duration(self.policy.surge_timeout),
                 deployment.name,
                 pod.home(),

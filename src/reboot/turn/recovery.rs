@@ -116,13 +116,7 @@ impl Ongoing<'_> {
             return step;
         }
         let reopened = self.turn.reopened_since.as_ref().filter(|_| self.turn.stage == Stage::Returning);
-        match self
-            .view
-            .tenants
-            .as_ref()
-            .ok()
-            .and_then(|tenants| self.await_balancers(node, &tenants.balancers, false, reopened))
-        {
+        match self.await_balancers(node, false, reopened) {
             Some((what, None)) => {
                 return self.wait_or_fail(reasons::WAITING_FOR_BALANCERS, what, self.policy.recovery_timeout);
             }

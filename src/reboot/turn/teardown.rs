@@ -102,9 +102,13 @@ impl Ongoing<'_> {
         if self.may_still_reboot() {
             return self.hold_for_order(ending, parting.failure);
         }
-        undo(&self.view.records, &self.turn.id, &parting)
-            .step()
-            .unwrap_or_else(|| self.report(self.last_status(ending)))
+        match undo(&self.view.records, &self.turn.id, &parting).step() {
+            Some(settle @ Step::Settle { .. }) if ending.outcome != Outcome::Succeeded => {
+                self.await_rejoining().unwrap_or(settle)
+            }
+            Some(step) => step,
+            None => self.report(self.last_status(ending)),
+        }
     }
 
     fn parting(&self, ending: &Ending) -> Parting {

@@ -141,7 +141,31 @@ pub async fn commands_run_on_the_host(cluster: &RealCluster) {
         node.run("systemctl list-units --all --no-legend 'keelson*'").lines().count() <= 1,
         "transient units pile up"
     );
+
+    let daemons = "-n keelson-system get daemonset keelson-agent -o json";
+    let mut arguments =
+        serde_json::from_str::<Value>(&cluster.kubectl(daemons)).unwrap()["spec"]["template"]["spec"]["containers"][0]
+            ["args"]
+            .take();
+    *arguments.as_array_mut().unwrap().iter_mut().find(|argument| *argument == check).unwrap() =
+        json!("--sentinel-command=/usr/bin/no-such-tool");
+    let patch = json!([{"op": "replace", "path": "/spec/template/spec/containers/0/args", "value": arguments}]);
+    cluster
+        .plane
+        .kubectl(&[
+            "-n",
+            "keelson-system",
+            "patch",
+            "daemonset",
+            "keelson-agent",
+            "--type=json",
+            "-p",
+            &patch.to_string(),
+        ])
+        .unwrap();
     cluster.settle().await;
+    let report = &cluster.api.get(&format!("{AGENTS}/node-2")).await["status"];
+    assert!(report["need"] == "Unknown" && text(&report["message"]).contains("no such program"), "{report}");
 }
 
 pub async fn an_uninstall_leaves_no_mark(cluster: &RealCluster) {
