@@ -9,3 +9,6 @@ evictionHard: {nodefs.available: "0%", nodefs.inodesFree: "0%", imagefs.availabl
 # For `kubectl logs`. Only the test's own network can reach it.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
+# After a boot the kubelet sometimes posts NotReady first. At the default, that adds 10 s to a timed roll by chance.
+nodeStatusUpdateFrequency: 1s
+nodeStatusReportFrequency: 5m

@@ -83,7 +83,7 @@ pub async fn under_traffic(cluster: &RealCluster, work: impl Future<Output = ()>
     let (probe, mut requests) = (cluster.probe.as_ref().unwrap(), String::new());
     for (app, _) in APPS {
         let service = cluster.api.get(&format!("/api/v1/namespaces/default/services/{app}")).await;
-        let get = format!("busybox wget -q -T 2 -O /dev/null http://{}/", text(&service["spec"]["clusterIP"]));
+        let get = format!("timeout 2 busybox wget -q -O /dev/null http://{}/", text(&service["spec"]["clusterIP"]));
         until("the Service to answer", async || probe.command(&get).output().unwrap().status.success()).await;
         requests += &format!("({get} 2>/dev/null && echo {app} ok || echo {app} failed) & ");
     }
