@@ -34,7 +34,7 @@ bench:
 crds:
 	KEELSON_WRITE_CRDS=1 cargo test --workspace --bin keelson committed_crds
 
-# WITH=cloud adds components to dist/deploy. BUILD_BASE and RUNTIME_BASE replace the Dockerfile's bases.
+# WITH="cloud admission" adds components to dist/deploy. BUILD_BASE and RUNTIME_BASE replace the Dockerfile's bases.
 image:
 	docker build $(DOCKER_FLAGS) $(foreach base,BUILD_BASE RUNTIME_BASE,$(if $($(base)),--build-arg '$(base)=$($(base))')) --tag '$(IMAGE)' .
 	mkdir -p dist/deploy

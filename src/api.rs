@@ -3,6 +3,7 @@
 // Clippy takes the repeated keys of kube's printer columns for a mistake.
 #![allow(clippy::duplicated_attributes)]
 
+pub mod admission_step;
 pub mod bundle;
 pub mod cloud_provider;
 pub mod inventory;
@@ -17,6 +18,7 @@ pub mod reboot_policy;
 mod schema;
 pub mod values;
 
+pub use admission_step::AdmissionStep;
 pub use bundle::Bundle;
 pub use cloud_provider::CloudProvider;
 pub use node_agent::NodeAgent;

@@ -5,6 +5,7 @@ mod apply;
 mod check;
 mod cleanup;
 mod delete;
+mod explain;
 mod follow;
 mod inputs;
 mod operator;
@@ -69,7 +70,9 @@ enum Command {
     Why(why::Options),
     /// Judge the readiness of objects in files, with no cluster
     Check(check::Options),
-    /// Undo everything that Keelson has done to nodes, before an uninstall
+    /// Show which admission steps would run on objects in files, in what order and why
+    Explain(explain::Options),
+    /// Undo everything that Keelson has done to nodes, Services and admission, before an uninstall
     Cleanup(cleanup::Options),
     /// Run a controller
     Operator(operator::Options),
@@ -164,6 +167,7 @@ async fn run(command: Command, access: &Access) -> Result<(), Failure> {
         Command::Wait(options) => Box::pin(wait::run(access, options)).await,
         Command::Why(options) => Box::pin(why::run(access, options)).await,
         Command::Check(options) => check::run(options),
+        Command::Explain(options) => Box::pin(explain::run(access, options)).await,
         Command::Cleanup(options) => Box::pin(cleanup::run(access, options)).await,
         Command::Operator(options) => Box::pin(operator::run(access, options)).await,
         Command::Agent(options) => Box::pin(agent::run(access, options)).await,

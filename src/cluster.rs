@@ -16,6 +16,7 @@ pub mod metrics;
 pub mod rights;
 pub mod stored;
 pub mod target;
+pub mod trust;
 
 pub use client::Cluster;
 pub use error::ApiError;

@@ -2,6 +2,7 @@
 //!
 //! Imports point down only: `cli` > `operator` > the features > `cluster` > `api`, `readiness`, `manifest`.
 
+mod admission;
 mod agent;
 mod api;
 mod bundle;

@@ -1,5 +1,6 @@
 //! Wiring for the long-running commands: leadership, shutdown, logs, `/metrics` and health.
 
+pub mod admission;
 pub mod agent;
 pub mod bundle;
 pub mod cloud;
@@ -23,8 +24,8 @@ pub struct Options {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("cannot listen on {0}: {1}; choose another address with --listen")]
-    Listen(String, std::io::Error),
+    #[error("cannot listen on {0}: {1}; choose another address with {2}")]
+    Listen(String, std::io::Error, &'static str),
     #[error("cannot handle signals: {0}")]
     Signals(#[from] std::io::Error),
 }

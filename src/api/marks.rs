@@ -27,7 +27,7 @@ pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// Node label or annotation, set by people: no turn starts here.
 pub const HOLD: &str = "keelson.dev/hold";
 
-/// RebootPolicy and CloudProvider annotation. Not a field, so that a GitOps tool does not undo it.
+/// Annotation on a RebootPolicy, a CloudProvider or admission's Secret. Not a field, so that a GitOps tool does not undo it.
 pub const PAUSED: &str = "keelson.dev/paused";
 
 /// NodeReboot label: the operator made this request, and withdraws it when the need goes.
@@ -70,6 +70,25 @@ pub const SERVICE_SETTING_PREFIX: &str = "service.beta.kubernetes.io/";
 /// Node label, which every cloud's controller honours.
 pub const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const AUTOSCALER_DELETION_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
+
+/// Annotation that lives only within one admission: the chain has already run on this object.
+pub const CHAIN_RECEIPT: &str = "keelson.dev/chained";
+
+/// On a Pod or a Job that initializers hold.
+pub mod initializers {
+    pub const HELD: &str = "initializers.keelson.dev/held";
+    pub const GATE: &str = "keelson.dev/initializers";
+    /// The steps that must still act, in order, with commas between.
+    pub const PENDING: &str = "initializers.keelson.dev/pending";
+    /// Set by the first of them: why the object must not run.
+    pub const FAILED: &str = "initializers.keelson.dev/failed";
+    /// `STEP@LEASE@MILLIS`: since when that step has been first.
+    pub const SINCE: &str = "initializers.keelson.dev/since";
+    pub const CREATOR: &str = "initializers.keelson.dev/creator";
+    /// The Job's creator had suspended it, so it stays so.
+    pub const WAS_SUSPENDED: &str = "initializers.keelson.dev/was-suspended";
+    pub const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
+}
 
 /// Lease annotation: for how many milliseconds, in total, the Lease has had a working holder.
 pub const SERVED: &str = "keelson.dev/served-ms";

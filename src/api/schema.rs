@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{Bundle, CloudProvider, NodeAgent, NodeReboot, ReadinessRule, RebootLedger, RebootPolicy};
+use super::{AdmissionStep, Bundle, CloudProvider, NodeAgent, NodeReboot, ReadinessRule, RebootLedger, RebootPolicy};
 
 fn definitions() -> Vec<Value> {
     let crds = [
@@ -15,6 +15,7 @@ fn definitions() -> Vec<Value> {
         RebootLedger::crd(),
         ReadinessRule::crd(),
         Bundle::crd(),
+        AdmissionStep::crd(),
         CloudProvider::crd(),
     ];
     crds.iter().map(|crd| finish(json!(crd))).collect()

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Access, Failure, output, pause::set_paused};
 use crate::{
+    admission,
     api::{Bundle, marks},
     bundle::identity::SetId,
     cloud::{self, cleanup::Undoing},
@@ -22,6 +23,9 @@ pub struct Options {
 
 pub async fn run(access: &Access, Options { dry_run }: Options) -> Result<(), Failure> {
     let cluster = access.connect().await?;
+    // First, because a fail-closed step may be refusing the other writes.
+    let is_running = lease::has_leader(&cluster, access.operator_namespace(), admission::NAME).await?;
+    admission::cleanup::run(&cluster, access.operator_namespace(), is_running, dry_run, output::say).await?;
     let mut fleet = Fleet::read(&cluster).await?;
     // A running operator would start the next turn as soon as this one is undone.
     if lease::has_leader(&cluster, access.operator_namespace(), operator::reboot::NAME).await? {

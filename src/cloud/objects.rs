@@ -87,4 +87,3 @@ pub struct NodeStatus {
 impl Cached for Service {}
 impl Cached for Node {}
 impl Cached for CloudProvider {}
-impl Cached for core::Secret {}

@@ -139,6 +139,7 @@ struct State<K> {
     relisting: Contents<K>,
     /// `None` until the first list has ended.
     health: Option<Result<(), ApiError>>,
+    has_listed: bool,
 }
 
 /// Dropping it ends the watch.
@@ -165,7 +166,8 @@ impl<K: Cached> Cache<K> {
     }
 
     pub fn watch_with(cluster: &Cluster, target: &Target, listener: Listener) -> Self {
-        let state = State { contents: Contents::default(), relisting: Contents::default(), health: None };
+        let state =
+            State { contents: Contents::default(), relisting: Contents::default(), health: None, has_listed: false };
         let state = Arc::new(Mutex::new(state));
         let (shared, tell) = (state.clone(), listener.clone());
         let sink = Box::new(move |event: Result<Event<DynamicObject>, ApiError>| {
@@ -184,6 +186,11 @@ impl<K: Cached> Cache<K> {
     /// Listed, and watched without a fault since.
     pub fn is_current(&self) -> bool {
         matches!(lock(&self.state).health, Some(Ok(())))
+    }
+
+    /// It has been listed at some time, whatever has happened since.
+    pub fn has_listed(&self) -> bool {
+        lock(&self.state).has_listed
     }
 
     pub fn fault(&self) -> Option<ApiError> {
@@ -245,7 +252,7 @@ impl<K: Cached> State<K> {
             }
             Ok(Event::InitDone) => {
                 self.contents = std::mem::take(&mut self.relisting);
-                self.health = Some(Ok(()));
+                (self.health, self.has_listed) = (Some(Ok(())), true);
             }
             Err(error) => self.health = Some(Err(error)),
         }
@@ -316,6 +323,7 @@ async fn follow_until_fault(
 }
 
 impl Cached for DynamicObject {}
+impl Cached for k8s_openapi::api::core::v1::Secret {}
 impl Cached for crate::api::NodeAgent {}
 impl Cached for crate::api::ReadinessRule {}
 

@@ -1,11 +1,11 @@
 //! Calls to servers other than the API server. Each has a deadline and a size limit. None is retried or redirected.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use http::{HeaderMap, Request, Uri, header::USER_AGENT};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
@@ -13,6 +13,7 @@ use hyper_util::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rustls::{ClientConfig, RootCertStore};
 
+use super::trust::Authorities;
 use crate::text::causes;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -56,17 +57,31 @@ impl Reply {
 impl Http {
     /// Trusts the system's certificate authorities, or those in `SSL_CERT_FILE`.
     pub fn with_system_roots() -> Self {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        Self::trusting(None, None)
+    }
+
+    /// Without `authorities`, the system's. With `name`, the certificate must have that instead of the URL's host.
+    pub fn trusting(authorities: Option<Authorities>, name: Option<&str>) -> Self {
         #[expect(deprecated, reason = "rustls deprecates every way to choose ring, which kube uses too")]
-        let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+        let tls = ClientConfig::builder();
+        let tls = match authorities {
+            Some(authorities) => tls.dangerous().with_custom_certificate_verifier(Arc::new(authorities)),
+            None => {
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+                tls.with_root_certificates(roots)
+            }
+        };
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
+        let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth()).https_or_http();
+        if let Some(name) = name.and_then(|name| name.to_owned().try_into().ok()) {
+            connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
+        }
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(30));
-        Self { client: client.build(connector.wrap_connector(tcp)) }
+        Self { client: client.build(connector.enable_http1().wrap_connector(tcp)) }
     }
 
     /// The error says why there was no whole answer. It never quotes the request.

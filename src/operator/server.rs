@@ -28,7 +28,7 @@ impl FromStr for Listen {
 }
 
 impl Listen {
-    pub async fn bind(&self) -> Result<TcpListener, StartError> {
+    pub async fn bind(&self, flag: &'static str) -> Result<TcpListener, StartError> {
         let bound = match self.0.starts_with(':') {
             true => match TcpListener::bind(format!("[::]{}", self.0)).await {
                 Err(_) => TcpListener::bind(format!("0.0.0.0{}", self.0)).await,
@@ -36,7 +36,7 @@ impl Listen {
             },
             false => TcpListener::bind(&self.0).await,
         };
-        bound.map_err(|error| StartError::Listen(self.0.clone(), error))
+        bound.map_err(|error| StartError::Listen(self.0.clone(), error, flag))
     }
 }
 
@@ -48,7 +48,7 @@ pub struct Endpoints {
 
 pub async fn serve(listen: Option<&Listen>, endpoints: Endpoints) -> Result<(), StartError> {
     let Some(listen) = listen else { return Ok(()) };
-    let listener = listen.bind().await?;
+    let listener = listen.bind("--listen").await?;
     tracing::info!(address = %listener.local_addr()?, "serving /metrics, /healthz and /readyz");
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))

@@ -22,6 +22,9 @@ stand_in kernel/keys/root_maxbytes 25000000
 cat /run/stand-ins/boot_id >>/var/boots
 
 echo 1 >/proc/sys/net/ipv4/ip_forward
+# The API server is on no node, and reaches webhooks by their pods' addresses.
+echo 1 >/proc/sys/net/ipv4/conf/eth0/proxy_arp
+echo 0 >/proc/sys/net/ipv4/neigh/eth0/proxy_delay
 for other in 1 2 3 4; do
   [[ $other == "$NUMBER" ]] || ip route replace "$NET.$other.0/24" via "$NET.0.1$other"
 done

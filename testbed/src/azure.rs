@@ -137,7 +137,7 @@ impl Azure {
         let (cloud, mut server) = (Arc::new(Mutex::new(cloud)), JoinSet::new());
         let routes = axum::Router::new().fallback(serve).with_state(cloud.clone());
         match keys {
-            Some(folder) => server.spawn(axum::serve(TlsListener::new(listener, folder), routes).into_future()),
+            Some(folder) => server.spawn(axum::serve(TlsListener::new(listener, folder, &[]), routes).into_future()),
             None => server.spawn(axum::serve(listener, routes).into_future()),
         };
         Self { url, authority: keys.map(|folder| folder.join("ca.crt")), cloud, _server: server }

@@ -94,7 +94,7 @@ impl ControlPlane {
         let flags = format!(
             "--etcd-servers={0} --secure-port={1} --bind-address={2} --advertise-address={2} --allow-privileged \
              --endpoint-reconciler-type={endpoints} --service-cluster-ip-range={3}.0/17 \
-             --kubelet-preferred-address-types=InternalIP \
+             --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing \
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
              --authorization-mode=Node,RBAC --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
@@ -120,8 +120,10 @@ impl ControlPlane {
         self.kubectl(&["apply", "--server-side", "-f", "crds/"])?;
         self.kubectl(&["apply", "-k", "deploy/"])?;
         // Tests run the opt-in controllers as processes, and need only their rights.
-        self.kubectl(&["apply", "-k", "deploy/components/cloud/"])?;
-        self.kubectl(&["delete", "deployment", "keelson-cloud", "--namespace=keelson-system"])?;
+        for part in ["cloud", "admission"] {
+            self.kubectl(&["apply", "-k", &format!("deploy/components/{part}/")])?;
+            self.kubectl(&["delete", "deployment", &format!("keelson-{part}"), "--namespace=keelson-system"])?;
+        }
         let (api, probe) = (self.api().await, format!("{AGENTS}/probe"));
         let agent = json!({"apiVersion": "keelson.dev/v1alpha1", "kind": "NodeAgent", "metadata": {"name": "probe"}});
         until("the CRDs", async || api.try_apply(agent.clone()).await.is_ok()).await;

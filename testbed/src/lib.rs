@@ -16,6 +16,7 @@ pub mod process;
 pub mod prometheus;
 pub mod proxy;
 pub mod real;
+pub mod steps;
 pub mod tenant;
 pub mod tls;
 pub mod wait;

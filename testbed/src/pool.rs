@@ -7,8 +7,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     api::{
-        AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, PROVIDERS, REQUESTS, RULES, items, name, path_of,
-        text,
+        AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, PROVIDERS, REQUESTS, RULES, STEPS, WEBHOOKS, items,
+        name, path_of, text,
     },
     control_plane::ControlPlane,
     wait::until,
@@ -50,13 +50,14 @@ impl Drop for Loan {
 }
 
 async fn empty(api: &Api) {
+    api.delete(WEBHOOKS).await;
+    api.delete(STEPS).await;
     for mut service in api.list("/api/v1/services").await.into_iter().filter(|service| name(service) != "kubernetes") {
         (service["apiVersion"], service["kind"]) = (json!("v1"), json!("Service"));
         let _ = api.try_patch(&path_of(&service), json!({"metadata": {"finalizers": null}})).await;
         api.delete(&path_of(&service)).await;
     }
     api.delete("/api/v1/namespaces/keelson-system/secrets").await;
-    api.delete("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations").await;
     for bundle in api.list("/apis/keelson.dev/v1alpha1/bundles").await {
         let _ = api.try_patch(&path_of(&bundle), json!({"metadata": {"finalizers": null}})).await;
         api.delete(&path_of(&bundle)).await;

@@ -48,13 +48,13 @@ fn docker(arguments: &[&str]) -> Result<String> {
 }
 
 /// Builds the nodes' image, and Keelson's from the project's Dockerfile by the README's command.
-pub fn build_images(components: &str) -> Result<()> {
+pub fn build_images() -> Result<()> {
     docker(&["info"]).context("`make e2e` needs Docker, and `make test` does not")?;
     let script = Command::new(repository().join("testbed/images.sh")).arg(assets::locate()?).status()?;
     anyhow::ensure!(script.success(), "the test images could not be built");
     let settings = [
         format!("IMAGE={KEELSON}"),
-        format!("WITH={components}"),
+        "WITH=admission".into(),
         "BUILD_BASE=keelson-e2e-rust".into(),
         "DOCKER_FLAGS=--network=none".into(),
     ];
@@ -107,6 +107,8 @@ pub struct RealCluster {
     pub plane: ControlPlane,
     pub nodes: Vec<RealNode>,
     pub probe: Option<RealNode>,
+    /// This machine's address on the nodes' network.
+    pub gateway: String,
     binary: PathBuf,
     yard: Yard,
 }
@@ -140,7 +142,15 @@ impl RealCluster {
         };
         let (nodes, probe) =
             ((1..=nodes).map(start).collect::<Result<_>>()?, with_probe.then(|| start(PROBE)).transpose()?);
-        let cluster = Self { api: plane.api().await, plane, nodes, probe, binary: binary.canonicalize()?, yard };
+        let cluster = Self {
+            api: plane.api().await,
+            plane,
+            nodes,
+            probe,
+            gateway: format!("{net}.0.1"),
+            binary: binary.canonicalize()?,
+            yard,
+        };
         for node in cluster.nodes.iter().chain(&cluster.probe) {
             let import = "ctr --namespace k8s.io images import /etc/cluster/images.tar";
             until("containerd", async || output_of(&mut node.command(import)).is_ok()).await;
@@ -156,6 +166,8 @@ impl RealCluster {
     async fn install(&self) {
         self.kubectl("apply --server-side -f crds/");
         self.kubectl("apply -k dist/deploy/");
+        // Only the scenario about it runs the opt-in controller.
+        self.kubectl("-n keelson-system scale deployment keelson-admission --replicas=0");
         // A container shares this machine's kernel, and so sees its boot id instead of the node's.
         self.add_agent_flags(&["--boot-id-file=/host/run/stand-ins/boot_id"]).await;
     }
@@ -194,7 +206,7 @@ impl RealCluster {
                     ),
                 };
                 status["observedGeneration"] == workload["metadata"]["generation"]
-                    && counts.iter().all(|count| status[count] == *wanted)
+                    && counts.iter().all(|count| status[count].as_i64().unwrap_or(0) == *wanted)
             };
             let workloads =
                 [self.api.list("/apis/apps/v1/deployments").await, self.api.list("/apis/apps/v1/daemonsets").await]

@@ -16,8 +16,8 @@ pub struct TlsListener {
 
 impl TlsListener {
     /// Clients trust it by `ca.crt` in `folder`.
-    pub fn new(tcp: TcpListener, folder: &Path) -> Self {
-        crate::pki::write(folder, &[]).unwrap();
+    pub fn new(tcp: TcpListener, folder: &Path, names: &[String]) -> Self {
+        crate::pki::write(folder, names).unwrap();
         let chain = vec![CertificateDer::from_pem_file(folder.join("server.crt")).unwrap()];
         let key = PrivateKeyDer::from_pem_file(folder.join("server.key")).unwrap();
         #[expect(deprecated, reason = "rustls deprecates every way to choose ring, which kube uses too")]

@@ -1,5 +1,7 @@
 //! The product, as processes with its shipped accounts, against a real control plane. Kubelets and Azure are simulated.
 
+mod admission;
+mod admission_safety;
 mod agent;
 mod apply;
 mod azure_simulator;
@@ -19,6 +21,7 @@ mod fence;
 mod files;
 mod foretold;
 mod gates;
+mod initializers;
 mod install;
 mod leadership;
 mod once;

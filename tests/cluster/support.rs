@@ -2,10 +2,11 @@
 
 pub use keelson_testbed::{
     World,
-    api::{AGENTS, Api, LEASES, LEDGERS, POLICIES, PROVIDERS, REQUESTS, items, name, path_of, text},
+    api::{AGENTS, Api, LEASES, LEDGERS, POLICIES, PROVIDERS, REQUESTS, STEPS, WEBHOOKS, items, name, path_of, text},
     azure::{self, Azure, Effect, Reply, children},
     process::Signal,
     proxy::{Call, Proxy},
+    steps::{StepServer, creating},
     tenant::Tenant,
     wait::until,
     workloads::{config_map, deployment, job, merged, preferring, service},
@@ -224,4 +225,22 @@ pub fn static_ip(azure: &Azure, group: &str, name: &str, extra: Value) -> Value 
     let mut cloud = azure.cloud();
     cloud.add_group(group);
     cloud.put(&azure::id_in(group, &format!("publicIPAddresses/{name}")), merged(body, extra))
+}
+
+/// A world with a server for steps, and an admission controller that leads.
+pub async fn admitting(machines: usize) -> (World, StepServer, Operator) {
+    let world = world(machines).await;
+    let (server, operator) = (StepServer::start("127.0.0.1", &[]).await, world.start_admission(&[]).await);
+    (world, server, operator)
+}
+
+/// Creates a ConfigMap, and returns the names that steps have appended to it, or the refusal.
+pub async fn trail_in(api: &Api, namespace: &str, labels: Value) -> Result<String, String> {
+    let map = json!({"metadata": {"generateName": "map-", "labels": labels}});
+    let created = api.try_create(&format!("/api/v1/namespaces/{namespace}/configmaps"), map).await;
+    created.map(|map| text(&map["metadata"]["annotations"]["trail"]).into()).map_err(|refusal| refusal.message)
+}
+
+pub async fn trail(world: &World) -> Result<String, String> {
+    trail_in(&world.api, &world.namespace, json!({})).await
 }

@@ -1,5 +1,6 @@
 //! `make bench`: measures a release build on a real control plane. It exits 1 if a figure misses its target.
 
+mod admission;
 mod bundles;
 mod cloud;
 mod reboots;
@@ -63,6 +64,9 @@ async fn main() -> ExitCode {
     }
     if wanted("cloud") {
         cloud::balancers(binary, &mut scores).await;
+    }
+    if wanted("admission") {
+        admission::latency(binary, &mut scores).await;
     }
     ExitCode::from(u8::from(scores.missed > 0))
 }

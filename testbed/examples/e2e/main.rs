@@ -1,5 +1,6 @@
 //! `make e2e`: Keelson's own image and manifests, on real kubelets that reboot through a real logind.
 
+mod admission;
 mod reference;
 mod scenarios;
 
@@ -14,13 +15,16 @@ async fn main() -> anyhow::Result<()> {
     let is_wanted = |name: &str| arguments.len() == 1 || arguments.iter().any(|argument| argument == name);
     let wanted = |name: &str| is_wanted(name).then(|| println!("\n== {name}")).is_some();
     println!("Building the images.");
-    build_images("")?;
+    build_images()?;
 
-    if ["reference", "leader", "refusal", "cut-off", "on-host", "uninstall"].into_iter().any(is_wanted) {
+    if ["reference", "admission", "leader", "refusal", "cut-off", "on-host", "uninstall"].into_iter().any(is_wanted) {
         let cluster = RealCluster::start(binary, 3, true).await?;
         reference::deploy(&cluster).await;
         if wanted("reference") {
             reference::compare(&cluster).await;
+        }
+        if wanted("admission") {
+            admission::steps_are_reached_by_service_and_a_cold_cluster_comes_back(&cluster).await;
         }
         if wanted("leader") {
             scenarios::the_leaders_own_node_reboots(&cluster).await;

@@ -176,7 +176,7 @@ pub async fn an_uninstall_leaves_no_mark(cluster: &RealCluster) {
         succeeds(cluster, "reboot node-1 node-2 node-3");
         reaches(cluster, node, "Surging").await;
         succeeds(cluster, "cleanup");
-        cluster.kubectl("delete -k deploy/");
+        cluster.kubectl("delete -k dist/deploy/");
         cluster.kubectl("delete -f crds/");
     };
     assert_eq!(under_traffic(cluster, uninstall).await.1.map(|(failed, _)| failed), [0, 0]);

@@ -1,0 +1,155 @@
+//! Finds a step's server and calls it, once.
+
+use std::{collections::HashMap, sync::Mutex, time::Duration};
+
+use http::header::{CONTENT_TYPE, HOST};
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    plan::{Plan, Problem, Step},
+    review::{self, Answer},
+};
+use crate::{
+    api::admission_step::ServiceReference,
+    cluster::{
+        Cluster, Target,
+        cache::{Bell, Cache, Cached, lock},
+        http::{Http, Limits},
+        stored::{Stored, slim_metadata},
+    },
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, kube::Resource)]
+#[resource(inherit = core::Service)]
+#[serde(default)]
+pub struct Service {
+    #[serde(deserialize_with = "slim_metadata")]
+    metadata: ObjectMeta,
+    spec: ServiceSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ServiceSpec {
+    #[serde(rename = "clusterIP")]
+    cluster_ip: String,
+    external_name: String,
+    ports: Vec<Port>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Port {
+    port: i32,
+}
+
+impl Cached for Service {}
+
+/// By the Service's own address, as the API server goes, so that a step works while the cluster's DNS does not.
+fn url_of(reference: &ServiceReference, service: Option<&Service>) -> Result<String, Problem> {
+    let named = format!("Service {}/{}", reference.namespace, reference.name);
+    let spec = &service.ok_or_else(|| Problem("ServiceNotFound", format!("{named} does not exist; create it")))?.spec;
+    let has = |wanted| {
+        spec.ports.iter().any(|port| port.port == wanted) || (spec.ports.is_empty() && !spec.external_name.is_empty())
+    };
+    let port = match (reference.port, &spec.ports[..]) {
+        (Some(port), _) if has(port) => port,
+        (Some(port), _) => {
+            return Err(Problem("PortNotFound", format!("{named} has no port {port}; correct webhook.service.port")));
+        }
+        (None, [only]) => only.port,
+        (None, _) if has(443) => 443,
+        (None, ports) => {
+            return Err(Problem(
+                "AmbiguousPort",
+                format!("{named} has {} ports, and none is 443; set webhook.service.port", ports.len()),
+            ));
+        }
+    };
+    let host = match spec.cluster_ip.as_str() {
+        _ if !spec.external_name.is_empty() => spec.external_name.clone(),
+        "" | "None" => {
+            return Err(Problem("ServiceNotFound", format!("{named} is headless; name one that has a cluster IP")));
+        }
+        ip if ip.contains(':') => format!("[{ip}]"),
+        ip => ip.into(),
+    };
+    Ok(format!("https://{host}:{port}{}", reference.path.as_deref().filter(|path| !path.is_empty()).unwrap_or("/")))
+}
+
+pub struct Caller {
+    pub services: Cache<Service>,
+    /// By step UID and generation. They keep their connections.
+    clients: Mutex<HashMap<(String, Option<i64>), Http>>,
+}
+
+fn key(step: &Step) -> (String, Option<i64>) {
+    (step.source.id().into(), step.source.metadata.generation)
+}
+
+impl Caller {
+    pub fn start(cluster: &Cluster, bell: &Bell) -> Self {
+        Self { services: Cache::watch(cluster, &Target::all::<Service>(), bell), clients: Mutex::default() }
+    }
+
+    pub fn keep_only(&self, plan: &Plan) {
+        lock(&self.clients).retain(|held, _| plan.steps.iter().any(|step| key(step) == *held));
+    }
+
+    /// The step's URL, which is `None` for an initializer, or why it cannot run.
+    pub fn locate(&self, step: &Step) -> Result<Option<String>, Problem> {
+        match (&step.problem, &step.spec().webhook) {
+            (Some(problem), _) => Err(problem.clone()),
+            (None, None) => Ok(None),
+            (None, Some(webhook)) => match &webhook.service {
+                Some(service) => {
+                    url_of(service, self.services.get_in(&service.namespace, &service.name).as_deref()).map(Some)
+                }
+                None => Ok(webhook.url.clone()),
+            },
+        }
+    }
+
+    pub async fn call(&self, step: &Step, url: &str, review: &Value, time: Duration) -> Result<Answer, String> {
+        let service = step.spec().webhook.as_ref().and_then(|webhook| webhook.service.as_ref());
+        let name = service.map(|service| format!("{}.{}.svc", service.name, service.namespace));
+        let http = lock(&self.clients)
+            .entry(key(step))
+            .or_insert_with(|| Http::trusting(step.authorities.clone(), name.as_deref()))
+            .clone();
+        let mut request = http::Request::post(format!("{url}?timeout={}s", time.as_secs_f64().ceil()))
+            .header(CONTENT_TYPE, "application/json");
+        if let Some(name) = name {
+            request = request.header(HOST, name);
+        }
+        let body = serde_json::to_vec(review).map_err(|error| error.to_string())?;
+        let reply = http
+            .send(
+                request.header(http::header::ACCEPT, "application/json"),
+                body,
+                Limits { time, bytes: review::MOST_BYTES },
+            )
+            .await?;
+        review::read(&reply, &review["request"])
+    }
+}
+
+#[test]
+fn the_port_is_the_only_one_or_else_443() {
+    let url = |port, ports: &[i32]| {
+        let spec = ServiceSpec {
+            cluster_ip: "fd00::1".into(),
+            ports: ports.iter().map(|port| Port { port: *port }).collect(),
+            ..ServiceSpec::default()
+        };
+        let reference = ServiceReference { namespace: "n".into(), name: "s".into(), path: None, port };
+        url_of(&reference, Some(&Service { spec, ..Service::default() })).unwrap_or_else(|problem| problem.0.into())
+    };
+    assert_eq!(
+        [url(None, &[8443]), url(None, &[80, 443]), url(Some(80), &[80, 443])],
+        ["8443", "443", "80"].map(|port| format!("https://[fd00::1]:{port}/"))
+    );
+    assert_eq!([url(None, &[80, 8443]), url(Some(1), &[443])], ["AmbiguousPort", "PortNotFound"]);
+}

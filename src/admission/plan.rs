@@ -1,0 +1,242 @@
+//! All steps, parsed and in order. Pure. A step with a problem keeps its place, and gets its failure policy.
+
+use std::{sync::Arc, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::core::Selector;
+
+use super::order::{self, Constraints};
+use crate::{
+    api::{
+        AdmissionStep,
+        admission_step::{AdmissionStepSpec, FailurePolicy, Operation, Webhook},
+    },
+    cluster::{http::Origin, stored::Stored, trust::Authorities},
+    text::digest,
+};
+
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(5);
+const INITIALIZER_TIMEOUT: Duration = Duration::from_secs(30);
+/// The API server gives the whole chain 30 s.
+const LONGEST_CALL: Duration = Duration::from_secs(29);
+
+/// Its reason in a condition, and what to do about it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem(pub &'static str, pub String);
+
+/// A label selector, as the requirements that it is made of.
+#[derive(Clone, Debug, Default)]
+pub struct Labels {
+    pub requirements: Vec<LabelSelectorRequirement>,
+    pub selector: Selector,
+}
+
+pub struct Step {
+    pub source: Arc<AdmissionStep>,
+    pub timeout: Duration,
+    pub namespaces: Labels,
+    pub objects: Labels,
+    pub authorities: Option<Authorities>,
+    pub problem: Option<Problem>,
+    pub is_in_cycle: bool,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// Differs whenever any step's spec does.
+    pub revision: String,
+}
+
+fn is_label_part(text: &str) -> bool {
+    let is_edge = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(is_edge)
+        && text.ends_with(is_edge)
+        && text.chars().all(|c| is_edge(c) || "-_.".contains(c))
+}
+
+fn is_label_key(key: &str) -> bool {
+    let is_domain = |domain: &str| {
+        domain.len() <= 253
+            && domain.split('.').all(is_label_part)
+            && !domain.contains(|c: char| c == '_' || c.is_ascii_uppercase())
+    };
+    key.split_once('/').map_or_else(|| is_label_part(key), |(domain, name)| is_domain(domain) && is_label_part(name))
+}
+
+impl Labels {
+    /// As strict as the API server, which would refuse the whole registration for one bad key.
+    fn parse(written: Option<&LabelSelector>) -> Result<Self, String> {
+        let written = written.cloned().unwrap_or_default();
+        let equal = |(key, value): (&String, &String)| LabelSelectorRequirement {
+            key: key.clone(),
+            operator: "In".into(),
+            values: Some(vec![value.clone()]),
+        };
+        let requirements: Vec<_> = written
+            .match_labels
+            .iter()
+            .flatten()
+            .map(equal)
+            .chain(written.match_expressions.iter().flatten().cloned())
+            .collect();
+        for LabelSelectorRequirement { key, operator, values } in &requirements {
+            let values = values.as_deref().unwrap_or_default();
+            if !is_label_key(key) || !values.iter().all(|value| value.is_empty() || is_label_part(value)) {
+                return Err(format!("{key:?} or one of its values is not valid in a label"));
+            }
+            if !matches!(
+                (operator.as_str(), values.is_empty()),
+                ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true)
+            ) {
+                return Err(format!("for {key}, use In or NotIn with values, or Exists or DoesNotExist with none"));
+            }
+        }
+        Ok(Self { requirements, selector: Selector::try_from(written).map_err(|error| error.to_string())? })
+    }
+}
+
+fn authorities(webhook: &Webhook) -> Result<Option<Authorities>, Problem> {
+    let Some(bundle) = webhook.ca_bundle.as_deref().filter(|bundle| !bundle.trim().is_empty()) else { return Ok(None) };
+    let invalid = |why: &str| {
+        Problem(
+            "InvalidCABundle",
+            format!("caBundle {why}; it must be base64 of PEM certificates, as from `base64 <ca.crt`"),
+        )
+    };
+    let pem =
+        BASE64_STANDARD.decode(bundle.split_whitespace().collect::<String>()).map_err(|_| invalid("is not base64"))?;
+    Authorities::from_pem(&pem).map(Some).ok_or_else(|| invalid("holds no usable certificate"))
+}
+
+fn invalid(message: String) -> Problem {
+    Problem("InvalidSpec", message)
+}
+
+fn timeout(spec: &AdmissionStepSpec) -> Result<Duration, Problem> {
+    let default = if spec.webhook.is_some() { WEBHOOK_TIMEOUT } else { INITIALIZER_TIMEOUT };
+    match spec.timeout.as_ref().map_or(Ok(default), |text| text.parse()) {
+        Ok(timeout) if timeout.is_zero() => Err("it must be above zero".into()),
+        Ok(timeout) if spec.webhook.is_some() && timeout > LONGEST_CALL => {
+            Err("a webhook may have at most 29s; for slow work use an initializer".into())
+        }
+        parsed => parsed,
+    }
+    .map_err(|why| invalid(format!("timeout: {why}")))
+}
+
+fn check_target(spec: &AdmissionStepSpec) -> Result<(), Problem> {
+    let is_usable = |url: &str| Origin::of(url).is_some_and(|origin| origin.is_private()) && !url.contains(['?', '#']);
+    if spec.webhook.as_ref().and_then(|webhook| webhook.url.as_deref()).is_some_and(|url| !is_usable(url)) {
+        return Err(invalid(
+            "webhook.url must be https, with no user name or query; plain http is for loopback only".into(),
+        ));
+    }
+    let can_be_held = spec.rules.iter().all(|rule| {
+        rule.operations == [Operation::Create]
+            && rule.resources.iter().all(|resource| resource == "pods" || resource == "jobs")
+    });
+    match spec.initializer.is_some() && !can_be_held {
+        true => Err(invalid("an initializer can hold only the CREATE of pods and jobs; narrow its rules".into())),
+        false => Ok(()),
+    }
+}
+
+impl Step {
+    fn parse(source: Arc<AdmissionStep>, cycle: &[&str]) -> Self {
+        let spec = &source.spec;
+        let labels = |field: &str, written: &Option<LabelSelector>| {
+            Labels::parse(written.as_ref()).map_err(|why| invalid(format!("{field}: {why}")))
+        };
+        let (namespaces, objects) =
+            (labels("namespaceSelector", &spec.namespace_selector), labels("objectSelector", &spec.object_selector));
+        let (timeout, authorities) = (timeout(spec), spec.webhook.as_ref().map_or(Ok(None), authorities));
+        let in_cycle = (!cycle.is_empty()).then(|| {
+            Problem("Cycle", format!("before and after form a cycle among {}; remove one of them", cycle.join(", ")))
+        });
+        let problems =
+            [namespaces.as_ref().err(), objects.as_ref().err(), timeout.as_ref().err(), authorities.as_ref().err()];
+        let problem = in_cycle.or(problems.into_iter().flatten().next().cloned()).or(check_target(spec).err());
+        Self {
+            is_in_cycle: !cycle.is_empty(),
+            problem,
+            timeout: timeout.unwrap_or(WEBHOOK_TIMEOUT),
+            // A selector that cannot be read selects everything, so that a fail-closed step stays closed.
+            namespaces: namespaces.unwrap_or_default(),
+            objects: objects.unwrap_or_default(),
+            authorities: authorities.unwrap_or_default(),
+            source,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.source.title()
+    }
+
+    pub fn spec(&self) -> &AdmissionStepSpec {
+        &self.source.spec
+    }
+
+    pub fn fails_closed(&self) -> bool {
+        self.spec().failure_policy == FailurePolicy::Fail
+    }
+}
+
+impl Plan {
+    pub fn revision_of(steps: &[Arc<AdmissionStep>]) -> String {
+        let mut versions: Vec<_> = steps.iter().map(|step| (step.id(), step.metadata.generation)).collect();
+        versions.sort_unstable();
+        digest(&format!("{versions:?}"), 16)
+    }
+
+    pub fn new(steps: &[Arc<AdmissionStep>]) -> Self {
+        let constraints: Vec<_> = steps
+            .iter()
+            .map(|step| Constraints { name: step.title(), after: &step.spec.after, before: &step.spec.before })
+            .collect();
+        let parse = |place: order::Place| {
+            Some(Step::parse(steps.iter().find(|step| step.title() == place.name)?.clone(), &place.cycle))
+        };
+        Self {
+            steps: order::sort(&constraints).into_iter().filter_map(parse).collect(),
+            revision: Self::revision_of(steps),
+        }
+    }
+
+    pub fn step(&self, name: &str) -> Option<&Step> {
+        self.steps.iter().find(|step| step.name() == name)
+    }
+}
+
+#[cfg(test)]
+pub fn example(specs: &[(&str, serde_json::Value)]) -> Plan {
+    let step = |(name, extra): &(&str, serde_json::Value)| {
+        let rules = [
+            serde_json::json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}),
+        ];
+        let spec =
+            serde_json::json!({"rules": rules, "failurePolicy": "Fail", "webhook": {"url": "https://a.example"}});
+        let spec = keelson_testbed::workloads::merged(spec, extra.clone());
+        serde_json::from_value(serde_json::json!({"metadata": {"name": name}, "spec": spec})).unwrap()
+    };
+    Plan::new(&Vec::from_iter(specs.iter().map(step)))
+}
+
+#[test]
+fn each_problem_names_its_field() {
+    use serde_json::json;
+    for (extra, named) in [
+        (json!({"timeout": "30s"}), "timeout"),
+        (json!({"objectSelector": {"matchLabels": {"a b": "c"}}}), "objectSelector"),
+        (json!({"namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "In"}]}}), "namespaceSelector"),
+        (json!({"webhook": {"url": "http://a.example"}}), "webhook.url"),
+        (json!({"webhook": {"caBundle": "-----BEGIN CERTIFICATE-----"}}), "not base64"),
+        (json!({"webhook": {"caBundle": "aGk="}}), "no usable certificate"),
+        (json!({"before": ["s"]}), "cycle among s"),
+    ] {
+        let problem = example(&[("s", extra)]).steps.remove(0).problem.unwrap();
+        assert!(problem.1.contains(named), "{problem:?}");
+    }
+}

@@ -1,0 +1,185 @@
+//! What the API server is told to send. Pure.
+//!
+//! There are two entries with disjoint matches: one for what some fail-closed step matches, and one for the rest.
+//! Exemptions are written here and not in the handler, so that they hold while Keelson is down.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
+use kube::core::SelectorExt;
+use serde_json::{Value, json};
+
+use super::{
+    NAME,
+    matching::{LabelMap, exempt_namespaces, is_exempt},
+    plan::{Plan, Step},
+};
+use crate::api::admission_step::Rule;
+
+pub const PROBE: &str = "keelson-probe";
+/// Past this many, a fail-closed step's namespaces are not listed, and its entry is closed in all of them.
+const MOST_NAMESPACES: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Entry {
+    Closed,
+    Open,
+}
+
+impl Entry {
+    pub fn name(self) -> &'static str {
+        if self == Self::Closed { "closed" } else { "open" }
+    }
+}
+
+pub struct Registration<'a> {
+    pub plan: &'a Plan,
+    pub namespaces: &'a [(String, LabelMap)],
+    pub own_namespace: &'a str,
+    /// `None`: by Service.
+    pub url: Option<&'a str>,
+    pub token: &'a str,
+    pub ca_bundle: &'a str,
+}
+
+fn any(tests: impl Iterator<Item = String>) -> String {
+    Some(tests.map(|test| format!("({test})")).collect::<Vec<_>>().join(" || "))
+        .filter(|all| !all.is_empty())
+        .unwrap_or("false".into())
+}
+
+/// CEL, for labels in `l`. JSON's strings are CEL's too.
+fn labels_test(requirements: &[&LabelSelectorRequirement]) -> String {
+    let test = |LabelSelectorRequirement { key, operator, values }: &&LabelSelectorRequirement| {
+        let (key, values) = (json!(key), json!(values));
+        let holds = if operator.ends_with("In") {
+            format!("({key} in l && l[{key}] in {values})")
+        } else {
+            format!("({key} in l)")
+        };
+        if operator.contains("Not") { format!("!{holds}") } else { holds }
+    };
+    requirements.iter().map(test).collect::<Vec<_>>().join(" && ")
+}
+
+fn some_object_has(objects: &str, requirements: &[&LabelSelectorRequirement]) -> String {
+    format!(
+        "{objects}.exists(o, o != null && has(o.metadata) && [o.metadata.?labels.orValue({{}})].all(l, {}))",
+        labels_test(requirements)
+    )
+}
+
+const IS_NAMESPACE: &str = "(request.resource.resource == 'namespaces' && request.resource.?group.orValue('') == '')";
+const NAMESPACE: &str = "request.?namespace.orValue('')";
+
+fn rule_test(rule: &Rule) -> String {
+    let resource =
+        "request.resource.resource + (request.?subResource.orValue('') == '' ? '' : '/' + request.subResource)";
+    let scope = match rule.scope.as_deref() {
+        Some("Cluster") => format!(" && ({NAMESPACE} == '' || {IS_NAMESPACE})"),
+        Some("Namespaced") => format!(" && {NAMESPACE} != '' && !{IS_NAMESPACE}"),
+        _ => String::new(),
+    };
+    let (operations, groups, resources) = (json!(rule.operations), json!(rule.api_groups), json!(rule.resources));
+    format!(
+        "request.operation in {operations} && request.resource.?group.orValue('') in {groups} && ({resource}) in {resources}{scope}"
+    )
+}
+
+impl Registration<'_> {
+    /// What every step asks of a namespace. The API server can check that much itself.
+    fn common_requirements(&self) -> Vec<&LabelSelectorRequirement> {
+        let first = self.plan.steps.first().into_iter().flat_map(|step| &step.namespaces.requirements);
+        first
+            .filter(|requirement| self.plan.steps.iter().all(|step| step.namespaces.requirements.contains(requirement)))
+            .collect()
+    }
+
+    /// A match condition cannot see a namespace's labels, so the namespaces that have them are listed by name.
+    fn namespace_test(&self, step: &Step) -> Option<String> {
+        let common = self.common_requirements();
+        let own: Vec<_> =
+            step.namespaces.requirements.iter().filter(|requirement| !common.contains(requirement)).collect();
+        let matching = self.namespaces.iter().filter(|(_, labels)| step.namespaces.selector.matches(labels));
+        let names: Vec<_> = matching.map(|(name, _)| name.as_str()).chain([""]).collect();
+        let itself = some_object_has("[object != null ? object : oldObject]", &own);
+        (!own.is_empty() && names.len() <= MOST_NAMESPACES)
+            .then(|| format!("{IS_NAMESPACE} ? {itself} : {NAMESPACE} in {}", json!(names)))
+    }
+
+    fn step_test(&self, step: &Step, lists_namespaces: bool) -> String {
+        let objects = Vec::from_iter(&step.objects.requirements);
+        let tests = [
+            Some(any(step.spec().rules.iter().map(rule_test))),
+            (!objects.is_empty()).then(|| some_object_has("[object, oldObject]", &objects)),
+            self.namespace_test(step).filter(|_| lists_namespaces),
+        ];
+        tests.into_iter().flatten().map(|test| format!("({test})")).collect::<Vec<_>>().join(" && ")
+    }
+
+    fn entry(&self, entry: Entry) -> Value {
+        let steps = || self.plan.steps.iter().filter(move |step| entry == Entry::Open || step.fails_closed());
+        let is_closed =
+            any(self.plan.steps.iter().filter(|step| step.fails_closed()).map(|step| self.step_test(step, true)));
+        let mut rules = rules(steps());
+        let is_ours = match entry {
+            Entry::Closed => is_closed,
+            Entry::Open => {
+                rules.push(json!({"apiGroups": [crate::api::GROUP], "apiVersions": ["v1alpha1"], "resources": ["admissionsteps"], "operations": ["CREATE"], "scope": "*"}));
+                // No list of namespaces here: one that was labelled a moment ago must still reach the chain.
+                let is_matched = any(steps().map(|step| self.step_test(step, false)));
+                let is_probe = format!("request.dryRun && request.name == '{PROBE}'");
+                format!(
+                    "request.resource.resource == 'admissionsteps' && request.resource.group == '{}' ? {is_probe} : !({is_closed}) && ({is_matched})",
+                    crate::api::GROUP
+                )
+            }
+        };
+        let account = json!(format!("system:serviceaccount:{}:{NAME}", self.own_namespace));
+        let is_not_exempt = format!(
+            "request.resource.?group.orValue('') != 'coordination.k8s.io' && !('system:nodes' in request.userInfo.?groups.orValue([])) && \
+             (request.userInfo.username != {account} || request.resource.resource == 'admissionsteps')"
+        );
+        let exempt = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": exempt_namespaces(self.own_namespace)});
+        let calls: Duration =
+            self.plan.steps.iter().filter(|step| step.spec().webhook.is_some()).map(|step| step.timeout).sum();
+        let path = format!("/{}/{}/{}", self.token, entry.name(), self.plan.revision);
+        let mut client = match self.url {
+            Some(url) => json!({"url": format!("{}{path}", url.trim_end_matches('/'))}),
+            None => json!({"service": {"namespace": self.own_namespace, "name": NAME, "port": 443, "path": path}}),
+        };
+        client["caBundle"] = json!(BASE64_STANDARD.encode(self.ca_bundle));
+        json!({
+            "name": format!("{}.admission.keelson.dev", entry.name()),
+            "clientConfig": client,
+            "rules": Some(rules).filter(|rules| !rules.is_empty()),
+            "namespaceSelector": {"matchExpressions": Value::from_iter([exempt].into_iter().chain(self.common_requirements().iter().map(|common| json!(common))))},
+            "objectSelector": {},
+            "matchConditions": [{"name": "not-exempt", "expression": is_not_exempt}, {"name": "for-this-entry", "expression": is_ours}],
+            "failurePolicy": if entry == Entry::Closed { "Fail" } else { "Ignore" },
+            "timeoutSeconds": (calls.as_secs_f64().ceil() as u64 + 1).clamp(3, 30),
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "NoneOnDryRun",
+            "matchPolicy": "Equivalent",
+            "reinvocationPolicy": "Never",
+        })
+    }
+
+    pub fn webhooks(&self) -> Value {
+        json!([self.entry(Entry::Closed), self.entry(Entry::Open)])
+    }
+}
+
+fn rules<'a>(steps: impl Iterator<Item = &'a Step>) -> Vec<Value> {
+    let mut seen = BTreeSet::new();
+    let by_group = steps
+        .flat_map(|step| &step.spec().rules)
+        .flat_map(|rule| rule.api_groups.iter().map(move |group| (rule, group)));
+    let native = by_group.filter_map(|(rule, group)| {
+        let resources: BTreeSet<_> = rule.resources.iter().filter(|resource| !is_exempt(group, resource)).collect();
+        let scope = rule.scope.as_deref().unwrap_or("*");
+        (!resources.is_empty()).then(|| json!({"apiGroups": [group], "apiVersions": rule.api_versions, "resources": resources, "operations": rule.operations, "scope": scope}))
+    });
+    native.filter(|rule| seen.insert(rule.to_string())).collect()
+}

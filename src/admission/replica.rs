@@ -1,0 +1,248 @@
+//! What every replica keeps in order to serve: the steps, read consistently every second; namespaces; and certificates.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    convert::Infallible,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1 as core;
+use kube::api::ObjectMeta;
+use rustls::sign::CertifiedKey;
+use tokio::{sync::watch, time::Instant};
+
+use super::{
+    NAME,
+    authority::{Ring, SECRET},
+    caller::Caller,
+    matching::LabelMap,
+    metrics::AdmissionMetrics,
+    plan::Plan,
+};
+use crate::{
+    api::AdmissionStep,
+    cluster::{
+        ApiError, Cluster, Target,
+        backoff::Backoff,
+        cache::{Bell, Cache, Cached, lock},
+        events::Recorder,
+        metrics::ControllerMetrics,
+        stored::slim_metadata,
+    },
+};
+
+const READ_EVERY: Duration = Duration::from_secs(1);
+const READ_WITHIN: Duration = Duration::from_secs(2);
+pub const STALE_AFTER: Duration = Duration::from_secs(5);
+const REVISIONS_REMEMBERED: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, kube::Resource)]
+#[resource(inherit = core::Namespace)]
+pub struct Namespace {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+}
+
+impl Cached for Namespace {}
+impl Cached for AdmissionStep {}
+
+pub struct Credentials {
+    pub(super) ring: Ring,
+    pub(super) passes: [String; 3],
+    pub(super) leaf: Arc<CertifiedKey>,
+}
+
+#[derive(Default)]
+struct Reads {
+    /// When the last good read was sent.
+    latest: Option<Instant>,
+    /// Revisions that this replica's steps are known to be at least as new as.
+    passed: VecDeque<String>,
+    faults: Backoff,
+}
+
+pub struct Replica {
+    pub(super) cluster: Cluster,
+    pub(super) namespace: String,
+    /// Where the API server reaches it, if not by Service.
+    pub(super) url: Option<String>,
+    pub(super) recorder: Recorder,
+    pub(super) metrics: AdmissionMetrics,
+    pub(super) controller_metrics: ControllerMetrics,
+    /// Rung by every cache.
+    pub(super) bell: Bell,
+    pub(super) plans: watch::Sender<Arc<Plan>>,
+    pub(super) caller: Caller,
+    pub(super) namespaces: Cache<Namespace>,
+    pub(super) secret: Cache<core::Secret>,
+    /// By step: when its failure was last an Event.
+    pub(super) complaints: Mutex<HashMap<String, Instant>>,
+    credentials: Mutex<Option<Arc<Credentials>>>,
+    reads: Mutex<Reads>,
+    reading: tokio::sync::Mutex<()>,
+}
+
+impl Replica {
+    pub fn start(
+        cluster: &Cluster,
+        namespace: &str,
+        url: Option<String>,
+        recorder: &Recorder,
+        metrics: (&AdmissionMetrics, &ControllerMetrics),
+    ) -> Self {
+        let bell = Bell::default();
+        Self {
+            cluster: cluster.clone(),
+            namespace: namespace.into(),
+            url,
+            recorder: recorder.clone(),
+            metrics: metrics.0.clone(),
+            controller_metrics: metrics.1.clone(),
+            plans: watch::Sender::default(),
+            caller: Caller::start(cluster, &bell),
+            namespaces: Cache::watch(cluster, &Target::all::<Namespace>(), &bell),
+            secret: Cache::watch(cluster, &Target::all::<core::Secret>().within(namespace).named(SECRET), &bell),
+            complaints: Mutex::default(),
+            credentials: Mutex::default(),
+            reads: Mutex::default(),
+            reading: tokio::sync::Mutex::default(),
+            bell,
+        }
+    }
+
+    pub(super) fn plan(&self) -> Arc<Plan> {
+        self.plans.borrow().clone()
+    }
+
+    pub(super) fn credentials(&self) -> Option<Arc<Credentials>> {
+        lock(&self.credentials).clone()
+    }
+
+    pub(super) fn is_fresh(&self) -> bool {
+        lock(&self.reads).latest.is_some_and(|sent| sent.elapsed() < STALE_AFTER)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_fresh() && self.credentials().is_some() && self.caller.services.has_listed()
+    }
+
+    pub async fn keep_up(&self) -> Infallible {
+        let read_steps = async {
+            loop {
+                let began = Instant::now();
+                self.refresh(began).await;
+                tokio::time::sleep_until(began + READ_EVERY).await;
+            }
+        };
+        tokio::select! {
+            never = read_steps => never,
+            never = self.follow_secret() => never,
+        }
+    }
+
+    /// Whether the steps have been read, with a call that was sent at `since` or later.
+    pub(super) async fn refresh(&self, since: Instant) -> bool {
+        let read = async {
+            let _alone = self.reading.lock().await;
+            if lock(&self.reads).latest.is_some_and(|sent| sent >= since) {
+                return Ok(());
+            }
+            let sent = Instant::now();
+            self.adopt(&self.cluster.list(&Target::all::<AdmissionStep>()).await?, sent);
+            Ok::<_, ApiError>(())
+        };
+        let fault = match tokio::time::timeout(READ_WITHIN, read).await {
+            Ok(Ok(())) => return true,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "the API server does not answer a read of the steps".into(),
+        };
+        if lock(&self.reads).faults.is_news(&fault) {
+            tracing::warn!("{fault}");
+        }
+        false
+    }
+
+    fn adopt(&self, steps: &[Arc<AdmissionStep>], sent: Instant) {
+        let (mut reads, old) = (lock(&self.reads), self.plan());
+        (reads.latest, reads.faults) = (Some(sent), Backoff::default());
+        if Plan::revision_of(steps) != old.revision {
+            let plan = Plan::new(steps);
+            self.caller.keep_only(&plan);
+            lock(&self.complaints).retain(|step, _| plan.step(step).is_some());
+            old.steps
+                .iter()
+                .filter(|step| plan.step(step.name()).is_none())
+                .for_each(|step| self.metrics.forget_step(step.name()));
+            self.plans.send_replace(Arc::new(plan));
+        }
+    }
+
+    /// Whether this replica's steps are fresh, and no older than those that the registration was made from.
+    /// Its path names their revision, so a replica that does not know that one reads before it serves.
+    pub(super) async fn catch_up_with(&self, revision: &str) -> bool {
+        if self.plan().revision == revision || lock(&self.reads).passed.iter().any(|passed| passed == revision) {
+            return self.is_fresh();
+        }
+        let has_read = self.is_fresh() && self.refresh(Instant::now()).await;
+        let mut reads = lock(&self.reads);
+        reads.passed.extend(has_read.then(|| revision.to_owned()));
+        if reads.passed.len() > REVISIONS_REMEMBERED {
+            reads.passed.pop_front();
+        }
+        has_read
+    }
+
+    /// `None` if they cannot be read. `is_live` passes over the cache.
+    pub(super) async fn labels_of(&self, namespace: &str, is_live: bool) -> Option<LabelMap> {
+        let labels = |namespace: &Namespace| namespace.metadata.labels.clone().unwrap_or_default();
+        let cached = self.namespaces.get(namespace).map(|namespace| labels(&namespace));
+        if (cached.is_some() && self.namespaces.is_current() && !is_live) || !self.is_fresh() {
+            return cached;
+        }
+        match tokio::time::timeout(
+            READ_WITHIN,
+            self.cluster.get::<Namespace>(&Target::all::<Namespace>().named(namespace)),
+        )
+        .await
+        {
+            Ok(Ok(live)) => Some(live.as_ref().map(labels).unwrap_or_default()),
+            _ => cached,
+        }
+    }
+
+    pub(super) fn stored_secret(&self) -> Option<Arc<core::Secret>> {
+        self.secret.get_in(&self.namespace, SECRET)
+    }
+
+    fn names(&self) -> Vec<String> {
+        let host = self
+            .url
+            .as_ref()
+            .and_then(|url| Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned()));
+        [format!("{NAME}.{}.svc", self.namespace)].into_iter().chain(host).collect()
+    }
+
+    /// A Secret that is deleted or damaged takes nothing away: the leader writes it again from memory.
+    async fn follow_secret(&self) -> Infallible {
+        let (mut changes, mut seen) = (self.bell.subscribe(), None);
+        loop {
+            let secret = self.stored_secret();
+            if secret != seen
+                && let Some(ring) = secret.as_deref().and_then(Ring::read)
+            {
+                match ring.leaf(&self.names()) {
+                    Ok(leaf) => {
+                        *lock(&self.credentials) = Some(Arc::new(Credentials { passes: ring.passes(), ring, leaf }))
+                    }
+                    Err(error) => tracing::error!(
+                        "the Secret {SECRET} holds no usable key ({error}); delete it to have a new one made"
+                    ),
+                }
+                self.bell.send_replace(());
+            }
+            seen = secret;
+            let _ = changes.changed().await;
+        }
+    }
+}

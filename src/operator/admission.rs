@@ -1,0 +1,48 @@
+//! `keelson operator admission`.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Options, StartError, leadership,
+    server::{self, Endpoints, Listen},
+};
+use crate::{
+    admission::{self, NAME, controller, metrics::AdmissionMetrics, replica::Replica},
+    cluster::{Cluster, metrics::ControllerMetrics},
+};
+
+pub struct WebhookOptions {
+    pub listen: Listen,
+    /// `None`: the API server comes by the Service.
+    pub url: Option<String>,
+    pub rotate_after: Duration,
+}
+
+pub async fn run(cluster: &Cluster, options: &Options, webhook: WebhookOptions) -> Result<(), StartError> {
+    let shutdown = std::pin::pin!(super::shutdown()?);
+    let mut registry = super::registry();
+    let (metrics, admission_metrics) =
+        (ControllerMetrics::register(&mut registry), AdmissionMetrics::register(&mut registry));
+    let (listener, candidate) =
+        (webhook.listen.bind("--webhook-listen").await?, leadership::Replica::new(cluster, NAME, options));
+    let replica = Arc::new(Replica::start(
+        cluster,
+        &options.namespace,
+        webhook.url,
+        &candidate.recorder,
+        (&admission_metrics, &metrics),
+    ));
+    let probed = replica.clone();
+    server::serve(
+        options.listen.as_ref(),
+        Endpoints { registry, before_scrape: Box::new(|| ()), is_ready: Box::new(move || probed.is_ready()) },
+    )
+    .await?;
+
+    let lead = candidate
+        .lead_until(shutdown, &metrics, async |clock| controller::run(&replica, webhook.rotate_after, clock).await);
+    tokio::select! {
+        () = admission::server::serve(listener, replica.clone(), lead) => Ok(()),
+        never = replica.keep_up() => match never {},
+    }
+}
