@@ -102,11 +102,11 @@ async fn run(replica: &Replica, call: &Call<'_>, review: &mut Value, remarks: &m
     let mut initializers = Vec::new();
     for step in &plan.steps {
         let (fit, began) = (fit(step, &review["request"], &namespace), Instant::now());
-        if !fit.applies()
-            || (step.spec().initializer.is_some()
-                && step.problem.is_none()
-                && holds::exemption(&review["request"]["object"]).is_some())
-        {
+        if !fit.applies() {
+            continue;
+        }
+        if namespace.is_err() && !step.namespaces.requirements.is_empty() {
+            fail(replica, step, "the labels of the namespace cannot be read", true, remarks)?;
             continue;
         }
         match attempt(replica, step, fit, review, call.deadline).await {
@@ -126,7 +126,7 @@ async fn run(replica: &Replica, call: &Call<'_>, review: &mut Value, remarks: &m
         }
     }
     let request = &mut review["request"];
-    if request["operation"] == "CREATE" && matches!(matching::resource_of(request).as_str(), "pods" | "jobs") {
+    if creates_pod_or_job(request) {
         let creator = text(&request["userInfo"]["username"]).to_owned();
         holds::place(&mut request["object"], &initializers, &creator);
     }
@@ -143,7 +143,18 @@ async fn run(replica: &Replica, call: &Call<'_>, review: &mut Value, remarks: &m
 /// `None` for a cluster-scoped object, and an error if they are needed and cannot be read.
 type NamespaceLabels = Result<Option<LabelMap>, ()>;
 
+fn creates_pod_or_job(request: &Value) -> bool {
+    request["operation"] == "CREATE"
+        && holds::can_hold(text(&request["resource"]["group"]), &matching::resource_of(request))
+}
+
 fn fit(step: &Step, request: &Value, namespace: &NamespaceLabels) -> Fit {
+    if step.spec().initializer.is_some()
+        && creates_pod_or_job(request)
+        && holds::exemption(&request["object"]).is_some()
+    {
+        return Fit::OtherObjects;
+    }
     Subject { request, namespace: namespace.as_ref().ok().and_then(Option::as_ref) }.fit(step)
 }
 
@@ -205,10 +216,10 @@ fn take(step: &Step, answer: Answer, request: &mut Value, remarks: &mut Remarks)
     Ok(())
 }
 
-fn fail(replica: &Replica, step: &Step, why: &str, is_dry_run: bool, remarks: &mut Remarks) -> Result<(), Value> {
+fn fail(replica: &Replica, step: &Step, why: &str, is_quiet: bool, remarks: &mut Remarks) -> Result<(), Value> {
     let (name, why) = (step.name(), clip(&one_line(why), 600));
     let mut complaints = lock(&replica.complaints);
-    if !is_dry_run && complaints.get(name).is_none_or(|last| last.elapsed() >= ONE_EVENT_EVERY) {
+    if !is_quiet && complaints.get(name).is_none_or(|last| last.elapsed() >= ONE_EVENT_EVERY) {
         complaints.insert(name.into(), Instant::now());
         let outcome = if step.fails_closed() { "refused" } else { "admitted without it" };
         replica.recorder.record(

@@ -11,8 +11,9 @@ use crate::{
     json::text,
 };
 
-/// Each release can lose a race with an initializer.
+/// A release can lose a race with an initializer, or meet the registration that the API server still remembers.
 const ATTEMPTS: usize = 10;
+const BETWEEN_ATTEMPTS: std::time::Duration = std::time::Duration::from_millis(200);
 
 /// Says what it does, or with `dry_run` what it would.
 pub async fn run(
@@ -40,9 +41,10 @@ pub async fn run(
         }
         say(format!("mutatingwebhookconfiguration/{NAME}: {}", said("would remove", "removed")));
     }
+    let mut outcome = Ok(());
     for (kind, all) in holds::targets() {
         for attempt in 1..=ATTEMPTS {
-            let mut has_raced = false;
+            let mut is_unfinished = false;
             for mut object in cluster.list::<Value>(&all).await? {
                 object["kind"] = json!(kind);
                 let (metadata, mut patch) = (&object["metadata"], holds::release(&object));
@@ -57,14 +59,15 @@ pub async fn run(
                         text(&metadata["name"]),
                         said("would release", "released")
                     )),
-                    Err(error) if error.is_race() && attempt < ATTEMPTS => has_raced = true,
-                    Err(error) => return Err(error),
+                    Err(_) if attempt < ATTEMPTS => is_unfinished = true,
+                    Err(error) => outcome = outcome.and(Err(error)),
                 }
             }
-            if !has_raced {
+            if !is_unfinished {
                 break;
             }
+            tokio::time::sleep(BETWEEN_ATTEMPTS).await;
         }
     }
-    Ok(())
+    outcome
 }

@@ -22,6 +22,10 @@ pub fn targets() -> [(&'static str, Target); 2] {
     [("Pod", Target::new("v1", "pods").labelled(HELD)), ("Job", Target::new("batch/v1", "jobs").labelled(HELD))]
 }
 
+pub fn can_hold(group: &str, resource: &str) -> bool {
+    matches!((group, resource), ("", "pods") | ("batch", "jobs"))
+}
+
 fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
     text(&object["metadata"]["annotations"][key])
 }
@@ -123,6 +127,8 @@ pub fn judge(object: &Value, plan: &Plan, now: &Stamp, seen: i64) -> Verdict {
     let waited = Duration::from_millis((now.millis - stamped.unwrap_or(seen)).max(0) as u64);
     let late = format!("initializer {first} did not finish in {}", show_duration(step.timeout));
     match step.timeout.checked_sub(waited).filter(|left| !left.is_zero()) {
+        // A mistake in the step, such as in its timeout, must delete nothing.
+        None if step.fails_closed() && step.problem.is_some() => Verdict::Wait(step.timeout),
         None if step.fails_closed() => {
             Verdict::Delete("InitializerTimedOut", format!("{late}, and its failurePolicy is Fail"))
         }
@@ -154,6 +160,13 @@ mod tests {
             json_patch::merge(object, &patch);
             assert_eq!((&object["spec"], &object["metadata"]), (&spec, &json!({"annotations": {}, "labels": {}})));
         }
+    }
+
+    #[test]
+    fn a_timeout_that_cannot_be_read_deletes_nothing() {
+        let plan = example(&[("a", json!({"webhook": null, "initializer": {}, "timeout": "0s"}))]);
+        let held = json!({"metadata": {"annotations": {PENDING: "a", SINCE: "a@l@0"}}});
+        assert!(matches!(judge(&held, &plan, &Stamp { lease: "l".into(), millis: 900_000 }, 0), Verdict::Wait(_)));
     }
 
     #[test]

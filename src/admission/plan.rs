@@ -115,9 +115,12 @@ fn invalid(message: String) -> Problem {
     Problem("InvalidSpec", message)
 }
 
+fn default_timeout(spec: &AdmissionStepSpec) -> Duration {
+    if spec.webhook.is_some() { WEBHOOK_TIMEOUT } else { INITIALIZER_TIMEOUT }
+}
+
 fn timeout(spec: &AdmissionStepSpec) -> Result<Duration, Problem> {
-    let default = if spec.webhook.is_some() { WEBHOOK_TIMEOUT } else { INITIALIZER_TIMEOUT };
-    match spec.timeout.as_ref().map_or(Ok(default), |text| text.parse()) {
+    match spec.timeout.as_ref().map_or(Ok(default_timeout(spec)), |text| text.parse()) {
         Ok(timeout) if timeout.is_zero() => Err("it must be above zero".into()),
         Ok(timeout) if spec.webhook.is_some() && timeout > LONGEST_CALL => {
             Err("a webhook may have at most 29s; for slow work use an initializer".into())
@@ -136,10 +139,15 @@ fn check_target(spec: &AdmissionStepSpec) -> Result<(), Problem> {
     }
     let can_be_held = spec.rules.iter().all(|rule| {
         rule.operations == [Operation::Create]
-            && rule.resources.iter().all(|resource| resource == "pods" || resource == "jobs")
+            && rule
+                .resources
+                .iter()
+                .all(|resource| rule.api_groups.iter().any(|group| super::holds::can_hold(group, resource)))
     });
     match spec.initializer.is_some() && !can_be_held {
-        true => Err(invalid("an initializer can hold only the CREATE of pods and jobs; narrow its rules".into())),
+        true => {
+            Err(invalid("an initializer can hold only the CREATE of pods and of batch jobs; narrow its rules".into()))
+        }
         false => Ok(()),
     }
 }
@@ -162,7 +170,7 @@ impl Step {
         Self {
             is_in_cycle: !cycle.is_empty(),
             problem,
-            timeout: timeout.unwrap_or(WEBHOOK_TIMEOUT),
+            timeout: timeout.unwrap_or(default_timeout(spec)),
             // A selector that cannot be read selects everything, so that a fail-closed step stays closed.
             namespaces: namespaces.unwrap_or_default(),
             objects: objects.unwrap_or_default(),

@@ -15,12 +15,12 @@ use super::{
     matching::{LabelMap, exempt_namespaces, is_exempt},
     plan::{Plan, Step},
 };
-use crate::api::admission_step::Rule;
+use crate::api::{admission_step::Rule, marks::initializers::KUEUE_QUEUE};
 
 pub const PROBE: &str = "keelson-probe";
-/// Past this many, a fail-closed step's namespaces are not listed, and its entry is closed in all of them.
-const MOST_NAMESPACES: usize = 1000;
-
+/// For the lists of namespaces of all steps together, well within what CEL parses.
+/// A fail-closed step whose list is past its share is closed in every namespace.
+const MOST_BYTES_OF_NAMES: usize = 50_000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Entry {
     Closed,
@@ -73,9 +73,18 @@ fn some_object_has(objects: &str, requirements: &[&LabelSelectorRequirement]) ->
 const IS_NAMESPACE: &str = "(request.resource.resource == 'namespaces' && request.resource.?group.orValue('') == '')";
 const NAMESPACE: &str = "request.?namespace.orValue('')";
 
+const RESOURCE: &str =
+    "(request.resource.resource + (request.?subResource.orValue('') == '' ? '' : '/' + request.subResource))";
+
+/// The same objects as in [`super::holds::exemption`]. A network plugin's Pod must start while Keelson cannot.
+fn never_held_test() -> String {
+    let pod = "object.spec.?nodeName.orValue('') != '' || \
+               object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet' && o.?controller.orValue(false) == true)";
+    let job = format!("'{KUEUE_QUEUE}' in object.metadata.?labels.orValue({{}})");
+    format!("request.operation == 'CREATE' && ({RESOURCE} == 'pods' ? ({pod}) : {RESOURCE} == 'jobs' && {job})")
+}
+
 fn rule_test(rule: &Rule) -> String {
-    let resource =
-        "request.resource.resource + (request.?subResource.orValue('') == '' ? '' : '/' + request.subResource)";
     let scope = match rule.scope.as_deref() {
         Some("Cluster") => format!(" && ({NAMESPACE} == '' || {IS_NAMESPACE})"),
         Some("Namespaced") => format!(" && {NAMESPACE} != '' && !{IS_NAMESPACE}"),
@@ -83,7 +92,7 @@ fn rule_test(rule: &Rule) -> String {
     };
     let (operations, groups, resources) = (json!(rule.operations), json!(rule.api_groups), json!(rule.resources));
     format!(
-        "request.operation in {operations} && request.resource.?group.orValue('') in {groups} && ({resource}) in {resources}{scope}"
+        "request.operation in {operations} && request.resource.?group.orValue('') in {groups} && {RESOURCE} in {resources}{scope}"
     )
 }
 
@@ -102,10 +111,10 @@ impl Registration<'_> {
         let own: Vec<_> =
             step.namespaces.requirements.iter().filter(|requirement| !common.contains(requirement)).collect();
         let matching = self.namespaces.iter().filter(|(_, labels)| step.namespaces.selector.matches(labels));
-        let names: Vec<_> = matching.map(|(name, _)| name.as_str()).chain([""]).collect();
+        let names = Value::from_iter(matching.map(|(name, _)| name.as_str()).chain([""])).to_string();
+        let share = MOST_BYTES_OF_NAMES / self.plan.steps.iter().filter(|step| step.fails_closed()).count().max(1);
         let itself = some_object_has("[object != null ? object : oldObject]", &own);
-        (!own.is_empty() && names.len() <= MOST_NAMESPACES)
-            .then(|| format!("{IS_NAMESPACE} ? {itself} : {NAMESPACE} in {}", json!(names)))
+        (!own.is_empty() && names.len() <= share).then(|| format!("{IS_NAMESPACE} ? {itself} : {NAMESPACE} in {names}"))
     }
 
     fn step_test(&self, step: &Step, lists_namespaces: bool) -> String {
@@ -114,6 +123,7 @@ impl Registration<'_> {
             Some(any(step.spec().rules.iter().map(rule_test))),
             (!objects.is_empty()).then(|| some_object_has("[object, oldObject]", &objects)),
             self.namespace_test(step).filter(|_| lists_namespaces),
+            step.spec().initializer.as_ref().map(|_| format!("!({})", never_held_test())),
         ];
         tests.into_iter().flatten().map(|test| format!("({test})")).collect::<Vec<_>>().join(" && ")
     }
@@ -139,6 +149,8 @@ impl Registration<'_> {
         let account = json!(format!("system:serviceaccount:{}:{NAME}", self.own_namespace));
         let is_not_exempt = format!(
             "request.resource.?group.orValue('') != 'coordination.k8s.io' && !('system:nodes' in request.userInfo.?groups.orValue([])) && \
+             !(request.resource.resource == 'nodes' && (request.userInfo.username == 'system:kube-controller-manager' || \
+             'system:serviceaccounts:kube-system' in request.userInfo.?groups.orValue([]))) && \
              (request.userInfo.username != {account} || request.resource.resource == 'admissionsteps')"
         );
         let exempt = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": exempt_namespaces(self.own_namespace)});

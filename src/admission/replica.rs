@@ -207,7 +207,7 @@ impl Replica {
         .await
         {
             Ok(Ok(live)) => Some(live.as_ref().map(labels).unwrap_or_default()),
-            _ => cached,
+            _ => cached.filter(|_| !is_live),
         }
     }
 

@@ -139,7 +139,7 @@ async fn a_dead_initializer_is_reaped_under_both_policies_also_when_the_leader_i
 
 #[tokio::test]
 async fn daemons_mirrors_and_pods_that_name_their_node_are_never_held() {
-    let (world, _, _operator) = admitting(1).await;
+    let (world, _, operator) = admitting(1).await;
     world.api.active_step("slow", initializer("pods", json!({}))).await;
     world.workload("DaemonSet", "network", 1, json!({})).await;
     world.pod("placed", "node-1", json!({})).await;
@@ -148,6 +148,11 @@ async fn daemons_mirrors_and_pods_that_name_their_node_are_never_held() {
     assert_eq!(world.api.get(&held).await["spec"]["schedulingGates"], json!([{"name": "keelson.dev/initializers"}]));
     world.api.delete(&format!("{STEPS}/slow")).await;
     runs(&world, &held).await;
+
+    world.api.active_step("slow", initializer("pods", json!({}))).await;
+    drop(operator);
+    world.workload("DaemonSet", "while-down", 1, json!({})).await;
+    world.pod("placed-while-down", "node-1", json!({})).await;
 }
 
 #[tokio::test]

@@ -19,7 +19,7 @@ spec:
     expression: "variables.objects.map(o, o.metadata.?annotations.orValue({}))"
   - name: locks
     expression: >-
-      variables.objects.map(o, [o.spec.?suspend.orValue(false), 'initializers.keelson.dev/held' in o.metadata.?labels.orValue({}),
+      variables.objects.map(o, [o.spec.?suspend.orValue(false) == true, 'initializers.keelson.dev/held' in o.metadata.?labels.orValue({}),
         o.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'keelson.dev/initializers')])
   - name: records
     expression: >-
@@ -51,6 +51,32 @@ metadata:
   name: keelson-initializers
 spec:
   policyName: keelson-initializers
+  validationActions: [Deny]
+---
+# Where no step matches, the chain never sees the object, and so cannot throw away marks that its creator wrote.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: keelson-initializers-creator
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: initializers.keelson.dev/held, operator: Exists}]
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE]}
+  validations:
+  - reason: Forbidden
+    message: only Keelson writes the marks under initializers.keelson.dev/; take them off the object
+    expression: object.metadata.?annotations[?'initializers.keelson.dev/creator'].orValue('') == request.userInfo.username
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: keelson-initializers-creator
+spec:
+  policyName: keelson-initializers-creator
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
