@@ -213,3 +213,21 @@ async fn wildcards_and_a_missing_failure_policy_are_refused() {
         assert_says(&world.api.try_create(STEPS, step).await.unwrap_err().message, &[why]);
     }
 }
+
+#[tokio::test]
+async fn the_guides_step_and_commands_work_as_written() {
+    let (world, _, _operator) = admitting(0).await;
+    let example = include_str!("../../docs/admission.md").split("```").nth(1).unwrap().strip_prefix("yaml").unwrap();
+    let example = example.replace("namespace: mesh", &format!("namespace: {}", world.namespace));
+    world.api.apply_text(&format!("{STEPS}/sidecar"), &example).await;
+    let here = json!({"metadata": {"namespace": world.namespace}});
+    world.api.apply(merged(keelson_testbed::workloads::service("injector"), here)).await;
+    let labels = json!({"metadata": {"labels": {"mesh": "on"}}});
+    world.api.patch(&format!("/api/v1/namespaces/{}", world.namespace), labels).await;
+
+    let kubectl = |line: &str| world.plane().kubectl(&Vec::from_iter(line.split(' '))).unwrap();
+    kubectl("wait --for=condition=Active admissionstep/sidecar");
+    assert_says(&kubectl("get admissionsteps --sort-by=.status.position"), &["sidecar", "True"]);
+    let file = world.file(&[json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}})]);
+    assert_says(&keelson(&world, &["explain", "-f", &file, "-n", &world.namespace]).await, &["1 step would run"]);
+}

@@ -200,3 +200,15 @@ async fn only_the_secret_path_reaches_the_chain_and_a_huge_body_is_refused_unrea
     assert_eq!(server.calls(), 0);
     assert_eq!((post(&url, &review, "accept: */*").await.as_str(), server.calls()), ("200", 1));
 }
+
+/// Otherwise new nodes would keep their not-ready taint, and Keelson could be scheduled nowhere.
+#[tokio::test]
+async fn the_node_controller_can_write_to_nodes_while_a_fail_closed_step_on_them_is_down() {
+    let (world, server, operator) = admitting(1).await;
+    let nodes = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes"], "operations": ["UPDATE"]});
+    world.api.active_step("nodes", server.step("append/nodes", json!({"rules": [nodes]}))).await;
+    drop(operator);
+    let taint = ["taint", "node", "node-1", "example=yes:NoSchedule", "--dry-run=server"];
+    assert_says(&world.plane().kubectl(&taint).unwrap_err().to_string(), &["closed.admission.keelson.dev"]);
+    world.plane().kubectl(&[&taint[..], &["--as=system:serviceaccount:kube-system:node-controller"]].concat()).unwrap();
+}

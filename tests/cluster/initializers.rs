@@ -239,3 +239,13 @@ async fn the_example_initializer_labels_a_pod_or_fails_it_where_its_owner_can_se
     })
     .await;
 }
+
+#[tokio::test]
+async fn where_no_step_matches_a_hold_cannot_be_made_in_another_users_name() {
+    let world = world(0).await;
+    let marks = json!({"name": "forged", "labels": {"initializers.keelson.dev/held": "true"},
+        "annotations": {PENDING: "cost-centre", "initializers.keelson.dev/creator": "another"}});
+    let pods = format!("/api/v1/namespaces/{}/pods", world.namespace);
+    let refusal = world.api.try_create(&pods, merged(pod_template("forged"), json!({"metadata": marks}))).await;
+    assert_says(&refusal.unwrap_err().message, &["only Keelson writes the marks"]);
+}
