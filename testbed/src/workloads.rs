@@ -126,6 +126,7 @@ impl World {
         until(&format!("{node} to reach {state}"), async || {
             let has_state = |request: &Value| {
                 [&request["status"]["phase"], &request["status"]["reason"]].map(text).contains(&state)
+                    && !crate::world::is_incidental(&request["status"])
             };
             self.requests(node).await.into_iter().find(has_state)
         })

@@ -228,7 +228,7 @@ impl World {
         let selector = format!("fieldSelector=involvedObject.kind%3D{kind},involvedObject.name%3D{object}");
         let mut events = self.api.list(&format!("/api/v1/namespaces/default/events?{selector}")).await;
         events.extend(self.api.list(&format!("/api/v1/namespaces/{}/events?{selector}", self.namespace)).await);
-        events.retain(|event| text(&event["reportingComponent"]).starts_with("keelson"));
+        events.retain(|event| text(&event["reportingComponent"]).starts_with("keelson") && !is_incidental(event));
         events.sort_by(|a, b| text(&a["eventTime"]).cmp(text(&b["eventTime"])));
         events
     }
@@ -244,6 +244,12 @@ impl World {
         })
         .await
     }
+}
+
+/// For an Event or a status. Both of the operator's own pods may land on one node, and then one waits a moment for
+/// their budget. That is no test's subject.
+pub(crate) fn is_incidental(report: &Value) -> bool {
+    report["reason"] == "EvictionBlocked" && text(&report["message"]).starts_with("pod keelson-system/")
 }
 
 impl Drop for World {
