@@ -1,4 +1,4 @@
-.PHONY: test test-azure e2e lint demo bench crds image
+.PHONY: test test-azure e2e lint demo release bench crds image
 
 IMAGE ?= keelson:0.1.0
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -25,9 +25,13 @@ demo:
 	cargo build --workspace --locked --bins --examples
 	exec $(TARGET)/debug/examples/demo $(TARGET)/debug/keelson $(if $(KEEP),--keep)
 
+# Linked as the image's binary is. Packed relocations are pages that an agent need not keep in memory.
+release:
+	cargo rustc --release --locked --package keelson --bin keelson -- \
+		-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs
+
 # ONLY=name runs one benchmark.
-bench:
-	cargo build --release --locked
+bench: release
 	cargo build --workspace --locked --bins --examples
 	exec $(TARGET)/debug/examples/bench $(TARGET)/release/keelson $(ONLY)
 

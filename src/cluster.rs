@@ -13,10 +13,12 @@ pub mod http;
 pub mod judge;
 pub mod lease;
 pub mod metrics;
+mod ration;
 pub mod rights;
 pub mod stored;
 pub mod target;
 pub mod trust;
+pub mod write;
 
 pub use client::Cluster;
 pub use error::ApiError;

@@ -3,6 +3,7 @@
 //! Two pure decisions do the thinking. [`queue`] looks at the whole [`fleet`] and hands out slots; [`turn`] looks at
 //! one node and names its next write. [`controller`] and `worker` only feed them and carry out what they say.
 
+pub mod agenda;
 mod calendar;
 pub mod census;
 pub mod cleanup;
@@ -19,16 +20,19 @@ mod jobs;
 mod kin;
 mod marking;
 pub mod metrics;
+mod news;
 mod notices;
 pub mod objects;
 mod observer;
 mod owners;
+pub mod patches;
 mod pods;
 pub mod policy;
 pub mod prerequisites;
 pub mod queue;
 pub mod reasons;
 mod room;
+pub mod roster;
 mod steering;
 pub mod summary;
 mod surge;

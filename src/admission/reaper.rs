@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration}
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::api::DynamicObject;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -18,7 +17,7 @@ use crate::{
     cluster::{
         ApiError, Target,
         backoff::Backoff,
-        cache::{Bell, Cache, Cached, Unreadable},
+        cache::{Bell, Cache, Cached},
         events::Notice,
         lease::ServiceClock,
     },
@@ -38,9 +37,8 @@ struct Held {
 }
 
 impl Cached for Held {
-    fn from_object(mut object: DynamicObject) -> Result<Self, Unreadable> {
-        object.metadata.managed_fields = None;
-        Ok(Self { spec: json!({"schedulingGates": object.data["spec"]["schedulingGates"]}), metadata: object.metadata })
+    fn slim(&mut self) {
+        self.spec = json!({"schedulingGates": self.spec["schedulingGates"]});
     }
 }
 

@@ -8,9 +8,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use kube::api::{DynamicObject, ObjectMeta};
+use kube::api::ObjectMeta;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::{sync::Notify, time::Instant};
 
 use super::{fields, identity::SetId};
@@ -18,7 +18,7 @@ use crate::{
     api::bundle::Inline,
     cluster::{
         Cluster, Target,
-        cache::{Cache, Cached, Unreadable, lock},
+        cache::{Cache, Cached, Raw, Unreadable, lock},
     },
 };
 
@@ -86,8 +86,8 @@ impl Seen {
 }
 
 impl Cached for Seen {
-    fn from_object(object: DynamicObject) -> Result<Self, Unreadable> {
-        Ok(Self::of(json!(object)))
+    fn from_raw(raw: &Raw) -> Result<Self, Unreadable> {
+        raw.parse().map(Self::of)
     }
 
     fn remains(self) -> Option<Self> {

@@ -139,7 +139,7 @@ fn estimate(survey: &Survey, nodes: &[NodePlan]) -> (Option<Timestamp>, String) 
         turns.entry(policy.uid()).or_insert((policy, 0)).1 += 1;
     }
     let ends = turns.into_values().map(|(policy, turns)| {
-        let (at_once, _) = policy.limits(pools.get(policy.uid()).map_or(0, |pool| pool.nodes.len()));
+        let (at_once, _) = policy.limits(pools.get(policy.uid()).map_or(0, |pool| pool.headcount.nodes));
         let (each, source) =
             survey.typical_turn(policy).map_or((ASSUMED_TURN, "assumed"), |typical| (typical, "the median on record"));
         let end = forecast::finish(policy, turns, at_once, each, stored_time(survey.now).0);

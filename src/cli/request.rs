@@ -149,10 +149,12 @@ async fn request(
 
 /// A drained node keeps its slot, so no more can be drained together than there are slots.
 fn slot_shortage(survey: &Survey, names: &[&str]) -> Option<String> {
-    survey.pools().values().find_map(|pool| {
-        let policy = survey.fleet.policies.governing(Some(pool.nodes.first()?)).policy;
-        let (slots, asked) =
-            (policy.limits(pool.nodes.len()).0, pool.nodes.iter().filter(|node| names.contains(&node.title())).count());
+    let (fleet, pools) = (survey.fleet, survey.pools());
+    let policies =
+        || names.iter().map(|name| fleet.policies.governing(fleet.nodes.get(*name).map(AsRef::as_ref)).policy);
+    policies().find_map(|policy| {
+        let slots = policy.limits(pools.get(policy.uid())?.headcount.nodes).0;
+        let asked = policies().filter(|other| other.uid() == policy.uid()).count();
         (asked > slots).then(|| format!("{} lets {slots} of these {asked} nodes be drained at once", policy.label()))
     })
 }

@@ -1,10 +1,9 @@
 //! A watched collection, held in memory as slim types.
-//!
-//! The cache never goes back in time: a write's answer is put in at once, and the watch's older events are dropped.
-//! An object that cannot be read is set aside by name and stops nothing.
+
+pub mod contents;
+mod raw;
 
 use std::{
-    collections::BTreeMap,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -12,13 +11,14 @@ use std::{
 use futures::StreamExt;
 use kube::{
     Api, Resource,
-    api::{ApiResource, DynamicObject, ObjectMeta},
+    api::{ApiResource, DynamicObject},
     runtime::watcher::{self, Event},
 };
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use tokio::{sync::watch, task::AbortHandle};
 
+use self::contents::{Contents, Key};
+pub use self::raw::{Raw, Unreadable};
 use super::{ApiError, Cluster, Target, backoff::Backoff, error::Cause};
 
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
@@ -34,9 +34,12 @@ pub trait Cached: Resource + DeserializeOwned + PartialEq + Send + Sync + 'stati
         self.meta().namespace.as_deref().unwrap_or_default()
     }
 
-    fn from_object(object: DynamicObject) -> Result<Self, Unreadable> {
-        parse(object)
+    fn from_raw(raw: &Raw) -> Result<Self, Unreadable> {
+        raw.parse()
     }
+
+    /// Drops what no reader of the cache needs.
+    fn slim(&mut self) {}
 
     /// What the cache holds in place of the object once it is deleted, until the next list.
     fn remains(self) -> Option<Self> {
@@ -44,95 +47,8 @@ pub trait Cached: Resource + DeserializeOwned + PartialEq + Send + Sync + 'stati
     }
 }
 
-/// Told the namespace and name of an object that changed, or `None` if anything may have.
+/// Told the shelf and name of an object that changed, or `None` if anything may have.
 pub type Listener = Arc<dyn Fn(Option<(&str, &str)>) + Send + Sync>;
-
-#[derive(Clone, Debug)]
-pub struct Unreadable {
-    pub object: Arc<DynamicObject>,
-    pub error: String,
-}
-
-/// Parses an object, keeping it whole if that fails.
-pub fn parse<K: DeserializeOwned>(mut object: DynamicObject) -> Result<K, Unreadable> {
-    object.metadata.managed_fields = None;
-    serde_path_to_error::deserialize(json!(object))
-        .map_err(|error| Unreadable { error: error.to_string(), object: Arc::new(object) })
-}
-
-struct Contents<K> {
-    objects: BTreeMap<(String, String), Arc<K>>,
-    unreadable: BTreeMap<String, Unreadable>,
-    watched_version: u64,
-}
-
-impl<K> Default for Contents<K> {
-    fn default() -> Self {
-        Self { objects: BTreeMap::new(), unreadable: BTreeMap::new(), watched_version: 0 }
-    }
-}
-
-fn version(meta: &ObjectMeta) -> u64 {
-    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
-}
-
-fn address(meta: &ObjectMeta) -> (String, String) {
-    (meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
-}
-
-fn key<K: Cached>(object: &K) -> (String, String) {
-    (object.shelf().to_owned(), object.meta().name.clone().unwrap_or_default())
-}
-
-impl<K: Cached> Contents<K> {
-    /// Returns whether anything but the resourceVersion changed.
-    fn put(&mut self, mut object: K) -> bool {
-        let key = key(&object);
-        let mut changed = true;
-        if let Some(old) = self.objects.get(&key) {
-            if version(old.meta()) > version(object.meta()) {
-                return false;
-            }
-            let new_version =
-                std::mem::replace(&mut object.meta_mut().resource_version, old.meta().resource_version.clone());
-            changed = **old != object;
-            object.meta_mut().resource_version = new_version;
-        }
-        self.objects.insert(key, Arc::new(object));
-        changed
-    }
-
-    fn observe(&mut self, object: DynamicObject, deleted: bool) -> bool {
-        let (uid, seen) = (object.metadata.uid.clone(), version(&object.metadata));
-        self.watched_version = self.watched_version.max(seen);
-        let was_unreadable = self.unreadable.remove(uid.as_deref().unwrap_or_default());
-        match K::from_object(object) {
-            Ok(object) if deleted => {
-                let key = key(&object);
-                if self.objects.get(&key).is_some_and(|held| version(held.meta()) <= seen) {
-                    self.objects.remove(&key);
-                    self.objects.extend(object.remains().map(|remains| (key, Arc::new(remains))));
-                }
-            }
-            Ok(object) => return self.put(object),
-            Err(unreadable) => {
-                self.objects.retain(|_, held| held.meta().uid != uid);
-                if !deleted {
-                    if was_unreadable.is_none() {
-                        let name = unreadable.object.metadata.name.as_deref();
-                        tracing::warn!(
-                            name,
-                            error = unreadable.error,
-                            "an object cannot be read; correct or delete it"
-                        );
-                    }
-                    self.unreadable.insert(uid.unwrap_or_default(), unreadable);
-                }
-            }
-        }
-        true
-    }
-}
 
 struct State<K> {
     contents: Contents<K>,
@@ -170,13 +86,10 @@ impl<K: Cached> Cache<K> {
             State { contents: Contents::default(), relisting: Contents::default(), health: None, has_listed: false };
         let state = Arc::new(Mutex::new(state));
         let (shared, tell) = (state.clone(), listener.clone());
-        let sink = Box::new(move |event: Result<Event<DynamicObject>, ApiError>| {
-            let subject = match &event {
-                Ok(Event::Apply(object) | Event::Delete(object)) => Some(address(&object.metadata)),
-                _ => None,
-            };
-            if lock(&shared).apply(event) {
-                tell(subject.as_ref().map(|(namespace, name)| (namespace.as_str(), name.as_str())));
+        let sink = Box::new(move |event| {
+            let change = lock(&shared).apply(event);
+            if let Some(key) = change {
+                tell(key.as_ref().map(|(shelf, name)| (shelf.as_str(), name.as_str())));
             }
         });
         let task = tokio::spawn(follow(cluster.clone(), target.as_collection(), sink)).abort_handle();
@@ -203,52 +116,47 @@ impl<K: Cached> Cache<K> {
     }
 
     pub fn get_in(&self, shelf: &str, name: &str) -> Option<Arc<K>> {
-        lock(&self.state).contents.objects.get(&(shelf.to_owned(), name.to_owned())).cloned()
+        lock(&self.state).contents.get(shelf, name)
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
-        lock(&self.state).contents.objects.values().cloned().collect()
+        lock(&self.state).contents.all().cloned().collect()
     }
 
     pub fn len(&self) -> usize {
-        lock(&self.state).contents.objects.len()
+        lock(&self.state).contents.all().len()
     }
 
     pub fn shelf(&self, shelf: &str) -> Vec<Arc<K>> {
-        let state = lock(&self.state);
-        let from = state.contents.objects.range((shelf.to_owned(), String::new())..);
-        from.take_while(|((held, _), _)| held == shelf).map(|(_, object)| object.clone()).collect()
+        lock(&self.state).contents.shelf(shelf)
     }
 
     pub fn unreadable(&self) -> Vec<Unreadable> {
-        lock(&self.state).contents.unreadable.values().cloned().collect()
+        lock(&self.state).contents.unreadable()
     }
 
     /// Takes in the answer to a write, so that the next decision does not repeat it.
-    pub fn remember(&self, mut object: K) {
-        object.meta_mut().managed_fields = None;
-        let ((namespace, name), mut state) = (address(object.meta()), lock(&self.state));
-        let contents = &mut state.contents;
-        // If the watch is already past this version, it may have seen the object deleted.
-        if version(object.meta()) > contents.watched_version && contents.put(object) {
-            drop(state);
-            (self.listener)(Some((&namespace, &name)));
+    pub fn remember(&self, object: K) {
+        let change = lock(&self.state).contents.remember(object);
+        if let Some((shelf, name)) = change {
+            (self.listener)(Some((&shelf, &name)));
         }
     }
 }
 
 impl<K: Cached> State<K> {
-    fn apply(&mut self, event: Result<Event<DynamicObject>, ApiError>) -> bool {
+    /// Returns what to tell the listener, if anything.
+    fn apply(&mut self, event: Result<Event<Raw>, ApiError>) -> Option<Option<Key>> {
         match event {
-            Ok(Event::Apply(object)) => return self.contents.observe(object, false),
-            Ok(Event::Delete(object)) => return self.contents.observe(object, true),
+            Ok(Event::Apply(object)) => return self.contents.observe_raw(&object, false).map(Some),
+            Ok(Event::Delete(object)) => return self.contents.observe_raw(&object, true).map(Some),
             Ok(Event::Init) => {
                 self.relisting = Contents::default();
-                return false;
+                return None;
             }
             Ok(Event::InitApply(object)) => {
-                self.relisting.observe(object, false);
-                return false;
+                self.relisting.relist(&object, &mut self.contents);
+                return None;
             }
             Ok(Event::InitDone) => {
                 self.contents = std::mem::take(&mut self.relisting);
@@ -256,11 +164,11 @@ impl<K: Cached> State<K> {
             }
             Err(error) => self.health = Some(Err(error)),
         }
-        true
+        Some(None)
     }
 }
 
-type Sink = Box<dyn FnMut(Result<Event<DynamicObject>, ApiError>) + Send>;
+type Sink = Box<dyn FnMut(Result<Event<Raw>, ApiError>) + Send>;
 
 /// Lists and watches for ever. Any fault starts over with a list, which gives a definite moment of being current again.
 async fn follow(cluster: Cluster, target: Target, mut sink: Sink) {
@@ -271,7 +179,7 @@ async fn follow(cluster: Cluster, target: Target, mut sink: Sink) {
         kind: String::new(),
         plural: target.plural.clone(),
     };
-    let api: Api<DynamicObject> = match &target.namespace {
+    let api: Api<Raw> = match &target.namespace {
         Some(namespace) => Api::namespaced_with(cluster.client(), namespace, &resource),
         None => Api::all_with(cluster.client(), &resource),
     };
@@ -295,11 +203,7 @@ async fn follow(cluster: Cluster, target: Target, mut sink: Sink) {
     }
 }
 
-async fn follow_until_fault(
-    api: Api<DynamicObject>,
-    config: watcher::Config,
-    sink: &mut Sink,
-) -> (&'static str, Cause) {
+async fn follow_until_fault(api: Api<Raw>, config: watcher::Config, sink: &mut Sink) -> (&'static str, Cause) {
     let mut events = watcher::watcher(api, config).boxed();
     let mut listing = true;
     loop {
@@ -324,47 +228,9 @@ async fn follow_until_fault(
 
 impl Cached for DynamicObject {}
 impl Cached for k8s_openapi::api::core::v1::Secret {}
-impl Cached for crate::api::NodeAgent {}
-impl Cached for crate::api::ReadinessRule {}
-
-#[cfg(test)]
-mod tests {
-    use k8s_openapi::api::core::v1::ConfigMap;
-
-    use super::*;
-
-    impl Cached for ConfigMap {}
-
-    fn map(version: u64, data: serde_json::Value) -> DynamicObject {
-        let metadata = json!({"name": "a", "uid": "1", "resourceVersion": version.to_string()});
-        serde_json::from_value(json!({"metadata": metadata, "data": data})).unwrap()
-    }
-
-    #[test]
-    fn a_late_event_does_not_undo_a_newer_write() {
-        let mut contents = Contents::<ConfigMap>::default();
-        contents.put(parse(map(9, json!({"v": "new"}))).unwrap());
-        assert!(!contents.observe(map(8, json!({"v": "old"})), false));
-        contents.observe(map(8, json!({})), true);
-        assert_eq!(contents.objects.values().next().unwrap().data.as_ref().unwrap()["v"], "new");
-    }
-
-    #[test]
-    fn a_change_to_nothing_that_is_held_wakes_nobody() {
-        let mut contents = Contents::<ConfigMap>::default();
-        assert!(contents.observe(map(1, json!({})), false));
-        assert!(!contents.observe(map(2, json!({})), false));
-        assert_eq!(version(&contents.objects.values().next().unwrap().metadata), 2);
-    }
-
-    #[test]
-    fn an_unreadable_object_is_set_aside_with_its_field_until_corrected() {
-        let mut contents = Contents::<ConfigMap>::default();
-        contents.observe(map(1, json!({})), false);
-        contents.observe(map(2, json!({"v": 5})), false);
-        assert!(contents.objects.is_empty());
-        assert!(contents.unreadable["1"].error.starts_with("data.v:"));
-        contents.observe(map(3, json!({})), false);
-        assert_eq!((contents.objects.len(), contents.unreadable.len()), (1, 0));
+impl Cached for crate::api::NodeAgent {
+    fn slim(&mut self) {
+        self.metadata.owner_references = None;
     }
 }
+impl Cached for crate::api::ReadinessRule {}

@@ -1,6 +1,6 @@
 //! Calls to the API server. Each has a deadline, none is retried here, and every error says what was tried.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{
     HeaderValue, Method, Request,
@@ -10,7 +10,13 @@ use kube::Resource;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{ApiError, Target, error::Cause};
+use tokio::sync::Semaphore;
+
+use super::{
+    ApiError, Target,
+    error::Cause,
+    write::{Verb, Write},
+};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 const FIELD_MANAGER: (&str, &str) = ("fieldManager", "keelson");
@@ -19,6 +25,7 @@ const JSON: &str = "application/json";
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
+    lanes: Option<Arc<Semaphore>>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,7 +43,12 @@ struct Page<K> {
 
 impl Cluster {
     pub fn new(client: kube::Client) -> Self {
-        Self { client }
+        Self { client, lanes: None }
+    }
+
+    /// Calls of the result queue once this many are in flight, since each takes a connection. Watches do not count.
+    pub fn limited_to(&self, calls: usize) -> Self {
+        Self { client: self.client(), lanes: Some(Arc::new(Semaphore::new(calls))) }
     }
 
     pub(super) fn client(&self) -> kube::Client {
@@ -110,27 +122,34 @@ impl Cluster {
         self.call("patch", target, &[FIELD_MANAGER], "application/json-patch+json", Some(patch)).await
     }
 
-    /// A merge patch that applies only if the object is still exactly as it was seen.
-    pub async fn swap<K>(&self, seen: &K, mut patch: Value) -> Result<K, ApiError>
+    /// The answer to a deletion is null.
+    pub async fn write<K: DeserializeOwned>(&self, Write { verb, target, body }: Write) -> Result<K, ApiError> {
+        match verb {
+            Verb::Create => self.create(&target, &body).await,
+            Verb::Merge => self.merge(&target, body).await,
+            Verb::JsonPatch => self.json_patch(&target, body).await,
+            Verb::Delete => {
+                self.delete(&target, body).await?;
+                let unreadable = |error| ApiError::new("delete", &target, Cause::Unreadable(format!("{error}")));
+                K::deserialize(Value::Null).map_err(unreadable)
+            }
+        }
+    }
+
+    pub async fn swap<K>(&self, seen: &K, patch: Value) -> Result<K, ApiError>
     where
         K: Resource<DynamicType = ()> + DeserializeOwned,
     {
-        patch["metadata"]["resourceVersion"] = json!(seen.meta().resource_version);
-        self.merge(&Target::of(seen), patch).await
+        self.write(Write::swap(seen, patch)).await
     }
 
-    /// Replaces the status, if the object is still exactly as it was seen.
     pub async fn swap_status<K: DeserializeOwned>(
         &self,
         target: &Target,
         seen_version: Option<&str>,
         status: &impl Serialize,
     ) -> Result<K, ApiError> {
-        let patch = json!([
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen_version},
-            {"op": "add", "path": "/status", "value": status},
-        ]);
-        self.json_patch(&target.clone().subresource("status"), patch).await
+        self.write(Write::swap_status(target, seen_version, status)).await
     }
 
     /// Deletes the object unless it fails the preconditions (`uid`, `resourceVersion`). An absent one counts as deleted.
@@ -166,6 +185,7 @@ impl Cluster {
         let body = body.map(|body| escape_for_yaml(body.to_string()).into_bytes()).unwrap_or_default();
         let request = Request::builder().method(method).uri(url).header(header, media_type).body(body);
         let request = request.map_err(|error| Cause::Unreachable(error.to_string()))?;
+        let _lane = futures::future::OptionFuture::from(self.lanes.as_deref().map(Semaphore::acquire)).await;
         let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
         Ok(answer.map_err(|_| Cause::silence(DEADLINE))??)
     }

@@ -1,6 +1,9 @@
 //! Events, posted in order from a bounded queue. Nothing waits for one, and nothing fails because one did.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -12,7 +15,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{ApiError, Cluster, Target, backoff::Backoff, stored::Stored};
+use super::{ApiError, Cluster, Target, backoff::Backoff, cache::lock, ration::Ration, stored::Stored};
 use crate::text::{clip, digest, one_line};
 
 const QUEUE: usize = 4096;
@@ -75,6 +78,9 @@ enum Queued {
 #[derive(Clone)]
 pub struct Recorder {
     queue: mpsc::Sender<Queued>,
+    began: Instant,
+    /// For the same words about an object, and for the same reason.
+    rations: Arc<Mutex<(Ration, Ration)>>,
 }
 
 impl Recorder {
@@ -94,15 +100,28 @@ impl Recorder {
                 }
             }
         });
-        Self { queue }
+        let rations = (Ration::new(5, Duration::from_secs(120)), Ration::new(30, Duration::from_secs(30)));
+        Self { queue, began: Instant::now(), rations: Arc::new(rations.into()) }
+    }
+
+    /// Events that can wait should.
+    pub fn is_crowded(&self) -> bool {
+        self.queue.capacity() < QUEUE * 3 / 4
+    }
+
+    /// Notices that merge are one Event however many there are.
+    fn is_flood(&self, notice: &Notice) -> bool {
+        let subject = notice.about.first().map(|about| (&about.kind, &about.namespace, &about.name, notice.reason));
+        let (now, (by_words, by_reason)) = (self.began.elapsed(), &mut *lock(&self.rations));
+        notice.cause.is_none() && !(by_words.allows((subject, &notice.message), now) && by_reason.allows(subject, now))
     }
 
     pub fn record(&self, mut notice: Notice) {
         notice.message = clip(&one_line(&notice.message), MESSAGE_BYTES);
         let object = notice.about.first().and_then(|about| about.name.as_deref());
         tracing::info!(reason = notice.reason, object, "{}", notice.message);
-        if self.queue.try_send(Queued::Notice(notice, Timestamp::now())).is_err() {
-            tracing::debug!("an Event was dropped because the queue is full");
+        if self.is_flood(&notice) || self.queue.try_send(Queued::Notice(notice, Timestamp::now())).is_err() {
+            tracing::debug!("an Event was dropped, as one of too many");
         }
     }
 

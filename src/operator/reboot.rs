@@ -24,7 +24,7 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
     let endpoints = Endpoints {
         registry,
         before_scrape: Box::new(move || {
-            scraped.get().inspect(|watches| gauges.refresh(&watches.fleet(None), jiff::Timestamp::now()));
+            scraped.get().inspect(|watches| gauges.refresh(&watches.whole_fleet(), jiff::Timestamp::now()));
         }),
         is_ready: Box::new(move || probed.get().is_some_and(Watches::are_current)),
     };
@@ -33,7 +33,7 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
     let prepare = async {
         let missing_rights = reboot::prerequisites::wait(cluster).await;
         let watches = watches.get_or_init(|| Watches::start(cluster));
-        super::until(&watches.fleet_bell, || watches.fleet_is_current()).await;
+        super::until(&watches.news.bell, || watches.fleet_is_current()).await;
         (watches, missing_rights)
     };
     let (watches, missing_rights) = tokio::select! {
@@ -42,6 +42,8 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
     };
 
     let replica = Replica::new(cluster, NAME, options);
+    // The Lease and the Events do not queue behind the turns.
+    let cluster = &cluster.limited_to(reboot::controller::CALLS_AT_ONCE);
     let work = async |clock| {
         let context = Context {
             cluster,
@@ -55,6 +57,8 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
             pod: std::env::var("HOSTNAME").ok(),
             http: Default::default(),
             surging: Default::default(),
+            ledger_writes: Default::default(),
+            surroundings: Default::default(),
             missing_rights: missing_rights.clone(),
         };
         reboot::controller::run(&context).await

@@ -1,11 +1,17 @@
 //! What the queue needs to know of a node's pods. It is taken only for nodes that are about to go, since pods are not
 //! watched across the fleet.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::objects::{Budget, Pod};
+use super::{
+    fleet::Fleet,
+    objects::{Budget, Pod},
+};
 use crate::{
     api::marks,
     cluster::{ApiError, Cluster, Target, stored::Stored},
@@ -26,6 +32,18 @@ pub async fn pods_on(cluster: &Cluster, node: &str) -> Result<Vec<Arc<Pod>>, Api
     let mut pods: Vec<Arc<Pod>> = cluster.list(&Target::all::<Pod>().with_field("spec.nodeName", node)).await?;
     sort(&mut pods);
     Ok(pods)
+}
+
+/// A census lasts while its node waits, and through its turn.
+pub fn forget_old(
+    censuses: &mut BTreeMap<String, Arc<Census>>,
+    fleet: &Fleet,
+    busy: &BTreeSet<String>,
+    was_busy: &BTreeSet<String>,
+) {
+    let waiting = fleet.requests.iter().filter(|request| request.is_waiting());
+    let waiting: BTreeSet<_> = waiting.map(|it| &it.spec.node_name).filter(|it| censuses.contains_key(*it)).collect();
+    censuses.retain(|node, _| busy.contains(node) || (waiting.contains(node) && !was_busy.contains(node)));
 }
 
 /// As a cache holds them.

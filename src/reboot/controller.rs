@@ -15,30 +15,37 @@ use jiff::Timestamp;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
+    agenda::{Agenda, Surroundings},
     census::{self, Census},
-    fleet::Fleet,
+    fleet::{Fleet, Ledger},
     gatekeeper::Gatekeeper,
-    intake,
+    intake::Chore,
     jobs::Jobs,
     metrics::RebootMetrics,
+    patches,
     queue::{Entry, Place, Survey},
-    reasons, steering, summary,
+    reasons,
+    roster::Roster,
     turn::Step,
     watches::Watches,
     worker,
     writes::{self, Written},
 };
 use crate::{
-    api::{marks, reboot_gates::Gate, reboot_ledger::Slot},
+    api::reboot_gates::Gate,
     cluster::{
         ApiError, Cluster, discovery::Directory, events::Recorder, http::Http, lease::ServiceClock,
-        metrics::ControllerMetrics, random_id, stored::Stored,
+        metrics::ControllerMetrics, random_id,
     },
 };
 
-const CHORES_AT_ONCE: usize = 16;
-/// Calendars follow the wall clock, which can be set while a timer runs.
-const LONGEST_NAP: Duration = Duration::from_secs(60);
+pub const CALLS_AT_ONCE: usize = 32;
+/// Few, so that the chores of a whole fleet leave the API server to the turns.
+const CHORES_AT_ONCE: usize = 8;
+/// Calendars follow the wall clock, which can be set while a timer runs. History ages too.
+const FULL_SURVEY_EVERY: Duration = Duration::from_secs(60);
+/// After a survey, changes gather for this many times as long as it took.
+const RESTS: u32 = 3;
 const LEDGER: &str = "ledger";
 
 pub struct Context<'a> {
@@ -56,11 +63,15 @@ pub struct Context<'a> {
     pub http: OnceCell<Http>,
     /// Held from the live look at a Deployment until its pod is detached, so that two nodes do not both surge it.
     pub surging: tokio::sync::Mutex<()>,
+    /// This replica's writes to the ledger take turns, so they never conflict with each other.
+    pub ledger_writes: tokio::sync::Mutex<()>,
+    pub surroundings: RefCell<Surroundings>,
     pub missing_rights: watch::Receiver<Option<String>>,
 }
 
 impl Context<'_> {
     pub(super) async fn take(&self, step: &Step) -> Result<(), ApiError> {
+        let _alone = if matches!(step, Step::Settle { .. }) { Some(self.ledger_writes.lock().await) } else { None };
         self.absorb(writes::step(self.cluster, step).await)?;
         if let Step::Report { request, status } = step {
             self.reboot_metrics.count_outcome(request, status);
@@ -90,105 +101,156 @@ type Censuses = Rc<RefCell<BTreeMap<String, Arc<Census>>>>;
 /// What one spell of leadership keeps between surveys. Any of it can be lost.
 struct Dispatcher<'a> {
     context: &'a Context<'a>,
+    roster: Roster,
+    next_full_survey: Instant,
+    /// The latest survey's chores that have not begun.
+    backlog: std::vec::IntoIter<Chore>,
     chores: Jobs<'a>,
+    /// Censuses, and the giving of slots.
+    errands: Jobs<'a>,
     workers: Jobs<'a>,
     gates: Gatekeeper<'a>,
     censuses: Censuses,
     was_busy: BTreeSet<String>,
+    last_ledger: Ledger,
 }
 
 pub async fn run(context: &Context<'_>) -> std::convert::Infallible {
-    let (mut changes, mut rights) = (context.watches.fleet_bell.subscribe(), context.missing_rights.clone());
-    let (chores, workers, gates, censuses, was_busy) = Default::default();
-    let mut dispatcher = Dispatcher { context, chores, workers, gates, censuses, was_busy };
+    let (mut changes, mut rights) = (context.watches.news.bell.subscribe(), context.missing_rights.clone());
+    let mut dispatcher = Dispatcher::new(context);
+    let (mut due, mut rested) = (Instant::now(), Instant::now());
     loop {
-        changes.mark_unchanged();
-        let mut wake = Instant::now() + LONGEST_NAP;
-        let retry = dispatcher.chores.next_retry();
-        if context.watches.fleet_is_current() {
-            let fleet = dispatcher.complete(context.watches.fleet(rights.borrow_and_update().clone()));
-            let survey = Survey::new(&fleet, Timestamp::now());
-            dispatcher.dispatch(&survey);
-            if let Some(change) = survey.next_change() {
-                wake = wake.min(Instant::now() + change.duration_since(survey.now).unsigned_abs().min(LONGEST_NAP));
-            }
+        let began = Instant::now();
+        if due.max(rested) <= began {
+            changes.mark_unchanged();
+            due = dispatcher.survey(rights.borrow_and_update().clone());
+            // A timer is no finer than a millisecond, and a small fleet's survey takes far less.
+            rested = Some(began.elapsed())
+                .filter(|took| took.as_millis() > 0)
+                .map_or(began, |took| Instant::now() + took * RESTS);
         }
-        let Dispatcher { chores, workers, gates, .. } = &mut dispatcher;
+        dispatcher.start_chores();
+        let Dispatcher { chores, errands, workers, gates, .. } = &mut dispatcher;
         tokio::select! {
             _ = changes.changed() => {}
             Ok(()) = rights.changed() => {}
             Some((key, result)) = chores.running.next() => chores.finish(context, key, result),
+            Some((key, result)) = errands.running.next() => errands.finish(context, key, result),
             Some((key, result)) = workers.running.next() => workers.finish(context, key, result),
             Some(()) = gates.tasks.next() => {}
-            () = tokio::time::sleep_until(retry.map_or(wake, |retry| retry.min(wake))) => {}
+            () = tokio::time::sleep_until(due.max(rested)) => {}
         }
+        due = due.min(Instant::now());
     }
 }
 
 impl<'a> Dispatcher<'a> {
+    fn new(context: &'a Context<'a>) -> Self {
+        let (roster, backlog, chores, errands, workers, gates, censuses, was_busy, last_ledger) = Default::default();
+        let next_full_survey = Instant::now();
+        Self {
+            context,
+            roster,
+            next_full_survey,
+            backlog,
+            chores,
+            errands,
+            workers,
+            gates,
+            censuses,
+            was_busy,
+            last_ledger,
+        }
+    }
+
+    /// Returns when the next is due, if nothing changes before.
+    fn survey(&mut self, missing_rights: Option<String>) -> Instant {
+        let (watches, began) = (self.context.watches, Instant::now());
+        self.backlog = Default::default();
+        if !watches.fleet_is_current() {
+            return began + FULL_SURVEY_EVERY;
+        }
+        match watches.news.collect().filter(|_| began < self.next_full_survey) {
+            Some(changed) => changed.iter().for_each(|node| self.roster.wake(node)),
+            None => (self.roster, self.next_full_survey) = (Roster::default(), began + FULL_SURVEY_EVERY),
+        }
+        let fleet = self.roster.fleet(watches, watches.policies(), watches.ledger());
+        let fleet = self.complete(Fleet { missing_rights, surged: watches.surged.all(), ..fleet });
+        self.brief_workers(&fleet);
+
+        let retries = [self.chores.next_retry(), self.errands.next_retry()];
+        let survey = Survey::new(&fleet, Timestamp::now());
+        let is_put_off = self.dispatch(&survey);
+        let change = survey.next_change().map(|change| change.duration_since(survey.now).unsigned_abs());
+        let waits = change.into_iter().chain(is_put_off.then_some(Duration::from_secs(1)));
+        let timers = waits.map(|wait| Instant::now() + wait.min(FULL_SURVEY_EVERY));
+        timers.chain(retries.into_iter().flatten()).fold(self.next_full_survey, Instant::min)
+    }
+
     /// Adds what no cache holds: gates and censuses.
     fn complete(&mut self, mut fleet: Fleet) -> Fleet {
         let busy: BTreeSet<String> = fleet.busy_nodes().into_keys().map(Into::into).collect();
         for node in self.was_busy.difference(&busy) {
-            self.gates.turn_ended(fleet.policies.governing(fleet.nodes.get(node).map(Arc::as_ref)).policy.uid());
+            let node = self.context.watches.nodes.get(node);
+            self.gates.turn_ended(fleet.policies.governing(node.as_deref()).policy.uid());
         }
-        let waiting: BTreeSet<_> = fleet
-            .requests
-            .iter()
-            .filter(|request| request.is_waiting())
-            .map(|request| &request.spec.node_name)
-            .collect();
-        self.censuses
-            .borrow_mut()
-            .retain(|node, _| busy.contains(node) || (waiting.contains(node) && !self.was_busy.contains(node)));
+        census::forget_old(&mut self.censuses.borrow_mut(), &fleet, &busy, &self.was_busy);
         self.was_busy = busy;
         self.gates.keep_only(gates_of(&fleet));
         (fleet.gates, fleet.censuses) = (self.gates.readings(), self.censuses.borrow().clone());
         fleet
     }
 
-    fn dispatch(&mut self, survey: &Survey) {
-        let (context, queue) = (self.context, survey.queue());
-        self.start_workers(survey);
-        self.keep_gates(survey, &queue);
-        for node in survey.to_count(&queue) {
-            self.chores.start(format!("census/{node}"), take_census(context, node.into(), self.censuses.clone()));
-        }
-
-        let mut chores =
-            [summary::chores(survey, &queue), steering::chores(survey, &queue), intake::chores(survey, &queue)]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>();
-        chores.sort_by_key(|chore| !chore.comes_before_turns());
-        let is_early = chores.iter().any(|chore| chore.comes_before_turns() && !self.chores.is_failing(&chore.key()));
-        let starting = queue.iter().filter(|entry| matches!(entry.place, Place::Starts) && !is_early);
-        let (slots, forgotten): (BTreeMap<_, _>, _) = (starting.map(slot).collect(), survey.moot_failures());
-        if !slots.is_empty() || !forgotten.is_empty() {
-            let seen = survey.fleet.ledger.clone();
-            self.chores.start(LEDGER.into(), async move {
-                context.absorb(writes::amend_ledger(context.cluster, &seen, slots, &forgotten).await)
-            });
-        }
-        for chore in chores {
-            if self.chores.keys.len() >= CHORES_AT_ONCE {
-                break;
-            }
-            self.chores.start(chore.key(), async move { context.absorb(writes::chore(context.cluster, chore).await) });
-        }
+    fn brief_workers(&mut self, fleet: &Fleet) {
+        let (news, surroundings) = (&self.context.watches.news, Surroundings::of(fleet));
+        let concerns_all = surroundings.matters_beside(&self.context.surroundings.borrow());
+        self.context.surroundings.replace(surroundings);
+        let earlier = std::mem::replace(&mut self.last_ledger, fleet.ledger.clone());
+        let moved = fleet.ledger.nodes_changed_since(&earlier);
+        moved.iter().for_each(|node| news.tell_worker(node));
+        news.tell_workers(|interest| concerns_all || (interest.follows_other_turns && !moved.is_empty()));
     }
 
-    fn start_workers(&mut self, survey: &Survey) {
-        let (context, fleet) = (self.context, survey.fleet);
-        let unfinished = fleet.requests.iter().filter(|request| {
-            request.is_obstructed() || marks::has_finalizer(&request.metadata, marks::TURN_FINALIZER)
-        });
-        let others = unfinished.map(|request| request.spec.node_name.as_str()).chain(fleet.nodes_with_surges());
-        for name in survey.busy.keys().copied().chain(others).map(String::from) {
+    /// Returns whether something was left for later.
+    fn dispatch(&mut self, survey: &Survey) -> bool {
+        let (context, queue) = (self.context, survey.queue());
+        let is_failing = |chore: &Chore| self.chores.is_failing(&chore.key());
+        let Agenda { workers, mut chores, slots, forgotten } = Agenda::of(survey, &queue, is_failing, random_id);
+        self.roster.dismiss(survey, chores.iter());
+        for name in workers {
             self.workers.start(name.clone(), async move {
                 worker::run(context, &name).await;
                 Ok(true)
             });
+        }
+        self.keep_gates(survey, &queue);
+        for node in survey.to_count(&queue) {
+            self.errands.start(format!("census/{node}"), take_census(context, node.into(), self.censuses.clone()));
+        }
+        if !slots.is_empty() || !forgotten.is_empty() {
+            let seen = survey.fleet.ledger.clone();
+            self.errands.start(LEDGER.into(), async move {
+                let _alone = context.ledger_writes.lock().await;
+                let write = patches::amend_ledger(&seen, &context.watches.ledger(), slots, &forgotten);
+                context.absorb(Ok((writes::send(context.cluster, write).await?, Vec::new())))
+            });
+        }
+
+        // An announcement is only for its Event, which a full queue would drop.
+        let (all, is_crowded) = (chores.len(), context.recorder.is_crowded());
+        chores.retain(|chore| !(is_crowded && matches!(chore, Chore::Announce { .. })));
+        let is_put_off = chores.len() < all;
+        chores.retain(|chore| !self.chores.keys.contains(&chore.key()));
+        self.backlog = chores.into_iter();
+        is_put_off
+    }
+
+    fn start_chores(&mut self) {
+        let context = self.context;
+        while self.chores.keys.len() < CHORES_AT_ONCE
+            && let Some(chore) = self.backlog.next()
+        {
+            self.chores.start(chore.key(), async move { context.absorb(writes::chore(context.cluster, chore).await) });
         }
     }
 
@@ -217,15 +279,4 @@ async fn take_census(context: &Context<'_>, node: String, censuses: Censuses) ->
     let census = Census { taken: Some(Timestamp::now()), ..Census::of(&pods, &budgets, context.pod.as_deref()) };
     censuses.borrow_mut().insert(node, Arc::new(census));
     Ok(true)
-}
-
-fn slot(Entry { request, standing, .. }: &Entry) -> (String, Slot) {
-    let slot = Slot {
-        turn: random_id(),
-        node_name: standing.node.title().into(),
-        request_uid: request.id().into(),
-        policy_uid: standing.governor.policy.uid().into(),
-        failed: false,
-    };
-    (standing.node.id().into(), slot)
 }

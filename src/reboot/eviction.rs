@@ -6,14 +6,11 @@ use std::{
     time::Duration,
 };
 
-use serde::de::IgnoredAny;
-use serde_json::json;
-
 use super::{
     objects::{Budget, Pod},
     pods::covering,
 };
-use crate::cluster::{ApiError, Cluster, Target, stored::Stored};
+use crate::cluster::{ApiError, stored::Stored};
 
 const AT_ONCE: usize = 16;
 /// A budget is watched, so this only guards against a change that it does not show.
@@ -57,22 +54,6 @@ pub struct Attempts {
     evictions: BTreeMap<String, Attempt>,
     /// Pods that the API server would not let a surge detach.
     pub undetachable: BTreeSet<String>,
-}
-
-pub async fn evict(cluster: &Cluster, pod: &Pod) -> Result<(), ApiError> {
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": pod.title(), "namespace": pod.home()},
-        // A StatefulSet's replacement has the same name, on another node.
-        "deleteOptions": {"preconditions": {"uid": pod.id()}},
-    });
-    cluster.create::<IgnoredAny>(&Target::of(pod).subresource("eviction"), &eviction).await.map(drop)
-}
-
-/// Past any budget, but with the pod's own grace period.
-pub async fn delete(cluster: &Cluster, pod: &Pod) -> Result<(), ApiError> {
-    cluster.delete(&Target::of(pod), json!({"uid": pod.id()})).await
 }
 
 pub fn interpret(result: &Result<(), ApiError>) -> Answer {
@@ -160,10 +141,10 @@ impl Attempts {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
+    use serde_json::{Value, json};
 
     use super::*;
-    use crate::cluster::error::Cause;
+    use crate::cluster::{Target, error::Cause};
 
     fn answer(status: Value) -> Answer {
         let cause = Cause::Refused(serde_json::from_value(status).unwrap());

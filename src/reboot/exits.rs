@@ -92,7 +92,7 @@ impl<'a> Exits<'a> {
     /// Why it is not surged, as far as can be told without reading its neighbours.
     pub fn own_veto(&self, pod: &Pod) -> Option<&'static str> {
         let selects_hash = |budget: &super::objects::Budget| {
-            serde_json::json!(budget.spec.selector).to_string().contains(marks::TEMPLATE_HASH)
+            budget.spec.selector.as_ref().is_some_and(|selector| selector.to_string().contains(marks::TEMPLATE_HASH))
         };
         let vetoes = [
             (!self.may_surge, "drain.surge is Never"),

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{
-    fleet::{Fleet, Ledger, by_name},
+    fleet::{Fleet, Ledger},
     objects::Node,
     policy::Policies,
 };
@@ -42,17 +42,10 @@ pub fn fleet(nodes: Vec<Node>, policies: Vec<Arc<RebootPolicy>>) -> Fleet {
         object(node.title(), json!({"spec": {"nodeUID": node.id()}, "status": {"running": true, "bootID": "1"}}))
     };
     let request = |node: &Node| object(&format!("r-{}", node.title()), json!({"spec": {"nodeName": node.title()}}));
-    Fleet {
-        agents: by_name(nodes.iter().map(agent).collect()),
-        requests: nodes.iter().map(request).collect(),
-        censuses: nodes.iter().map(|node| (node.title().into(), Arc::default())).collect(),
-        surged: Vec::new(),
-        gates: Default::default(),
-        nodes: by_name(nodes.into_iter().map(Arc::new).collect()),
-        policies: Policies::parse(policies, &[]),
-        ledger: Ledger::default(),
-        missing_rights: None,
-    }
+    let (agents, requests) = (nodes.iter().map(agent).collect(), nodes.iter().map(request).collect());
+    let censuses = nodes.iter().map(|node| (node.title().into(), Arc::default())).collect();
+    let (nodes, policies) = (nodes.into_iter().map(Arc::new).collect(), Policies::parse(policies, &[]));
+    Fleet { censuses, ..Fleet::new(nodes, agents, requests, policies, Ledger::default()) }
 }
 
 pub fn give_slots(fleet: &mut Fleet, nodes: &[String]) {

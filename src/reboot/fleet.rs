@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kube::api::DynamicObject;
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -10,6 +9,7 @@ use super::{
     gates::Reading,
     objects::{Node, Pod},
     policy::Policies,
+    roster::Rest,
     surge::surged_by,
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     },
     cluster::{
         ApiError, Cluster, Target,
-        cache::{self, Unreadable},
+        cache::{Raw, Unreadable},
         stored::Stored,
     },
 };
@@ -51,6 +51,24 @@ impl Ledger {
         self.0.iter().flat_map(|ledger| &ledger.spec.failures)
     }
 
+    /// The nodes whose slot has been given, freed or marked.
+    pub fn nodes_changed_since<'a>(&'a self, earlier: &'a Self) -> Vec<&'a str> {
+        let lacks = |ledger: &Self, (uid, slot): &(&String, &Slot)| {
+            ledger.0.as_ref().is_none_or(|ledger| ledger.spec.slots.get(*uid) != Some(slot))
+        };
+        let (new, old) = (self.slots().filter(|it| lacks(earlier, it)), earlier.slots().filter(|it| lacks(self, it)));
+        new.chain(old).map(|(_, slot)| slot.node_name.as_str()).collect()
+    }
+
+    /// Slots that were decided on `seen` are then still within every budget.
+    pub fn has_only_freed_since(&self, seen: &Self) -> bool {
+        self.0.as_ref().zip(seen.0.as_ref()).is_some_and(|(now, seen)| {
+            now.id() == seen.id()
+                && now.spec.failures == seen.spec.failures
+                && now.spec.slots.iter().all(|(node, slot)| seen.spec.slots.get(node) == Some(slot))
+        })
+    }
+
     pub fn failures_under(&self, policy_uid: &str) -> impl Iterator<Item = &Failure> {
         self.failures().map(|(_, failure)| failure).filter(move |failure| failure.policy_uid == policy_uid)
     }
@@ -75,6 +93,8 @@ fn published_gates(policies: &Policies) -> GateReadings {
 }
 
 pub struct Fleet {
+    /// What is known of the nodes that are left out below, with their agents and requests.
+    pub rest: Rest,
     pub nodes: BTreeMap<String, Arc<Node>>,
     pub agents: BTreeMap<String, Arc<NodeAgent>>,
     /// Oldest first.
@@ -89,7 +109,7 @@ pub struct Fleet {
     pub censuses: BTreeMap<String, Arc<Census>>,
 }
 
-pub fn by_name<K: Stored>(objects: Vec<Arc<K>>) -> BTreeMap<String, Arc<K>> {
+fn by_name<K: Stored>(objects: Vec<Arc<K>>) -> BTreeMap<String, Arc<K>> {
     objects.into_iter().map(|object| (object.title().to_owned(), object)).collect()
 }
 
@@ -105,8 +125,8 @@ where
     K: kube::Resource<DynamicType = ()> + DeserializeOwned,
 {
     let (mut readable, mut unreadable) = (Vec::new(), Vec::new());
-    for object in cluster.list::<DynamicObject>(&Target::all::<K>()).await? {
-        match cache::parse(object) {
+    for object in cluster.list::<Raw>(&Target::all::<K>()).await? {
+        match object.parse() {
             Ok(object) => readable.push(object),
             Err(object) => unreadable.push(object),
         }
@@ -130,9 +150,19 @@ impl Fleet {
             list_leniently(cluster),
             Ledger::read(cluster),
         )?;
+        Ok(Self { gates: published_gates(&policies), ..Self::new(nodes, agents, requests, policies, ledger) })
+    }
+
+    pub fn new(
+        nodes: Vec<Arc<Node>>,
+        agents: Vec<Arc<NodeAgent>>,
+        requests: Vec<Arc<NodeReboot>>,
+        policies: Policies,
+        ledger: Ledger,
+    ) -> Self {
         let (nodes, agents, requests) = (by_name(nodes), by_name(agents), oldest_first(requests));
-        let (gates, surged, censuses) = (published_gates(&policies), Vec::new(), BTreeMap::new());
-        Ok(Self { nodes, agents, requests, policies, ledger, missing_rights: None, surged, gates, censuses })
+        let (rest, missing_rights, surged, gates, censuses) = Default::default();
+        Self { rest, nodes, agents, requests, policies, ledger, missing_rights, surged, gates, censuses }
     }
 
     /// Not the NodeAgent of an earlier Node of the same name.

@@ -95,7 +95,7 @@ async fn follow(context: &Context<'_>, gate: Gate, slot: Slot) {
             (Err(why), _) => Reading::Closed(why),
         });
         if slot.replace(reading.clone()) != reading {
-            context.watches.fleet_bell.send_replace(());
+            context.watches.news.bell.send_replace(());
         }
     };
     loop {

@@ -109,6 +109,10 @@ pub fn halt(policy: &Policy, ledger: &Ledger, request: Option<&NodeReboot>) -> O
 impl Standing<'_> {
     /// What stops a turn from starting, and sends one back that has not yet given its order.
     pub fn hold(&self, request: &NodeReboot) -> Option<Hold> {
+        self.hold_under(|| on_policy(self.governor.policy, self.ledger, Some(request), self.now))
+    }
+
+    pub fn hold_under(&self, policy_hold: impl FnOnce() -> Option<Hold>) -> Option<Hold> {
         let Governor { policy, tied_with } = self.governor;
         let name = self.node.title();
         if let Some(other) = tied_with {
@@ -126,7 +130,7 @@ impl Standing<'_> {
                 format!("{name} is marked {}; remove the mark to let it go", marks::HOLD),
             ));
         }
-        on_policy(policy, self.ledger, Some(request), self.now).or_else(|| self.quorum())
+        policy_hold().or_else(|| self.quorum())
     }
 
     /// What stops a turn from starting, but is no reason to undo one.

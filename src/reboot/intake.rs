@@ -31,40 +31,48 @@ use crate::{
 pub enum Chore {
     CreateAgent(Arc<Node>),
     DeleteAgent(Arc<NodeAgent>),
-    Steer {
-        node: Arc<Node>,
-        steers: bool,
-    },
-    Announce {
-        agent: Arc<NodeAgent>,
-        report: String,
-        notice: Notice,
-    },
+    Steer { node: Arc<Node>, steers: bool },
+    Announce { agent: Arc<NodeAgent>, report: String, notice: Notice },
     LiftQuarantine(Arc<NodeAgent>),
-    CreateRequest {
-        name: String,
-        node: String,
-        reason: String,
-    },
+    CreateRequest { name: String, node: String, reason: String },
     DeleteRequest(Arc<NodeReboot>),
-    Report {
-        request: Arc<NodeReboot>,
-        status: Box<NodeRebootStatus>,
-        notices: Vec<Notice>,
-    },
-    /// Only if a live read agrees that the node is not there.
+    Report { request: Arc<NodeReboot>, status: Box<NodeRebootStatus>, notices: Vec<Notice> },
     FailForMissingNode(Arc<NodeReboot>),
-    ReportPolicy {
-        policy: Arc<RebootPolicy>,
-        status: Box<RebootPolicyStatus>,
-        notice: Option<Notice>,
-    },
+    ReportPolicy { policy: Arc<RebootPolicy>, status: Box<RebootPolicyStatus>, notice: Option<Notice> },
 }
 
 impl Chore {
     /// A turn that started before this was done might be the wrong one, or send its pods to the wrong nodes.
     pub fn comes_before_turns(&self) -> bool {
         matches!(self, Self::CreateRequest { .. } | Self::Steer { steers: true, .. })
+    }
+
+    /// The node that it is about.
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::CreateAgent(node) | Self::Steer { node, .. } => Some(node.title()),
+            Self::DeleteAgent(agent) | Self::Announce { agent, .. } | Self::LiftQuarantine(agent) => {
+                Some(agent.title())
+            }
+            Self::CreateRequest { node, .. } => Some(node),
+            Self::DeleteRequest(request) | Self::Report { request, .. } | Self::FailForMissingNode(request) => {
+                Some(&request.spec.node_name)
+            }
+            Self::ReportPolicy { .. } => None,
+        }
+    }
+
+    /// A cache of nodes may be behind, so this node is read live first.
+    pub fn rests_on_absence_of(&self) -> Option<&str> {
+        self.node().filter(|_| matches!(self, Self::DeleteAgent(_) | Self::FailForMissingNode(_)))
+    }
+
+    pub fn is_refuted_by(&self, live: &Node) -> bool {
+        match self {
+            Self::DeleteAgent(agent) => live.id() == agent.spec.node_uid,
+            Self::FailForMissingNode(request) => request.means(live.id()),
+            _ => false,
+        }
     }
 
     /// Chores with the same key write the same object, and run one at a time.

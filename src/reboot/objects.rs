@@ -28,6 +28,11 @@ fn ready_condition<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D
     Ok(conditions.iter().flatten().any(|condition| condition.r#type == "Ready" && condition.status == "True"))
 }
 
+fn count_csi_volumes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let volumes = Option::<Vec<core::AttachedVolume>>::deserialize(deserializer)?;
+    Ok(volumes.iter().flatten().filter(|volume| volume.name.starts_with("kubernetes.io/csi/")).count())
+}
+
 fn running_since<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
     let containers = Option::<Vec<serde_json::Value>>::deserialize(deserializer)?;
     // Virtual kubelets have no runtime ids, and no containers that a reboot would restart.
@@ -59,6 +64,9 @@ pub struct NodeStatus {
     #[serde(rename = "conditions", deserialize_with = "ready_condition")]
     pub ready: bool,
     pub node_info: NodeInfo,
+    /// How many of its volumes have a VolumeAttachment.
+    #[serde(rename = "volumesAttached", deserialize_with = "count_csi_volumes")]
+    pub csi_volumes: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -185,7 +193,13 @@ pub struct Budget {
 pub struct BudgetSpec {
     #[serde(rename = "unhealthyPodEvictionPolicy")]
     pub unhealthy_pods: String,
-    pub selector: Option<LabelSelector>,
+    /// `None` covers no pod; an empty one covers the namespace.
+    #[serde(deserialize_with = "parsed_selector")]
+    pub selector: Option<Selector>,
+}
+
+fn parsed_selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Selector>, D::Error> {
+    Ok(Option::<LabelSelector>::deserialize(deserializer)?.and_then(|selector| selector.try_into().ok()))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -210,10 +224,8 @@ impl Budget {
         self.status.current_healthy < self.status.desired_healthy
     }
 
-    /// An absent selector covers no pod; an empty one covers the namespace.
     pub fn covers(&self, pod: &Pod) -> bool {
-        let selector = || Selector::try_from(self.spec.selector.clone()?).ok();
-        self.home() == pod.home() && selector().is_some_and(|selector| selects(&selector, &pod.metadata))
+        self.home() == pod.home() && self.spec.selector.as_ref().is_some_and(|it| selects(it, &pod.metadata))
     }
 }
 
@@ -302,14 +314,24 @@ impl Webhooks {
 impl Cached for BalancedService {}
 impl Cached for Webhooks {}
 impl Cached for Node {}
-impl Cached for Pod {}
 impl Cached for Budget {}
 impl Cached for RebootLedger {}
 impl Cached for RebootPolicy {}
 
+impl Cached for Pod {}
+
 impl Cached for NodeReboot {
     fn shelf(&self) -> &str {
         &self.spec.node_name
+    }
+
+    /// Most are history, whose marks say nothing any more.
+    fn slim(&mut self) {
+        let is_history = self.phase().is_finished() && self.turn().is_none();
+        for marks in [&mut self.metadata.labels, &mut self.metadata.annotations] {
+            marks.iter_mut().for_each(|marks| marks.retain(|key, _| key.starts_with(marks::PREFIX) && !is_history));
+            marks.take_if(|marks| marks.is_empty());
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use super::{
     eviction::Attempts,
     fleet::{Ledger, oldest_first, read_policies},
     kin::Kin,
+    news::Interest,
     objects::{Attachment, Node, Pod},
     owners::{self, Owner, Owners, Reading, Sight},
     pods::{Arrivals, Fate},
@@ -28,6 +29,9 @@ use crate::{
     },
     readiness::rules::Rules,
 };
+
+/// They cannot be listed by node. Past this many, the live Node vouches for the cache instead.
+const ATTACHMENTS_LISTED: usize = 100;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
@@ -72,6 +76,7 @@ pub struct Observer<'a> {
     name: String,
     pub bell: Bell,
     pods: Option<Cache<Pod>>,
+    has_backends: bool,
     memory: Memory,
     kin: Kin<'a>,
 }
@@ -102,15 +107,23 @@ fn usable<K: Cached>(cache: &Cache<K>) -> Result<&Cache<K>, Blindness> {
     }
 }
 
+impl Drop for Observer<'_> {
+    fn drop(&mut self) {
+        self.context.watches.news.unfollow(&self.name);
+    }
+}
+
 impl<'a> Observer<'a> {
     pub fn new(context: &'a Context<'a>, name: &str) -> Self {
         let bell = Bell::default();
+        context.watches.news.follow(name, &bell, Interest::default());
         Self {
             context,
             name: name.into(),
             kin: Kin::new(context.cluster, Some(&bell)),
             bell,
             pods: None,
+            has_backends: false,
             memory: Memory::default(),
         }
     }
@@ -120,18 +133,29 @@ impl<'a> Observer<'a> {
         'a: 'v,
     {
         let Context { cluster, watches, namespace, .. } = self.context;
+        self.state_interest();
         let (records, policies) = match source {
             Source::Live => (read_records(cluster, &self.name).await?, read_policies(cluster).await?),
             Source::Caches => (self.cached_records(), watches.policies()),
         };
         let clock = self.clock(records.current().and_then(|request| request.turn()));
-        let mut view = View::new(records, policies, &watches.nodes.all(), namespace, attempts, clock);
+        let nodes = self.context.surroundings.borrow().nodes.clone();
+        let mut view = View::new(records, policies, &nodes, namespace, attempts, clock);
         view.balancers = Balancers::of(&watches.balanced.all());
         let current = view.records.current().cloned();
         if let Some(request) = current.filter(|request| request.turn().is_none_or(|turn| turn.ending.is_none())) {
             view.tenants = self.tenants(source, &view, request.turn()).await;
         }
+        self.has_backends = view.tenants.as_ref().is_ok_and(|tenants| !tenants.webhooks.is_empty());
+        self.state_interest();
         Ok(view)
+    }
+
+    fn state_interest(&self) {
+        let watches = self.context.watches;
+        let pods = self.pods.iter().flat_map(Cache::all).chain(watches.surged.all());
+        let namespaces = pods.filter(|pod| pod.spec.node_name == self.name).map(|pod| pod.home().into()).collect();
+        watches.news.follow(&self.name, &self.bell, Interest { namespaces, follows_other_turns: self.has_backends });
     }
 
     fn owners(&self) -> Owners<'a> {
@@ -183,7 +207,7 @@ impl<'a> Observer<'a> {
                 {
                     self.learn_kin(source, view, turn, &mut tenants).await?;
                 }
-                tenants.attached = self.attached(source).await?;
+                tenants.attached = self.attached(source, view.records.node.as_deref()).await?;
                 if !tenants.attached.is_empty() {
                     let sorter = view.sorter(&tenants, Some(turn));
                     self.learn_volumes(tenants.pods.iter().filter(|pod| sorter.fate(pod) == Fate::Stays)).await?;
@@ -224,11 +248,19 @@ impl<'a> Observer<'a> {
         }
     }
 
-    async fn attached(&self, source: Source) -> Result<Vec<String>, Blindness> {
+    async fn attached(&self, source: Source, node: Option<&Node>) -> Result<Vec<String>, Blindness> {
+        let cache = &self.context.watches.attachments;
         let attachments: Vec<Arc<Attachment>> = match source {
-            Source::Caches => usable(&self.context.watches.attachments)?.shelf(&self.name),
-            Source::Live => self.context.cluster.list(&Target::all::<Attachment>()).await?,
+            Source::Live if cache.len() <= ATTACHMENTS_LISTED => {
+                self.context.cluster.list(&Target::all::<Attachment>()).await?
+            }
+            _ => usable(cache)?.shelf(&self.name),
         };
+        let is_behind = node.is_some_and(|node| node.status.csi_volumes > attachments.len());
+        if source == Source::Live && cache.len() > ATTACHMENTS_LISTED && is_behind {
+            let why = "lists more volumes than it has VolumeAttachments; see `kubectl get volumeattachments`";
+            return Err(Blindness::Failed(format!("{} {why}", self.name)));
+        }
         let here = attachments.iter().filter(|attachment| attachment.spec.node_name == self.name);
         Ok(here.filter_map(|attachment| attachment.spec.source.persistent_volume_name.clone()).collect())
     }

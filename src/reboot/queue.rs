@@ -11,15 +11,17 @@ use jiff::Timestamp;
 use super::{
     fleet::Fleet,
     gates::Reading,
-    holds::{Hold, Standing},
+    holds::{self, Hold, Standing},
     objects::Node,
     policy::Policy,
     reasons,
+    roster::{Headcount, Past},
     tally::Tally,
 };
 use crate::{
     api::{
         NodeReboot,
+        node_agent::Need,
         node_reboot::Action,
         reboot_gates::{Gate, GateStatus},
         reboot_ledger::Failure,
@@ -55,7 +57,7 @@ pub struct Entry<'a> {
 /// The nodes that share a policy's budget.
 #[derive(Default)]
 pub struct Pool<'a> {
-    pub nodes: Vec<&'a Node>,
+    pub headcount: Headcount,
     pub in_turn: BTreeSet<&'a str>,
     /// Down or cordoned, and not in a turn.
     pub(super) out: BTreeSet<&'a str>,
@@ -68,7 +70,9 @@ pub struct Survey<'a> {
     pub busy: BTreeMap<&'a str, Option<&'a str>>,
     control_plane: Vec<Arc<Node>>,
     /// By policy name: the median of its reboots that are still on record.
-    typical_turns: BTreeMap<&'a str, Duration>,
+    typical_turns: BTreeMap<String, Duration>,
+    /// By policy UID: what holds its own requests. A calendar is too slow to ask for each of thousands.
+    policy_holds: BTreeMap<&'a str, Option<Hold>>,
 }
 
 impl<'a> Survey<'a> {
@@ -78,7 +82,10 @@ impl<'a> Survey<'a> {
             now,
             busy: fleet.busy_nodes(),
             control_plane: fleet.control_plane(),
-            typical_turns: typical_turns(&fleet.requests),
+            typical_turns: typical_turns(fleet),
+            policy_holds: (fleet.policies.declared.iter())
+                .map(|policy| (policy.uid(), holds::on_policy(policy, &fleet.ledger, None, now)))
+                .collect(),
         }
     }
 
@@ -99,10 +106,14 @@ impl<'a> Survey<'a> {
 
     /// By policy UID. A turn counts against the policy that gave its slot and the one that governs its node now.
     pub fn pools(&self) -> BTreeMap<&'a str, Pool<'a>> {
-        let mut pools: BTreeMap<&str, Pool> = BTreeMap::new();
+        let at_rest = self.fleet.rest.headcounts.iter();
+        let mut pools: BTreeMap<&str, Pool> =
+            at_rest.map(|(uid, headcount)| (uid.as_str(), Pool { headcount: *headcount, ..Pool::default() })).collect();
         for (name, node) in &self.fleet.nodes {
             let pool = pools.entry(self.fleet.policies.governing(Some(node)).policy.uid()).or_default();
-            pool.nodes.push(node);
+            let report = self.fleet.agent_of(node).and_then(|agent| agent.report_for(node.boot_id()));
+            pool.headcount.nodes += 1;
+            pool.headcount.need_reboot += usize::from(report.is_some_and(|report| report.need == Need::Required));
             if self.busy.contains_key(name.as_str()) {
                 pool.in_turn.insert(name);
             } else if !node.is_available() {
@@ -236,7 +247,8 @@ impl<'a> Survey<'a> {
 
     fn hold(&self, request: &NodeReboot, standing: &Standing) -> Option<Hold> {
         let lacking = self.fleet.missing_rights.clone();
-        (standing.hold(request))
+        let known = self.policy_holds.get(standing.governor.policy.uid()).filter(|_| request.spec.ignore.is_empty());
+        (known.map_or_else(|| standing.hold(request), |known| standing.hold_under(|| known.clone())))
             .or_else(|| self.misfit(request, standing.governor.policy))
             .or_else(|| Some(Hold::fleet(standing.governor.policy, reasons::MISSING_RIGHTS, lacking?)))
             .or_else(|| standing.hold_at_start(request).filter(|_| !self.busy.contains_key(standing.node.title())))
@@ -271,22 +283,12 @@ impl<'a> Survey<'a> {
     }
 }
 
-fn typical_turns(requests: &[Arc<NodeReboot>]) -> BTreeMap<&str, Duration> {
-    let mut times: BTreeMap<&str, Vec<Duration>> = BTreeMap::new();
-    for status in requests
-        .iter()
-        .filter_map(|request| request.status.as_ref())
-        .filter(|status| status.reason == reasons::REBOOTED)
-    {
-        if let (Some(started), Some(finished)) = (&status.started_at, &status.finished_at) {
-            times
-                .entry(status.policy.as_deref().unwrap_or_default())
-                .or_default()
-                .push(finished.0.duration_since(started.0).unsigned_abs());
-        }
+fn typical_turns(fleet: &Fleet) -> BTreeMap<String, Duration> {
+    let mut turns = fleet.rest.turns.clone();
+    for Past { policy, took, .. } in fleet.requests.iter().filter_map(|request| Past::of(request)) {
+        took.inspect(|took| turns.entry(policy).or_default().change(*took, 1));
     }
-    times.values_mut().for_each(|times| times.sort_unstable());
-    times.into_iter().map(|(policy, times)| (policy, times[times.len() / 2])).collect()
+    turns.into_iter().filter_map(|(policy, times)| Some((policy, times.median()?))).collect()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     intake::Chore,
@@ -31,14 +31,17 @@ struct Roll {
 }
 
 pub fn chores(survey: &Survey, queue: &[Entry]) -> Vec<Chore> {
+    let is_recent = |ended: Timestamp| survey.now.duration_since(ended) < ROLL_PAUSES_FOR;
     let mut rolls: BTreeMap<&str, Roll> = BTreeMap::new();
+    for (policy, ended) in &survey.fleet.rest.last_ends {
+        rolls.entry(policy).or_default().is_between_turns = is_recent(*ended);
+    }
     for request in &survey.fleet.requests {
         let Some(status) = &request.status else { continue };
-        let is_recent = status.finished_at.as_ref().is_some_and(|at| survey.now.duration_since(at.0) < ROLL_PAUSES_FOR);
         let roll = rolls.entry(status.policy.as_deref().unwrap_or_default()).or_default();
         roll.is_moving |= status.turn.is_some() && status.phase != Phase::Drained;
         roll.is_parked |= status.phase == Phase::Drained;
-        roll.is_between_turns |= is_recent;
+        roll.is_between_turns |= status.finished_at.as_ref().is_some_and(|at| is_recent(at.0));
     }
     for entry in queue.iter().filter(|entry| entry.place.is_at_the_front()) {
         let roll = rolls.entry(entry.standing.governor.policy.name().unwrap_or_default()).or_default();

@@ -7,9 +7,10 @@ use super::{
     policy::Policy,
     queue::{Entry, Place, Pool, Survey},
     reasons,
+    roster::Headcount,
 };
 use crate::{
-    api::{node_agent::Need, reboot_policy::RebootPolicyStatus, values::stored_time},
+    api::{reboot_policy::RebootPolicyStatus, values::stored_time},
     cluster::conditions::Conditions,
     text::counted,
 };
@@ -41,7 +42,7 @@ pub fn chores(survey: &Survey, queue: &[Entry]) -> Vec<Chore> {
 
 fn status(survey: &Survey, policy: &Policy, pool: &Pool, entries: &[&Entry]) -> RebootPolicyStatus {
     let (ledger, now) = (&survey.fleet.ledger, survey.now);
-    let need_reboot = pool.nodes.iter().filter(|node| survey.standing(node).need() == Some(Need::Required)).count();
+    let Headcount { nodes, need_reboot } = pool.headcount;
     let (state, message) = match fleet_hold(survey, policy, entries) {
         Some(hold) => (hold.reason, hold.message),
         None if !pool.in_turn.is_empty() || entries.iter().any(|entry| entry.place.is_at_the_front()) => {
@@ -50,7 +51,7 @@ fn status(survey: &Survey, policy: &Policy, pool: &Pool, entries: &[&Entry]) -> 
         None if need_reboot > 0 || !entries.is_empty() => {
             (WAITING, "each node that waits has a reason of its own".into())
         }
-        None => (IDLE, format!("governs {}; no reboot is due", counted(pool.nodes.len(), "node"))),
+        None => (IDLE, format!("governs {}; no reboot is due", counted(nodes, "node"))),
     };
 
     let generation = policy.source.metadata.generation;
@@ -69,7 +70,7 @@ fn status(survey: &Survey, policy: &Policy, pool: &Pool, entries: &[&Entry]) -> 
         observed_generation: generation,
         state: state.into(),
         message,
-        nodes: pool.nodes.len() as i32,
+        nodes: nodes as i32,
         need_reboot: need_reboot as i32,
         in_turn: pool.in_turn.len() as i32,
         failures: ledger.failures_under(policy.uid()).count() as i32,

@@ -61,7 +61,7 @@ impl<'a> Tally<'a> {
         let (node, policy) = (standing.node, standing.governor.policy);
         let queued = |message: String| Some(Hold::node(reasons::QUEUED, message));
         let pool = self.pools.entry(policy.uid()).or_default();
-        let (max_concurrent, max_unavailable) = policy.limits(pool.nodes.len());
+        let (max_concurrent, max_unavailable) = policy.limits(pool.headcount.nodes);
         let others_out = pool.out.len() - usize::from(pool.out.contains(node.title()));
         if others_out >= max_unavailable {
             return Some(too_many_out(policy, pool, max_unavailable));

@@ -1,9 +1,13 @@
 //! The cluster-wide caches of the reboot controller. A standby keeps them too, so that it can act at once.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use super::{
-    fleet::{Fleet, Ledger, by_name, oldest_first},
+    fleet::{Fleet, Ledger},
+    news::News,
     objects::{Attachment, BalancedService, Budget, Node, Pod, Webhooks},
     policy::Policies,
+    roster::Shelves,
 };
 use crate::{
     api::{NodeAgent, NodeReboot, RebootLedger, RebootPolicy, reboot_ledger},
@@ -11,14 +15,12 @@ use crate::{
         Cluster, Target,
         cache::{Bell, Cache},
         judge::WatchedRules,
+        stored::Stored,
     },
 };
 
 pub struct Watches {
-    /// Rung by the caches that make up the [`Fleet`].
-    pub fleet_bell: Bell,
-    /// Rung by what only turns care about.
-    pub tenant_bell: Bell,
+    pub news: News,
     pub rule_bell: Bell,
     pub nodes: Cache<Node>,
     pub agents: Cache<NodeAgent>,
@@ -35,22 +37,21 @@ pub struct Watches {
 
 impl Watches {
     pub fn start(cluster: &Cluster) -> Self {
-        let (fleet_bell, tenant_bell, rule_bell) = (Bell::default(), Bell::default(), Bell::default());
+        let (news, rule_bell) = (News::default(), Bell::default());
         Self {
-            nodes: Cache::watch(cluster, &Target::all::<Node>(), &fleet_bell),
-            agents: Cache::watch(cluster, &Target::all::<NodeAgent>(), &fleet_bell),
-            requests: Cache::watch(cluster, &Target::all::<NodeReboot>(), &fleet_bell),
-            policies: Cache::watch(cluster, &Target::all::<RebootPolicy>(), &fleet_bell),
-            ledger: Cache::watch(cluster, &Ledger::target(), &fleet_bell),
-            budgets: Cache::watch(cluster, &Target::all::<Budget>(), &tenant_bell),
-            attachments: Cache::watch(cluster, &Target::all::<Attachment>(), &tenant_bell),
-            surged: Cache::watch(cluster, &Pod::surged(), &fleet_bell),
-            balanced: Cache::watch(cluster, &BalancedService::target(), &tenant_bell),
-            webhooks: Webhooks::targets().map(|target| Cache::watch(cluster, &target, &tenant_bell)),
+            nodes: Cache::watch_with(cluster, &Target::all::<Node>(), news.of_nodes()),
+            agents: Cache::watch_with(cluster, &Target::all::<NodeAgent>(), news.of_nodes()),
+            requests: Cache::watch_with(cluster, &Target::all::<NodeReboot>(), news.of_nodes()),
+            policies: Cache::watch_with(cluster, &Target::all::<RebootPolicy>(), news.for_dispatcher()),
+            ledger: Cache::watch_with(cluster, &Ledger::target(), news.for_dispatcher()),
+            budgets: Cache::watch_with(cluster, &Target::all::<Budget>(), news.of_budgets()),
+            attachments: Cache::watch_with(cluster, &Target::all::<Attachment>(), news.of_attachments()),
+            surged: Cache::watch_with(cluster, &Pod::surged(), news.of_surged_pods()),
+            balanced: Cache::watch_with(cluster, &BalancedService::target(), news.for_workers()),
+            webhooks: Webhooks::targets().map(|target| Cache::watch_with(cluster, &target, news.for_workers())),
             rules: WatchedRules::start(cluster, &rule_bell),
             rule_bell,
-            fleet_bell,
-            tenant_bell,
+            news,
         }
     }
 
@@ -76,17 +77,27 @@ impl Watches {
         Ledger(self.ledger.get(reboot_ledger::NAME))
     }
 
-    pub fn fleet(&self, missing_rights: Option<String>) -> Fleet {
-        Fleet {
-            nodes: by_name(self.nodes.all()),
-            agents: by_name(self.agents.all()),
-            requests: oldest_first(self.requests.all()),
-            policies: self.policies(),
-            ledger: self.ledger(),
-            missing_rights,
-            surged: self.surged.all(),
-            gates: Default::default(),
-            censuses: Default::default(),
-        }
+    pub fn whole_fleet(&self) -> Fleet {
+        Fleet::new(self.nodes.all(), self.agents.all(), self.requests.all(), self.policies(), self.ledger())
+    }
+}
+
+impl Shelves for Watches {
+    fn node(&self, name: &str) -> Option<Arc<Node>> {
+        self.nodes.get(name)
+    }
+
+    fn agent(&self, name: &str) -> Option<Arc<NodeAgent>> {
+        self.agents.get(name)
+    }
+
+    fn requests(&self, name: &str) -> Vec<Arc<NodeReboot>> {
+        self.requests.shelf(name)
+    }
+
+    fn names(&self) -> BTreeSet<String> {
+        let (nodes, agents, requests) = (self.nodes.all(), self.agents.all(), self.requests.all());
+        let own = nodes.iter().map(|node| node.title()).chain(agents.iter().map(|agent| agent.title()));
+        own.chain(requests.iter().map(|request| &*request.spec.node_name)).map(Into::into).collect()
     }
 }

@@ -8,6 +8,7 @@ use super::{
     notices,
     observer::{Observer, Source},
     turn::{self, Blindness, Step},
+    writes,
 };
 use crate::cluster::{ApiError, backoff::Backoff, events::Notice, stored::Stored};
 
@@ -17,9 +18,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(2);
 /// Returns when the node has no turn and no trace of one.
 pub async fn run(context: &Context<'_>, name: &str) {
     let mut observer = Observer::new(context, name);
-    let mut bells =
-        [&context.watches.fleet_bell, &context.watches.tenant_bell, &context.watches.rule_bell, &observer.bell]
-            .map(|bell| bell.subscribe());
+    let mut bells = [&context.watches.rule_bell, &observer.bell].map(|bell| bell.subscribe());
     let (mut attempts, mut backoff) = (Attempts::default(), Backoff::default());
     loop {
         bells.iter_mut().for_each(|bell| bell.mark_unchanged());
@@ -72,7 +71,7 @@ async fn take_step(
         }
         Step::Evict(pods) => {
             let results =
-                futures::future::join_all(pods.iter().map(|(pod, _)| eviction::evict(context.cluster, pod))).await;
+                futures::future::join_all(pods.iter().map(|(pod, _)| writes::evict(context.cluster, pod))).await;
             for ((pod, circumstances), result) in pods.iter().zip(results) {
                 let answer = eviction::interpret(&result);
                 if let (Err(error), Answer::Later(_) | Answer::Refused(_)) = (&result, &answer) {

@@ -112,6 +112,13 @@ impl Api {
         self.client.request_text(request.body(body.into()).unwrap()).await.unwrap();
     }
 
+    /// The answer is not parsed, which matters for thousands of large objects.
+    pub async fn send_blindly(&self, method: Method, path: &str, body: &Value) -> bool {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
+        self.client.request_text(request.body(body.to_string().into_bytes()).unwrap()).await.is_ok()
+    }
+
     pub async fn try_patch(&self, path: &str, patch: Value) -> Result<Value, Refusal> {
         self.send(Method::PATCH, path, "application/merge-patch+json", &patch).await
     }
@@ -135,6 +142,16 @@ impl Api {
 
     /// Every state of every object of a kind, with whether it is its last.
     pub fn watch(&self, api_version: &str, plural: &str) -> impl Stream<Item = (Value, bool)> + Send + Unpin + use<> {
+        self.watch_where(api_version, plural, "")
+    }
+
+    /// An object that no longer has these fields is at its last state too.
+    pub fn watch_where(
+        &self,
+        api_version: &str,
+        plural: &str,
+        fields: &str,
+    ) -> futures::stream::BoxStream<'static, (Value, bool)> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let (group, version, plural) = (group.into(), version.into(), plural.into());
         let resource = ApiResource { group, version, api_version: api_version.into(), kind: String::new(), plural };
@@ -144,7 +161,7 @@ impl Api {
             Ok(watcher::Event::Delete(object)) => Some((json!(object), true)),
             _ => None,
         };
-        watcher(api, watcher::Config::default()).default_backoff().filter_map(change).boxed()
+        watcher(api, watcher::Config::default().fields(fields)).default_backoff().filter_map(change).boxed()
     }
 }
 

@@ -1,6 +1,7 @@
 //! etcd, the API server, the controller manager and the scheduler, as real processes on loopback.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{Read, Seek, SeekFrom},
     path::{Path, PathBuf},
@@ -27,7 +28,8 @@ const AUDIT_POLICY: &str = r#"{
 
 pub struct ControlPlane {
     api_server: Mutex<Option<Process>>,
-    others: Vec<Process>,
+    /// With their flags.
+    others: Mutex<BTreeMap<&'static str, (String, Process)>>,
     binaries: PathBuf,
     etcd_url: String,
     address: String,
@@ -52,9 +54,9 @@ impl ControlPlane {
 
         let (etcd_url, peer_url) =
             (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
-        let mut plane = Self {
+        let plane = Self {
             api_server: Mutex::new(None),
-            others: Vec::new(),
+            others: Mutex::default(),
             binaries,
             etcd_url,
             address: address.into(),
@@ -68,7 +70,7 @@ impl ControlPlane {
              --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}",
             plane.etcd_url
         );
-        plane.others.push(plane.launch("etcd", &etcd)?);
+        plane.restart("etcd", &etcd)?;
         plane.start_api_server().await?;
 
         let common =
@@ -76,9 +78,18 @@ impl ControlPlane {
         let manager = format!(
             "{common} --service-account-private-key-file=accounts.key --root-ca-file=ca.crt --flex-volume-plugin-dir=plugins"
         );
-        plane.others.push(plane.launch("kube-controller-manager", &manager)?);
-        plane.others.push(plane.launch("kube-scheduler", common)?);
+        plane.restart("kube-controller-manager", &manager)?;
+        plane.restart("kube-scheduler", common)?;
         Ok(plane)
+    }
+
+    /// Kills etcd, the controller manager or the scheduler if it runs, and starts it with these flags added.
+    pub fn restart(&self, binary: &'static str, more_flags: &str) -> Result<()> {
+        let mut others = self.others.lock().unwrap();
+        let flags = format!("{} {more_flags}", others.remove(binary).map(|(flags, _)| flags).unwrap_or_default());
+        let process = self.launch(binary, &flags)?;
+        others.insert(binary, (flags, process));
+        Ok(())
     }
 
     fn launch(&self, binary: &str, flags: &str) -> Result<Process> {

@@ -8,6 +8,7 @@ pub mod assets;
 pub mod azure;
 pub mod bus;
 pub mod control_plane;
+pub mod crowd;
 mod kubelet;
 pub mod machine;
 mod pki;

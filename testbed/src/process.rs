@@ -136,6 +136,12 @@ impl Process {
         crate::wait::until(&format!("{text:?} in {}", self.log.display()), async || self.log().contains(text)).await;
     }
 
+    /// User and system time so far, in seconds. Linux counts it in hundredths.
+    pub fn cpu_time(&self) -> f64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        stat.split_whitespace().skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+    }
+
     /// A line of `/proc/PID/status`, such as `VmRSS`, in MiB.
     pub fn memory(&self, field: &str) -> f64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();

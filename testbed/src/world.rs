@@ -274,9 +274,9 @@ fn set(set: &mut BTreeSet<String>, item: &str, present: bool) {
 }
 
 async fn count_cordons(api: Api, peak: Arc<AtomicUsize>) {
-    let (mut nodes, mut cordoned) = (api.watch("v1", "nodes"), BTreeSet::new());
+    let (mut nodes, mut cordoned) = (api.watch_where("v1", "nodes", "spec.unschedulable=true"), BTreeSet::new());
     while let Some((node, gone)) = nodes.next().await {
-        set(&mut cordoned, name(&node), !gone && node["spec"]["unschedulable"] == true);
+        set(&mut cordoned, name(&node), !gone);
         peak.fetch_max(cordoned.len(), Ordering::Relaxed);
     }
 }

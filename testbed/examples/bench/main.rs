@@ -4,6 +4,7 @@ mod admission;
 mod bundles;
 mod cloud;
 mod reboots;
+mod scale;
 
 use std::process::ExitCode;
 
@@ -67,6 +68,12 @@ async fn main() -> ExitCode {
     }
     if wanted("admission") {
         admission::latency(binary, &mut scores).await;
+    }
+    if wanted("scale") {
+        scale::sizes(binary, &mut scores).await;
+    }
+    if wanted("roll") {
+        scale::roll(binary, &mut scores).await;
     }
     ExitCode::from(u8::from(scores.missed > 0))
 }

@@ -1,0 +1,170 @@
+//! What a cache holds. Pure. It never goes back in time: a write's answer is put in at once, and the watch's older
+//! events are dropped. An object that cannot be read is set aside by name and stops nothing.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kube::api::ObjectMeta;
+
+use super::{Cached, Raw, Unreadable};
+
+/// Shelf and name.
+pub type Key = (String, String);
+
+pub struct Contents<K> {
+    objects: BTreeMap<Key, Arc<K>>,
+    /// By UID.
+    unreadable: BTreeMap<String, Unreadable>,
+    watched_version: u64,
+}
+
+impl<K> Default for Contents<K> {
+    fn default() -> Self {
+        Self { objects: BTreeMap::new(), unreadable: BTreeMap::new(), watched_version: 0 }
+    }
+}
+
+fn version(meta: &ObjectMeta) -> u64 {
+    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+fn key<K: Cached>(object: &K) -> Key {
+    (object.shelf().to_owned(), object.meta().name.clone().unwrap_or_default())
+}
+
+/// Each change returns the object's key, unless nothing but its resourceVersion is new.
+impl<K: Cached> Contents<K> {
+    fn put(&mut self, mut object: K) -> Option<Key> {
+        object.meta_mut().managed_fields = None;
+        object.slim();
+        let (key, mut changed) = (key(&object), true);
+        if let Some(old) = self.objects.get(&key) {
+            if version(old.meta()) > version(object.meta()) {
+                return None;
+            }
+            let new_version =
+                std::mem::replace(&mut object.meta_mut().resource_version, old.meta().resource_version.clone());
+            changed = **old != object;
+            object.meta_mut().resource_version = new_version;
+        }
+        self.objects.insert(key.clone(), Arc::new(object));
+        changed.then_some(key)
+    }
+
+    /// Takes in the answer to a write.
+    pub fn remember(&mut self, object: K) -> Option<Key> {
+        // If the watch is already past this version, it may have seen the object deleted.
+        (version(object.meta()) > self.watched_version).then(|| self.put(object))?
+    }
+
+    /// Takes in an event of the watch.
+    pub fn observe(&mut self, object: K, is_deleted: bool) -> Option<Key> {
+        let seen = version(object.meta());
+        self.watched_version = self.watched_version.max(seen);
+        if !is_deleted {
+            return self.put(object);
+        }
+        let key = key(&object);
+        if self.objects.get(&key).is_some_and(|held| version(held.meta()) <= seen) {
+            self.objects.remove(&key);
+            self.objects.extend(object.remains().map(|remains| (key.clone(), Arc::new(remains))));
+        }
+        Some(key)
+    }
+
+    pub(super) fn observe_raw(&mut self, raw: &Raw, is_deleted: bool) -> Option<Key> {
+        let ObjectMeta { uid, namespace, name, .. } = &raw.metadata;
+        let was_unreadable = self.unreadable.remove(uid.as_deref().unwrap_or_default());
+        let unreadable = match K::from_raw(raw) {
+            Ok(object) => return self.observe(object, is_deleted),
+            Err(unreadable) => unreadable,
+        };
+        self.watched_version = self.watched_version.max(version(&raw.metadata));
+        let mut held = None;
+        if was_unreadable.is_none() {
+            held = self.objects.extract_if(.., |_, held| held.meta().uid == *uid).next().map(|(key, _)| key);
+            if !is_deleted {
+                tracing::warn!(name, error = unreadable.error, "an object cannot be read; correct or delete it");
+            }
+        }
+        self.unreadable.extend((!is_deleted).then(|| (uid.clone().unwrap_or_default(), unreadable)));
+        held.or_else(|| Some((namespace.clone().unwrap_or_default(), name.clone().unwrap_or_default())))
+    }
+
+    /// Takes in an item of a list. The earlier list's copy is let go, so that a list does not double the memory.
+    pub(super) fn relist(&mut self, raw: &Raw, earlier: &mut Self) {
+        if let Some(key) = self.observe_raw(raw, false)
+            && let Some((old, new)) = earlier.objects.get_mut(&key).zip(self.objects.get(&key))
+            && version(old.meta()) <= version(new.meta())
+        {
+            *old = new.clone();
+        }
+    }
+
+    pub fn get(&self, shelf: &str, name: &str) -> Option<Arc<K>> {
+        self.objects.get(&(shelf.to_owned(), name.to_owned())).cloned()
+    }
+
+    pub fn all(&self) -> impl ExactSizeIterator<Item = &Arc<K>> {
+        self.objects.values()
+    }
+
+    pub fn shelf(&self, shelf: &str) -> Vec<Arc<K>> {
+        let from = self.objects.range((shelf.to_owned(), String::new())..);
+        from.take_while(|((held, _), _)| held == shelf).map(|(_, object)| object.clone()).collect()
+    }
+
+    pub fn unreadable(&self) -> Vec<Unreadable> {
+        self.unreadable.values().cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use super::*;
+
+    impl Cached for ConfigMap {}
+
+    fn map(version: u64, data: serde_json::Value) -> Raw {
+        let metadata = json!({"name": "a", "uid": "1", "resourceVersion": version.to_string()});
+        serde_json::from_value(json!({"metadata": metadata, "data": data})).unwrap()
+    }
+
+    #[test]
+    fn a_late_event_does_not_undo_a_newer_write() {
+        let mut contents = Contents::<ConfigMap>::default();
+        contents.remember(map(9, json!({"v": "new"})).parse().unwrap());
+        assert_eq!(contents.observe_raw(&map(8, json!({"v": "old"})), false), None);
+        contents.observe_raw(&map(8, json!({})), true);
+        assert_eq!(contents.get("", "a").unwrap().data.as_ref().unwrap()["v"], "new");
+    }
+
+    #[test]
+    fn a_change_to_nothing_that_is_held_wakes_nobody() {
+        let mut contents = Contents::<ConfigMap>::default();
+        assert!(contents.observe_raw(&map(1, json!({})), false).is_some());
+        assert_eq!(contents.observe_raw(&map(2, json!({})), false), None);
+        assert_eq!(version(&contents.get("", "a").unwrap().metadata), 2);
+    }
+
+    #[test]
+    fn an_unreadable_object_is_set_aside_with_its_field_until_corrected() {
+        let mut contents = Contents::<ConfigMap>::default();
+        contents.observe_raw(&map(1, json!({})), false);
+        contents.observe_raw(&map(2, json!({"v": 5})), false);
+        assert!(contents.objects.is_empty());
+        assert!(contents.unreadable["1"].error.starts_with("data.v:"));
+        contents.observe_raw(&map(3, json!({})), false);
+        assert_eq!((contents.objects.len(), contents.unreadable.len()), (1, 0));
+    }
+
+    #[test]
+    fn a_second_list_keeps_one_copy_of_each_object() {
+        let (mut first, mut second) = (Contents::<ConfigMap>::default(), Contents::default());
+        first.observe_raw(&map(1, json!({})), false);
+        second.relist(&map(2, json!({})), &mut first);
+        assert!(Arc::ptr_eq(&first.get("", "a").unwrap(), &second.get("", "a").unwrap()));
+    }
+}

@@ -1,0 +1,149 @@
+//! The write behind each step and chore. Pure. Each is conditional on what its decision saw.
+
+use std::collections::BTreeMap;
+
+use kube::Resource;
+use serde_json::{Value, json};
+
+use super::{
+    fleet::Ledger,
+    intake::{self, Chore},
+    marking,
+    objects::Pod,
+    surge::{self, Progress},
+    turn::Step,
+};
+use crate::{
+    api::{
+        NodeAgent, NodeReboot, RebootLedger, marks,
+        node_agent::NodeAgentSpec,
+        node_reboot::NodeRebootSpec,
+        reboot_ledger::{self, Failure, RebootLedgerSpec, Slot},
+    },
+    cluster::{
+        Target,
+        stored::Stored,
+        write::{Verb, Write},
+    },
+};
+
+fn status_of<K: Resource<DynamicType = ()>>(seen: &K, status: &impl serde::Serialize) -> Write {
+    Write::swap_status(&Target::of(seen), seen.meta().resource_version.as_deref(), status)
+}
+
+/// `None` for a step that writes nothing, or whose writes depend on an answer.
+pub fn of_step(step: &Step) -> Option<Write> {
+    Some(match step {
+        Step::Report { request, status } => status_of(&**request, status),
+        Step::Finalizer { request, present } => {
+            let finalizers = marks::finalizers(&request.metadata, marks::TURN_FINALIZER, *present);
+            Write::swap(&**request, json!({"metadata": {"finalizers": finalizers}}))
+        }
+        Step::Fence { agent, turn } => fence(agent, true, json!({"turn": turn, "ping": turn, "snoozedUntil": null})),
+        Step::Order { agent, order } => {
+            Write::swap(&**agent, json!({"spec": {"order": order, "ping": format!("{}-order", order.turn)}}))
+        }
+        Step::Unfence { agent, quarantine, snooze } => {
+            let mut spec = json!({"turn": null, "order": null, "snoozedUntil": snooze});
+            if quarantine.is_some() {
+                spec["quarantinedBootID"] = json!(quarantine);
+            }
+            fence(agent, false, spec)
+        }
+        Step::Mark { node, patch } => Write::swap(&**node, patch.clone()),
+        Step::Unmark(node) => Write::swap(&**node, marking::patch(node, None)?),
+        Step::Detach { pod, detachment, .. } => Write::swap(&**pod, detachment.patch()),
+        // Past any budget, but with the pod's own grace period.
+        Step::Force { pod, .. } => Write::delete(&**pod),
+        Step::Settle { node_uid, turn, failure, keep_slot } => settle(node_uid, turn, failure.as_ref(), *keep_slot),
+        Step::Unsurge(_) | Step::Evict(_) | Step::Wait(_) | Step::Idle => return None,
+    })
+}
+
+/// The finalizer keeps the record of a claim from being deleted while it matters.
+fn fence(agent: &NodeAgent, is_up: bool, spec: Value) -> Write {
+    let finalizers = marks::finalizers(&agent.metadata, marks::TURN_FINALIZER, is_up);
+    Write::swap(agent, json!({"metadata": {"finalizers": finalizers}, "spec": spec}))
+}
+
+pub fn eviction(pod: &Pod) -> Write {
+    let body = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.title(), "namespace": pod.home()},
+        // A StatefulSet's replacement has the same name, on another node.
+        "deleteOptions": {"preconditions": {"uid": pod.id()}},
+    });
+    Write { verb: Verb::Create, target: Target::of(pod).subresource("eviction"), body }
+}
+
+/// The eviction to try first, if any, and what to do unless it is accepted.
+pub fn unsurge(pod: &Pod, progress: Progress) -> (Option<Write>, Write) {
+    let otherwise = match progress {
+        // The garbage collector would have deleted it, and a budget that outlives its Deployment never opens.
+        Progress::Orphaned => Write::delete(pod),
+        _ => Write::swap(pod, surge::reattaching_patch(pod)),
+    };
+    ((progress != Progress::Starting).then(|| eviction(pod)), otherwise)
+}
+
+/// Compares this slot alone, so that turns which end together do not contend.
+fn settle(node_uid: &str, turn: &str, failure: Option<&Failure>, keep_slot: bool) -> Write {
+    let slot = format!("/spec/slots/{node_uid}");
+    let mut patch = vec![json!({"op": "test", "path": format!("{slot}/turn"), "value": turn})];
+    if let Some(failure) = failure {
+        patch.push(json!({"op": "test", "path": format!("{slot}/failed"), "value": false}));
+        patch.push(json!({"op": "add", "path": format!("/spec/failures/{turn}"), "value": failure}));
+    }
+    patch.push(match keep_slot {
+        true => json!({"op": "add", "path": format!("{slot}/failed"), "value": true}),
+        false => json!({"op": "remove", "path": slot}),
+    });
+    Write { verb: Verb::JsonPatch, target: Ledger::target(), body: patch.into() }
+}
+
+/// Gives slots and forgets failures, if the ledger is still as the queue saw it, or has only freed slots since.
+pub fn amend_ledger(seen: &Ledger, latest: &Ledger, slots: BTreeMap<String, Slot>, forgotten: &[String]) -> Write {
+    match &if latest.has_only_freed_since(seen) { latest } else { seen }.0 {
+        Some(ledger) => {
+            let failures: BTreeMap<_, _> = forgotten.iter().map(|turn| (turn, ())).collect();
+            // This clears the managed fields for good. They would double the ledger, and the cost of each write.
+            let metadata = json!({"managedFields": [{}]});
+            Write::swap(&**ledger, json!({"metadata": metadata, "spec": {"slots": slots, "failures": failures}}))
+        }
+        None => {
+            Write::create(&RebootLedger::new(reboot_ledger::NAME, RebootLedgerSpec { slots, ..Default::default() }))
+        }
+    }
+}
+
+pub fn of_chore(chore: &Chore, now: jiff::Timestamp) -> Write {
+    match chore {
+        Chore::CreateAgent(node) => {
+            let mut agent =
+                NodeAgent::new(node.title(), NodeAgentSpec { node_uid: node.id().into(), ..NodeAgentSpec::default() });
+            agent.metadata.owner_references = Some(node.owner_ref(&()).into_iter().collect());
+            Write::create(&agent)
+        }
+        Chore::Steer { node, steers } => {
+            Write::swap(&**node, json!({"spec": {"taints": marking::taints(node, *steers)}}))
+        }
+        Chore::DeleteAgent(agent) => Write::delete(&**agent),
+        Chore::Announce { agent, report, .. } => Write::swap(&**agent, json!({"spec": {"announced": report}})),
+        Chore::LiftQuarantine(agent) => Write::swap(&**agent, json!({"spec": {"quarantinedBootID": null}})),
+        Chore::CreateRequest { name, node, reason } => {
+            let spec = NodeRebootSpec { node_name: node.clone(), reason: reason.clone(), ..NodeRebootSpec::default() };
+            let mut request = NodeReboot::new(name, spec);
+            request.metadata.labels = Some([(marks::AUTOMATIC.into(), "true".into())].into());
+            Write::create(&request)
+        }
+        Chore::DeleteRequest(request) => {
+            let mut write = Write::delete(&**request);
+            write.body["resourceVersion"] = json!(request.metadata.resource_version);
+            write
+        }
+        Chore::Report { request, status, .. } => status_of(&**request, status),
+        Chore::FailForMissingNode(request) => status_of(&**request, &intake::failed_for_missing_node(request, now)),
+        Chore::ReportPolicy { policy, status, .. } => status_of(&**policy, status),
+    }
+}
