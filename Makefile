@@ -1,4 +1,4 @@
-.PHONY: test test-azure e2e lint demo release bench crds image
+.PHONY: test test-azure soak simulate chaos e2e lint demo release bench crds image
 
 IMAGE ?= keelson:0.1.0
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -10,6 +10,19 @@ test:
 # Needs AZURE_JSON and NODE_IP, and creates billable resources: see docs/cloud.md.
 test-azure:
 	cargo test --locked --test cluster -- --ignored a_real_subscription
+
+# The simulator and the fuzzer for long, and then chaos on a real control plane.
+TURNS ?= 1000000
+MINUTES ?= 20
+soak: simulate chaos
+
+simulate:
+	KEELSON_TURNS=$(TURNS) KEELSON_SETS=100000 KEELSON_FUZZ=1000000 cargo test --workspace --locked --bin keelson \
+		--config testbed/simulate.toml -- --nocapture --test-threads=1 $(or $(ONLY),simulator fuzz)
+
+chaos: release
+	cargo build --workspace --locked --bins --examples
+	exec $(TARGET)/debug/examples/chaos $(TARGET)/release/keelson $(MINUTES)
 
 # Needs Docker. ONLY=name runs one scenario.
 e2e:

@@ -1,11 +1,11 @@
 //! The agent on each host. It watches its own NodeAgent, reports whether the host needs a reboot, and carries out
 //! the order that it finds there. It sends no heartbeat, and it can neither cordon nor evict.
 
-mod boot;
+pub mod boot;
 pub mod command;
 mod host;
 mod reboot;
-mod report;
+pub mod report;
 pub mod triggers;
 mod update_engine;
 

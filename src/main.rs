@@ -9,11 +9,15 @@ mod bundle;
 mod cli;
 mod cloud;
 mod cluster;
+#[cfg(test)]
+mod fuzz;
 mod json;
 mod manifest;
 mod operator;
 mod readiness;
 mod reboot;
+#[cfg(test)]
+mod simulator;
 #[cfg(test)]
 mod testing;
 mod text;

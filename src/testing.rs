@@ -30,3 +30,8 @@ pub fn any_json() -> impl Strategy<Value = Value> {
         prop_oneof![vec(inner.clone(), 0..4).prop_map(Value::from), vec((keys, inner), 0..5).prop_map(Value::from_iter)]
     })
 }
+
+/// A number from the environment.
+pub fn setting(name: &str) -> Option<u64> {
+    Some(std::env::var(name).ok()?.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}

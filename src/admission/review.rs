@@ -163,4 +163,31 @@ mod tests {
             prop_assert!(with_patch(junk).map_or(true, |answer| answer.patched.is_none()));
         }
     }
+
+    #[test]
+    fn fuzz_admission_reviews() {
+        use crate::admission::{holds, matching::Subject, plan::example};
+        let object = json!({"kind": "Pod", "metadata": {"name": "a", "labels": {"a": "b"}, "annotations": {}}, "spec": {"schedulingGates": []}});
+        let request = json!({"uid": "1", "operation": "CREATE", "resource": {"group": "", "version": "v1", "resource": "pods"}, "object": object});
+        let patch = json!([{"op": "copy", "from": "/metadata", "path": "/spec/a"}, {"op": "add", "path": "/metadata/labels/c", "value": "d"}]);
+        let plan = example(&[("s", json!({}))]);
+        crate::fuzz::Fuzzer::run(&[include_str!("review.rs"), include_str!("holds.rs")], |fuzzer| {
+            let patch = BASE64_STANDARD.encode(fuzzer.json(&patch).to_string());
+            let review = json!({"response": {"uid": "1", "allowed": true, "patchType": "JSONPatch", "patch": patch, "warnings": ["w"]}});
+            let review = if fuzzer.rng.bool() { fuzzer.json(&review) } else { review };
+            let mut request = if fuzzer.rng.bool() { fuzzer.json(&request) } else { request.clone() };
+            let reply = Reply { status: 200, body: review.to_string().into(), ..Reply::default() };
+            let Ok(answer) = read(&reply, &request) else { return };
+            assert!(answer.warnings.iter().all(|warning| crate::fuzz::is_printable(warning, 512)));
+            if let Some(patched) = answer.patched.filter(|_| request.is_object()) {
+                request["object"] = patched;
+            }
+            Subject { request: &request, namespace: None }.fit(&plan.steps[0]);
+            if holds::exemption(&request["object"]).is_none() {
+                let mut object = request["object"].clone();
+                holds::place(&mut object, &["s"], "someone");
+                holds::release(&object);
+            }
+        });
+    }
 }

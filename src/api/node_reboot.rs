@@ -286,6 +286,13 @@ impl NodeReboot {
         self.turn().is_none() && !self.phase().is_finished() && !self.is_cancelled()
     }
 
+    /// Finished, with nothing left to undo.
+    pub fn is_history(&self) -> bool {
+        self.phase().is_finished()
+            && self.turn().is_none()
+            && !marks::has_finalizer(&self.metadata, marks::TURN_FINALIZER)
+    }
+
     /// Waiting because of pods that could never be evicted.
     pub fn is_obstructed(&self) -> bool {
         self.is_waiting() && self.status.as_ref().is_some_and(|status| !status.blocked_pods.is_empty())

@@ -13,7 +13,10 @@ use super::{
 };
 use crate::{
     api::{inventory::Entry, marks},
-    cluster::{ApiError, discovery::Discovery},
+    cluster::{
+        ApiError, Target,
+        discovery::{Discovery, Kind},
+    },
 };
 
 #[derive(Default)]
@@ -64,23 +67,41 @@ impl Engine<'_> {
         let discovery = discovery.as_ref().map_err(ToString::to_string)?;
         let Some(kind) = discovery.any_version(&key.group, &key.kind)? else { return Ok(None) };
         let target = kind.within(&key.namespace).named(&key.name);
+        let mut retries = 0..5;
+        loop {
+            match self.part_as_seen(entry, kind, &target, delete).await {
+                Err(error) if error.code() == 409 && retries.next().is_some() => {}
+                done => return done.map_err(|error| error.to_string()),
+            }
+        }
+    }
+
+    /// Conditional on the version that was judged: another set may take the object over, or a person protect it.
+    async fn part_as_seen(
+        &self,
+        entry: &Entry,
+        kind: &Kind,
+        target: &Target,
+        delete: bool,
+    ) -> Result<Option<Record>, ApiError> {
         // A version that has just been withdrawn must not read as an object that is gone.
-        let found = self.cluster.get(&target).await.map_err(|error| error.to_string())?;
+        let found = self.cluster.get(target).await?;
         let (parting, Some(object)) = (plan::parting(self.set, entry, found.as_ref(), delete), found) else {
             return Ok(None);
         };
-        let uid = &object["metadata"]["uid"];
+        let mut seen =
+            json!({"uid": object["metadata"]["uid"], "resourceVersion": object["metadata"]["resourceVersion"]});
         let (action, done) = match parting {
             Parting::Forget => return Ok(None),
             Parting::Delete if self.dry_run => (Action::Pruned, Ok(())),
             Parting::Keep(why) if self.dry_run => (Action::Kept(why), Ok(())),
-            Parting::Delete => (Action::Pruned, self.cluster.delete(&target, json!({"uid": uid})).await),
+            Parting::Delete => (Action::Pruned, self.cluster.delete(target, seen).await),
             Parting::Keep(why) => {
-                let unmarked = json!({"metadata": {"uid": uid, "labels": {marks::SET: null}, "annotations": {marks::OWNER: null}}});
-                (Action::Kept(why), self.cluster.merge::<IgnoredAny>(&target, unmarked).await.map(drop))
+                (seen["labels"], seen["annotations"]) = (json!({marks::SET: null}), json!({marks::OWNER: null}));
+                (Action::Kept(why), self.cluster.merge::<IgnoredAny>(target, json!({"metadata": seen})).await.map(drop))
             }
         };
-        done.map_err(|error| error.to_string())?;
-        Ok(Some(Record { key, kind: kind.clone(), action, before: Some(object), after: None }))
+        done?;
+        Ok(Some(Record { key: entry.key(), kind: kind.clone(), action, before: Some(object), after: None }))
     }
 }

@@ -65,7 +65,7 @@ struct NodePlan {
 pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
     let (cluster, namespace) = (access.connect().await?, access.operator_namespace());
     let (mut fleet, forecaster, inventory) =
-        futures::try_join!(Fleet::read(&cluster), Forecaster::read(&cluster, namespace), Inventory::read(&cluster))?;
+        futures::try_join!(Fleet::glance(&cluster), Forecaster::read(&cluster, namespace), Inventory::read(&cluster))?;
     if let Some(unknown) = options.nodes.iter().find(|node| !fleet.nodes.contains_key(*node)) {
         return Err(Failure::Failed(format!("node {unknown} was not found; check the name with `kubectl get nodes`")));
     }

@@ -112,7 +112,7 @@ pub async fn of_node(cluster: &Cluster, namespace: &str, name: &str) -> Result<V
 /// Pods are read for the front of the queue, or else for the one node.
 async fn read(cluster: &Cluster, namespace: &str, only: Option<&str>) -> Result<Report, ApiError> {
     let (fleet, leader) =
-        futures::join!(Fleet::read(cluster), lease::has_leader(cluster, namespace, operator::reboot::NAME));
+        futures::join!(Fleet::glance(cluster), lease::has_leader(cluster, namespace, operator::reboot::NAME));
     let mut fleet = fleet?;
     let blockers = look_ahead(cluster, namespace, &mut fleet, only).await.unwrap_or_else(|error| {
         output::warn(&format!("the order and the blockers of waiting nodes are not known: {error}"));

@@ -104,6 +104,15 @@ impl Cluster {
         }
     }
 
+    /// A long list comes from the API server's cache, which is many times quicker and may be a moment behind.
+    pub async fn list_quickly<K: DeserializeOwned>(&self, target: &Target) -> Result<Vec<K>, ApiError> {
+        let mut page: Page<K> = self.call("list", target, &[("limit", "100")], JSON, None).await?;
+        if page.metadata.continue_.is_some_and(|next| !next.is_empty()) {
+            page = self.call("list", target, &[("resourceVersion", "0")], JSON, None).await?;
+        }
+        Ok(page.items.unwrap_or_default())
+    }
+
     /// Whether the collection can be listed, at the cost of one object.
     pub async fn probe(&self, target: &Target) -> Result<(), ApiError> {
         self.call::<serde::de::IgnoredAny>("list", target, &[("limit", "1")], JSON, None).await.map(drop)

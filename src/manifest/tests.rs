@@ -91,3 +91,21 @@ proptest! {
         prop_assert!(manifests.faults.iter().all(|fault| fault.starts_with("f:")));
     }
 }
+
+#[test]
+fn fuzz_manifests() {
+    let samples = [
+        include_str!("../../examples/hello/hello.yaml"),
+        include_str!("../../examples/readiness-rules.yaml"),
+        "a: &a {b: [1, 0644, yes, ~]}\nkind: List\napiVersion: v1\nitems:\n- <<: *a\n  kind: A\n  c: |\n    d\n  e: !!binary aGk=\n",
+        r#"{"kind": "A", "apiVersion": "v1", "metadata": {"name": "\u00e9"}} {"kind": "List", "items": [{"kind": "B"}]}"#,
+    ];
+    crate::fuzz::Fuzzer::run(&[include_str!("yaml.rs"), include_str!("scalar.rs")], |fuzzer| {
+        let (sample, mut manifests) = (fuzzer.pick(&samples), Manifests::default());
+        let bytes = fuzzer.bytes(sample.as_bytes());
+        manifests.read("file", &bytes);
+        let _ = settings(&bytes);
+        assert!(manifests.documents.iter().all(|document| document.object["kind"].is_string()));
+        assert!(manifests.faults.iter().all(|fault| fault.starts_with("file") && fault.len() < 2048));
+    });
+}

@@ -269,3 +269,43 @@ proptest! {
         prop_assert!(!verdict.rule.is_empty() && verdict.message.len() <= 512);
     }
 }
+
+#[test]
+fn fuzz_readiness() {
+    let condition =
+        json!({"type": "Ready", "status": "False", "reason": "Failed", "message": "why", "observedGeneration": 2});
+    let container = json!({"name": "a", "restartCount": 3, "state": {"waiting": {"reason": "CrashLoopBackOff"}}});
+    let sample = json!({
+        "metadata": {"name": "a", "generation": 2, "creationTimestamp": "2027-01-01T00:00:00Z"},
+        "spec": {"replicas": 3, "completions": 2, "type": "LoadBalancer", "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {"partition": 1}}},
+        "status": {
+            "observedGeneration": 2, "replicas": 3, "readyReplicas": 2, "updatedReplicas": 3, "availableReplicas": 2, "phase": "Running",
+            "desiredNumberScheduled": 3, "numberReady": 1, "conditions": [condition], "containerStatuses": [container],
+        },
+    });
+    let sources = [
+        include_str!("builtin.rs"),
+        include_str!("conditions.rs"),
+        include_str!("conventions.rs"),
+        include_str!("fields.rs"),
+        include_str!("pod.rs"),
+        include_str!("words.rs"),
+        include_str!("workloads.rs"),
+    ];
+    let kinds = [
+        "apps/v1 Deployment",
+        "apps/v1 StatefulSet",
+        "apps/v1 DaemonSet",
+        "apps/v1 ReplicaSet",
+        "batch/v1 Job",
+        "v1 Pod",
+        "v1 Service",
+        "a.example/v1 A",
+    ];
+    crate::fuzz::Fuzzer::run(&sources, |fuzzer| {
+        let (mut sample, (version, kind)) = (sample.clone(), fuzzer.pick(&kinds).split_once(' ').unwrap());
+        (sample["apiVersion"], sample["kind"]) = (version.into(), kind.into());
+        let verdict = judge(&fuzzer.json(&sample), &Rules::default());
+        assert!(!verdict.rule.is_empty() && crate::fuzz::is_printable(&verdict.message, 1024), "{verdict:?}");
+    });
+}

@@ -6,8 +6,7 @@ use serde_json::json;
 
 use super::{
     fleet::Fleet,
-    marking,
-    observer::read_records,
+    marking, records,
     surge::surged_by,
     turn::{
         Records, Step,
@@ -70,14 +69,14 @@ fn findings(records: &Records) -> Findings {
 }
 
 pub async fn inspect(cluster: &Cluster, node: &str) -> Result<Findings, ApiError> {
-    Ok(findings(&read_records(cluster, node).await?))
+    Ok(findings(&records::read(cluster, node).await?))
 }
 
 /// Returns whether the node is now free of every trace.
 pub async fn undo(cluster: &Cluster, node: &str) -> Result<bool, ApiError> {
     let mut cancelled = false;
     for _ in 0..ATTEMPTS {
-        let records = read_records(cluster, node).await?;
+        let records = records::read(cluster, node).await?;
         if findings(&records).in_flight {
             return Ok(false);
         }

@@ -1,6 +1,9 @@
 //! A snapshot of everything that decides who goes next.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::de::DeserializeOwned;
 
@@ -120,12 +123,13 @@ pub fn oldest_first(mut requests: Vec<Arc<NodeReboot>>) -> Vec<Arc<NodeReboot>> 
 }
 
 /// Lists a kind, setting aside what cannot be read.
-async fn list_leniently<K>(cluster: &Cluster) -> Result<(Vec<Arc<K>>, Vec<Unreadable>), ApiError>
+async fn list_leniently<K>(cluster: &Cluster, quickly: bool) -> Result<(Vec<Arc<K>>, Vec<Unreadable>), ApiError>
 where
     K: kube::Resource<DynamicType = ()> + DeserializeOwned,
 {
     let (mut readable, mut unreadable) = (Vec::new(), Vec::new());
-    for object in cluster.list::<Raw>(&Target::all::<K>()).await? {
+    let all = Target::all::<K>();
+    for object in if quickly { cluster.list_quickly::<Raw>(&all).await? } else { cluster.list(&all).await? } {
         match object.parse() {
             Ok(object) => readable.push(object),
             Err(object) => unreadable.push(object),
@@ -135,19 +139,27 @@ where
 }
 
 pub async fn read_policies(cluster: &Cluster) -> Result<Policies, ApiError> {
-    let (readable, unreadable) = list_leniently::<RebootPolicy>(cluster).await?;
+    let (readable, unreadable) = list_leniently::<RebootPolicy>(cluster, false).await?;
     Ok(Policies::parse(readable, &unreadable))
 }
 
 impl Fleet {
-    /// Reads it live, for commands.
+    /// Reads it live, for commands that write.
     pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
-        let all_nodes = Target::all::<Node>();
-        let (policies, nodes, (agents, _), (requests, _), ledger) = futures::try_join!(
+        Self::list(cluster, false).await
+    }
+
+    /// For commands that only show it.
+    pub async fn glance(cluster: &Cluster) -> Result<Self, ApiError> {
+        Self::list(cluster, true).await
+    }
+
+    async fn list(cluster: &Cluster, quickly: bool) -> Result<Self, ApiError> {
+        let (policies, (nodes, _), (agents, _), (requests, _), ledger) = futures::try_join!(
             read_policies(cluster),
-            cluster.list(&all_nodes),
-            list_leniently(cluster),
-            list_leniently(cluster),
+            list_leniently(cluster, quickly),
+            list_leniently(cluster, quickly),
+            list_leniently(cluster, quickly),
             Ledger::read(cluster),
         )?;
         Ok(Self { gates: published_gates(&policies), ..Self::new(nodes, agents, requests, policies, ledger) })
@@ -163,6 +175,12 @@ impl Fleet {
         let (nodes, agents, requests) = (by_name(nodes), by_name(agents), oldest_first(requests));
         let (rest, missing_rights, surged, gates, censuses) = Default::default();
         Self { rest, nodes, agents, requests, policies, ledger, missing_rights, surged, gates, censuses }
+    }
+
+    /// Every name that has a Node, a NodeAgent or a request.
+    pub fn names(&self) -> BTreeSet<String> {
+        let asked_for = self.requests.iter().map(|request| &request.spec.node_name);
+        self.nodes.keys().chain(self.agents.keys()).chain(asked_for).cloned().collect()
     }
 
     /// Not the NodeAgent of an earlier Node of the same name.

@@ -207,9 +207,7 @@ fn trim_history(survey: &Survey, node: &str, requests: &[&Arc<NodeReboot>]) -> V
     const AFTER_NODE: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 
     let finished_at = |request: &NodeReboot| Some(request.status.as_ref()?.finished_at.as_ref()?.0);
-    let is_history =
-        |request: &NodeReboot| request.phase().is_finished() && request.turn().is_none() && !request.is_cancelled();
-    let mut history: Vec<_> = requests.iter().filter(|request| is_history(request)).collect();
+    let mut history: Vec<_> = requests.iter().filter(|it| it.is_history() && !it.is_cancelled()).collect();
     // Times are whole seconds; within one, the later write has the higher version.
     let version = |request: &NodeReboot| request.metadata.resource_version.as_ref().and_then(|v| v.parse::<u64>().ok());
     history.sort_by_key(|request| std::cmp::Reverse((finished_at(request), version(request))));

@@ -65,7 +65,7 @@ impl RebootMetrics {
     pub fn refresh(&self, fleet: &Fleet, now: Timestamp) {
         let by_policy = |name: Option<&str>| vec![("policy", name.unwrap_or_default().to_owned())];
         [&self.need_reboot, &self.halted, &self.stalled].into_iter().for_each(Family::clear);
-        for policy in &fleet.policies.declared {
+        for policy in fleet.policies.declared.iter() {
             let labels = by_policy(policy.name());
             self.need_reboot.get_or_create(&labels).set(0);
             self.halted.get_or_create(&labels).set(holds::halt(policy, &fleet.ledger, None).is_some().into());

@@ -327,7 +327,7 @@ impl Cached for NodeReboot {
 
     /// Most are history, whose marks say nothing any more.
     fn slim(&mut self) {
-        let is_history = self.phase().is_finished() && self.turn().is_none();
+        let is_history = self.is_history();
         for marks in [&mut self.metadata.labels, &mut self.metadata.annotations] {
             marks.iter_mut().for_each(|marks| marks.retain(|key, _| key.starts_with(marks::PREFIX) && !is_history));
             marks.take_if(|marks| marks.is_empty());

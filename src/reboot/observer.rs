@@ -9,21 +9,19 @@ use super::{
     census,
     controller::Context,
     eviction::Attempts,
-    fleet::{Ledger, oldest_first, read_policies},
+    fleet::{oldest_first, read_policies},
     kin::Kin,
     news::Interest,
     objects::{Attachment, Node, Pod},
     owners::{self, Owner, Owners, Reading, Sight},
     pods::{Arrivals, Fate},
+    records,
     turn::{Blindness, Clock, Records, Tenants, View, balancers::Balancers, recovery},
 };
 use crate::{
-    api::{
-        NodeAgent, NodeReboot,
-        node_reboot::{Stage, Stamp, Turn, Workload},
-    },
+    api::node_reboot::{Stage, Stamp, Turn, Workload},
     cluster::{
-        ApiError, Cluster, Target,
+        ApiError, Target,
         cache::{Bell, Cache, Cached},
         stored::Stored,
     },
@@ -37,18 +35,6 @@ const ATTACHMENTS_LISTED: usize = 100;
 pub enum Source {
     Caches,
     Live,
-}
-
-/// Reads the traces before their owners: a turn that is seen on the NodeAgent was on its request before that.
-/// And the NodeAgent first of all: an order is then refused if the turn was cleared during any later read.
-pub async fn read_records(cluster: &Cluster, name: &str) -> Result<Records, ApiError> {
-    let agent = cluster.get(&Target::all::<NodeAgent>().named(name)).await?;
-    let (node, surged) = (Target::all::<Node>().named(name), Pod::surged().with_field("spec.nodeName", name));
-    // Pods that cannot be listed must not keep a turn from stepping back. A surge that it leaves is swept later.
-    let surged = async { Ok(cluster.list(&surged).await.unwrap_or_default()) };
-    let (node, ledger, surged) = futures::try_join!(cluster.get(&node), Ledger::read(cluster), surged)?;
-    let requests = cluster.list(&Target::all::<NodeReboot>().with_field("spec.nodeName", name)).await?;
-    Ok(Records { name: name.into(), node, agent, ledger, surged, requests: oldest_first(requests) })
 }
 
 /// The watch on a workload that is not back yet. The others are read again when this one is.
@@ -134,10 +120,13 @@ impl<'a> Observer<'a> {
     {
         let Context { cluster, watches, namespace, .. } = self.context;
         self.state_interest();
-        let (records, policies) = match source {
-            Source::Live => (read_records(cluster, &self.name).await?, read_policies(cluster).await?),
-            Source::Caches => (self.cached_records(), watches.policies()),
-        };
+        let (mut records, mut policies) = (self.cached_records(), watches.policies());
+        if source == Source::Live {
+            records = records::confirm(cluster, records).await?;
+            if records.current().is_some_and(|request| request.turn().is_none_or(|turn| turn.ending.is_none())) {
+                policies = read_policies(cluster).await?;
+            }
+        }
         let clock = self.clock(records.current().and_then(|request| request.turn()));
         let nodes = self.context.surroundings.borrow().nodes.clone();
         let mut view = View::new(records, policies, &nodes, namespace, attempts, clock);

@@ -206,8 +206,8 @@ impl Policy {
 #[derive(Clone, Debug)]
 pub struct Policies {
     /// Highest priority first, then by name.
-    pub declared: Vec<Policy>,
-    defaults: Policy,
+    pub declared: Arc<[Policy]>,
+    defaults: Arc<Policy>,
 }
 
 #[derive(Clone, Copy)]
@@ -223,7 +223,7 @@ impl Policies {
         declared.sort_by(|a, b| b.spec().priority.cmp(&a.spec().priority).then(a.name().cmp(&b.name())));
         let defaults =
             RebootPolicy { metadata: ObjectMeta::default(), spec: RebootPolicySpec::default(), status: None };
-        Self { declared, defaults: Policy::parse(Arc::new(defaults)) }
+        Self { declared: declared.into(), defaults: Policy::parse(Arc::new(defaults)).into() }
     }
 
     /// A node that is gone falls to the defaults.
@@ -292,5 +292,26 @@ mod tests {
         assert_eq!(limits(json!({}), 25), (1, 3));
         assert_eq!(limits(json!({"maxConcurrent": 4}), 25), (4, 4));
         assert_eq!(limits(json!({"maxConcurrent": "10%", "maxUnavailable": 0}), 3), (1, 1));
+    }
+
+    #[test]
+    fn fuzz_durations_and_windows() {
+        let sample = json!({
+            "maxConcurrent": "10%", "rebootTimeout": "1h30m", "drain": {"retryAfter": "1.5h"},
+            "windows": [{"days": ["Sat"], "weeks": [-1], "start": "22:00", "duration": "6h", "timeZone": "Pacific/Apia"}],
+            "freezes": [{"from": "2027-01-01T00:00:00Z", "until": "2027-02-01T00:00:00+01:00"}],
+        });
+        crate::fuzz::Fuzzer::run(&[include_str!("calendar.rs"), include_str!("../api/values.rs")], |fuzzer| {
+            let Ok(spec) = serde_json::from_value(fuzzer.json(&sample)) else { return };
+            let policy = Policy::parse(Arc::new(RebootPolicy::new("p", spec)));
+            let now = crate::reboot::fixtures::NOW + Duration::from_secs(fuzzer.rng.u64(..40_000_000));
+            let (calendar, (concurrent, unavailable)) = (&policy.calendar, policy.limits(5000));
+            assert!(
+                policy.faults.iter().all(|fault| fault.starts_with("spec.")) && (1..=unavailable).contains(&concurrent)
+            );
+            assert!(calendar.next_change(now).is_none_or(|change| change > now));
+            let is_open = |time| time >= now && calendar.in_window(time) && calendar.freeze_at(time).is_none();
+            assert!(calendar.next_open(now).is_none_or(is_open));
+        });
     }
 }

@@ -21,7 +21,7 @@ use super::{
     reasons,
 };
 use crate::{
-    api::{NodeAgent, NodeReboot, marks, node_agent::Need},
+    api::{NodeAgent, NodeReboot, node_agent::Need},
     cluster::stored::Stored,
 };
 
@@ -174,9 +174,7 @@ impl Roster {
         let fleet = survey.fleet;
         let is_over = |request: &NodeReboot| {
             let ended = request.status.as_ref().and_then(|status| status.finished_at.as_ref());
-            request.phase().is_finished()
-                && !marks::has_finalizer(&request.metadata, marks::TURN_FINALIZER)
-                && ended.is_none_or(|ended| survey.now.duration_since(ended.0) >= NEWS_LASTS)
+            request.is_history() && ended.is_none_or(|ended| survey.now.duration_since(ended.0) >= NEWS_LASTS)
         };
         let open = fleet.requests.iter().filter(|request| !is_over(request)).map(|request| &*request.spec.node_name);
         let is_snoozed = |agent: &NodeAgent| agent.spec.snoozed_until.as_ref().is_some_and(|end| end.0 > survey.now);

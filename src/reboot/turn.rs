@@ -414,6 +414,10 @@ impl<'a> Ongoing<'a> {
 
     /// Puts on the node the marks of the present stage, unless it has them.
     fn mark(&self, node: &Arc<Node>) -> Option<Step> {
+        // The cache of requests is behind that of nodes. Taking the marks over would get the other's cordon lifted.
+        if node.marked_by().is_some_and(|turn| turn != self.turn.id) {
+            return Some(Step::Wait(None));
+        }
         let hook = self.turn.hook.as_ref().map(|wait| wait.stage);
         let is_cordoned = match self.turn.stage {
             Stage::Starting => hook.is_none(),

@@ -15,7 +15,6 @@ use crate::{
         Cluster, Target,
         cache::{Bell, Cache},
         judge::WatchedRules,
-        stored::Stored,
     },
 };
 
@@ -96,8 +95,6 @@ impl Shelves for Watches {
     }
 
     fn names(&self) -> BTreeSet<String> {
-        let (nodes, agents, requests) = (self.nodes.all(), self.agents.all(), self.requests.all());
-        let own = nodes.iter().map(|node| node.title()).chain(agents.iter().map(|agent| agent.title()));
-        own.chain(requests.iter().map(|request| &*request.spec.node_name)).map(Into::into).collect()
+        self.whole_fleet().names()
     }
 }

@@ -36,6 +36,8 @@ pub struct ControlPlane {
     /// The first three bytes of the Services' addresses.
     services: String,
     port: u16,
+    /// Where service accounts are sent instead.
+    detour: Mutex<Option<String>>,
     yard: Yard,
 }
 
@@ -62,9 +64,10 @@ impl ControlPlane {
             address: address.into(),
             services: services.into(),
             port: free_port(),
+            detour: Mutex::default(),
             yard,
         };
-        plane.write_kubeconfig(&plane.kubeconfig(), &token)?;
+        write_kubeconfig(&plane.kubeconfig(), plane.cluster(), json!({"token": token}))?;
         let etcd = format!(
             "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={0} --advertise-client-urls={0} \
              --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}",
@@ -163,9 +166,8 @@ impl ControlPlane {
         Api::connect(&self.kubeconfig()).await
     }
 
-    fn write_kubeconfig(&self, path: &Path, token: &str) -> Result<()> {
-        let cluster = json!({"server": format!("https://{}:{}", self.address, self.port), "certificate-authority": self.yard.folder().join("ca.crt")});
-        write_kubeconfig(path, cluster, json!({"token": token}))
+    fn cluster(&self) -> Value {
+        json!({"server": format!("https://{}:{}", self.address, self.port), "certificate-authority": self.yard.folder().join("ca.crt")})
     }
 
     /// Copies the admin's kubeconfig into a folder that others will see at `mounted_at`.
@@ -176,13 +178,34 @@ impl ControlPlane {
         Ok(fs::write(folder.join("kubeconfig"), text)?)
     }
 
-    /// A kubeconfig for a service account, with a token bound to `bound_to` unless that is null.
-    pub async fn account(&self, namespace: &str, account: &str, bound_to: Value) -> PathBuf {
+    /// Service accounts' kubeconfigs name this server from now on. The result reaches the real one, as nobody.
+    pub async fn divert_accounts(&self, url: &str) -> Api {
+        *self.detour.lock().unwrap() = Some(url.into());
+        let file = self.yard.folder().join("nobody.kubeconfig");
+        write_kubeconfig(&file, self.cluster(), json!({})).unwrap();
+        Api::connect(&file).await
+    }
+
+    /// Bound to `bound_to` unless that is null.
+    pub async fn token(&self, namespace: &str, account: &str, bound_to: Value) -> String {
         let request = json!({"spec": {"expirationSeconds": 86_400, "boundObjectRef": bound_to}});
         let (api, path) = (self.api().await, format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"));
-        let answer = api.try_create(&path, request).await.unwrap();
+        let ask = move || {
+            let (api, path, request) = (api.clone(), path.clone(), request.clone());
+            async move { api.try_create(&path, request).await.ok() }
+        };
+        let answer = until("a token", ask).await;
+        crate::api::text(&answer["status"]["token"]).into()
+    }
+
+    pub async fn account(&self, namespace: &str, account: &str, bound_to: Value) -> PathBuf {
+        self.kubeconfig_of(account, json!({"token": self.token(namespace, account, bound_to).await}))
+    }
+
+    pub fn kubeconfig_of(&self, account: &str, user: Value) -> PathBuf {
         let file = self.yard.folder().join(format!("{account}-{}.kubeconfig", &pki::random_token()[..8]));
-        self.write_kubeconfig(&file, crate::api::text(&answer["status"]["token"])).unwrap();
+        let cluster = self.detour.lock().unwrap().as_ref().map_or_else(|| self.cluster(), |url| json!({"server": url}));
+        write_kubeconfig(&file, cluster, user).unwrap();
         file
     }
 

@@ -83,7 +83,7 @@ impl Kubelets {
             return !api
                 .send(Method::DELETE, &path, "application/json", &options)
                 .await
-                .is_err_and(|refusal| refusal.code == 0);
+                .is_err_and(|refusal| !matches!(refusal.code, 404 | 409));
         }
         if matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed") {
             return true;
@@ -110,7 +110,7 @@ impl Kubelets {
         match api.send(Method::PATCH, &format!("{path}/status"), "application/strategic-merge-patch+json", &patch).await
         {
             Ok(patched) => known.pod = patched,
-            Err(refusal) => return refusal.code != 0,
+            Err(refusal) => return matches!(refusal.code, 404 | 409 | 422),
         }
         !starting
     }

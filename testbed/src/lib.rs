@@ -21,6 +21,7 @@ pub mod steps;
 pub mod tenant;
 pub mod tls;
 pub mod wait;
+pub mod weather;
 pub mod workloads;
 pub mod world;
 

@@ -102,7 +102,13 @@ impl Engine<'_> {
             if error.code() == 409 {
                 let live = live::get(self.cluster, &target).await?;
                 let owner = live.as_ref().and_then(SetId::owning);
-                if owner.is_some_and(|owner| owner != *self.set && Some(&owner) != item.taken_from.as_ref()) {
+                // The inventory names the object that was seen, so a successor would never be pruned.
+                let is_replaced = item.live.as_ref().is_some_and(|seen| {
+                    live.as_ref().is_none_or(|live| live["metadata"]["uid"] != seen["metadata"]["uid"])
+                });
+                if is_replaced
+                    || owner.is_some_and(|owner| owner != *self.set && Some(&owner) != item.taken_from.as_ref())
+                {
                     return Err(error);
                 }
                 item.live = live;

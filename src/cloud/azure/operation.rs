@@ -116,4 +116,32 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn fuzz_replies_of_the_resource_manager() {
+        let inner = serde_json::json!({"code": "Quota", "message": r#"{"error": {"code": "A", "message": "b"}}"#});
+        let sample = serde_json::json!({
+            "status": "Failed", "properties": {"provisioningState": "Updating"}, "error_description": "AADSTS1: no",
+            "error": {"code": "Outer", "message": "See", "details": [inner], "innererror": inner},
+        });
+        crate::fuzz::Fuzzer::run(&[include_str!("refusal.rs"), include_str!("operation.rs")], |fuzzer| {
+            let body = fuzzer.json(&sample).to_string();
+            let body = if fuzzer.rng.u8(..4) == 0 { fuzzer.bytes(body.as_bytes()) } else { body.into() };
+            let mut reply =
+                Reply { status: *fuzzer.pick(&[200, 202, 400, 404, 429, 500, 999]), body, ..Reply::default() };
+            for (name, sample) in [
+                ("retry-after", "10"),
+                ("retry-after", "Fri, 01 Jan 2027 00:00:00 GMT"),
+                ("location", "/a"),
+                ("x-ms-request-id", "1"),
+            ] {
+                reply
+                    .headers
+                    .extend(fuzzer.text(sample).parse().ok().map(|value| (http::HeaderName::from_static(name), value)));
+            }
+            watch_for(&reply).inspect(|watch| _ = progress(watch, fuzzer.rng.bool(), &reply));
+            assert!(refusal::retry_after(&reply).is_none_or(|wait| wait.as_secs() <= 24 * 3600));
+            assert!(format!("{:?}", refusal::fault("Get", &reply)).len() < 20_000);
+        });
+    }
 }

@@ -62,7 +62,7 @@ pub fn traces(records: &Records) -> BTreeSet<&str> {
 }
 
 /// The traces that no request owns.
-pub(super) fn strays(records: &Records) -> BTreeSet<&str> {
+pub fn strays(records: &Records) -> BTreeSet<&str> {
     let mut traces = traces(records);
     for request in &records.requests {
         if let Some(turn) = request.turn().map(|turn| turn.id.as_str()).or_else(|| records.grant_for(request)) {
@@ -70,6 +70,12 @@ pub(super) fn strays(records: &Records) -> BTreeSet<&str> {
         }
     }
     traces
+}
+
+/// Whether a turn ends before its node was empty, and so may have surged pods to restore.
+pub fn undoes_a_drain(records: &Records) -> bool {
+    let mut turns = records.requests.iter().filter_map(|request| request.turn());
+    turns.any(|turn| turn.ending.is_some() && turn.boot_id.is_none())
 }
 
 pub fn undo(records: &Records, turn: &str, parting: &Parting) -> Undo {

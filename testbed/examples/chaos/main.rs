@@ -1,0 +1,58 @@
+//! `make chaos`: all four controllers at work on a real control plane, while everything around them fails.
+
+mod crew;
+mod observer;
+mod work;
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use keelson_testbed::{World, weather::Weather};
+use tokio::time::sleep;
+
+use self::{crew::Crew, observer::Observer, work::Work};
+
+const NODES: usize = 8;
+const SLOTS: usize = 2;
+
+#[tokio::main]
+async fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let length = Duration::from_secs(60 * arguments[1].parse::<u64>().expect("a number of minutes"));
+    let seed = std::env::var("KEELSON_SEED").map_or(1, |seed| seed.parse().expect("a number"));
+    let mut world = World::new(&arguments[0], NODES).await;
+    let weather = Weather::start(&mut world, seed).await;
+    for machine in &world.machines {
+        machine.set_boot_time(Duration::from_secs(2));
+        machine.start_agent().await;
+    }
+    let (mut crew, observer) = (Crew::start(&world).await, Observer::start(&world));
+    let mut work = Work::start(&world, seed).await;
+
+    let (end, mut rng, mut blows) = (Instant::now() + length, fastrand::Rng::with_seed(seed), BTreeMap::new());
+    let strike = async {
+        while Instant::now() < end {
+            weather.set([0, 10, 30, 100][rng.usize(..4)]);
+            *blows.entry(crew.strike(&mut rng).await).or_insert(0) += 1;
+            sleep(Duration::from_secs(rng.u64(2..10))).await;
+            crew.weigh();
+        }
+    };
+    let toil = async {
+        while Instant::now() < end {
+            work.go_on().await;
+            observer.check();
+            sleep(Duration::from_secs(2)).await;
+        }
+    };
+    tokio::join!(strike, toil);
+    weather.set(0);
+    println!("{blows:?}\n{:?}", weather.counts());
+
+    work.finish().await;
+    observer.conclude(&work).await;
+    crew.conclude();
+    println!("No rule was broken.");
+}
