@@ -103,7 +103,7 @@ pub const REBOOT_CONTROLLER_POD: (&str, &str) = ("app.kubernetes.io/name", "keel
 pub fn is_read(key: &str, value: &str) -> bool {
     let mut prefixes =
         [PREFIX, BALANCER_PREFIX, SERVICE_SETTING_PREFIX, MIRROR_POD].into_iter().chain(AUTOSCALERS_KEEP_OFF);
-    value == "true" || prefixes.any(|prefix| key.starts_with(prefix))
+    (value == "true" && !is_reserved(key)) || prefixes.any(|prefix| key.starts_with(prefix))
 }
 
 /// Keys of Kubernetes, the autoscalers and Keelson, which no hook may answer in: answers are cleared.
@@ -111,7 +111,7 @@ pub fn is_reserved(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     ["kubernetes.io", "k8s.io", "karpenter.sh", "keelson.dev"]
         .iter()
-        .any(|reserved| domain == *reserved || domain.ends_with(&format!(".{reserved}")))
+        .any(|reserved| domain.strip_suffix(reserved).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')))
 }
 
 pub fn balancer_mark(provider: &str) -> String {

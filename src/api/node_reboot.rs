@@ -106,7 +106,7 @@ pub struct NodeRebootStatus {
     pub refusals: Vec<Refusal>,
     /// The attempt under way: all that another operator needs to carry it on.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub turn: Option<Turn>,
+    pub turn: Option<Box<Turn>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -266,7 +266,7 @@ impl NodeReboot {
     }
 
     pub fn turn(&self) -> Option<&Turn> {
-        self.status.as_ref()?.turn.as_ref()
+        self.status.as_ref()?.turn.as_deref()
     }
 
     pub fn is_automatic(&self) -> bool {

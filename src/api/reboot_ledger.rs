@@ -29,7 +29,7 @@ pub struct Slot {
     pub turn: String,
     /// The node's name.
     pub node_name: String,
-    /// The NodeReboot that the slot was given to.
+    /// The NodeReboot that the slot was given to. Empty once it has been taken back.
     #[serde(rename = "requestUID")]
     pub request_uid: String,
     /// The policy that gave it. Empty: the defaults.

@@ -231,6 +231,7 @@ impl Cached for k8s_openapi::api::core::v1::Secret {}
 impl Cached for crate::api::NodeAgent {
     fn slim(&mut self) {
         self.metadata.owner_references = None;
+        self.status.iter_mut().for_each(|status| status.triggers.shrink_to_fit());
     }
 }
 impl Cached for crate::api::ReadinessRule {}

@@ -71,7 +71,11 @@ pub struct Context<'a> {
 
 impl Context<'_> {
     pub(super) async fn take(&self, step: &Step) -> Result<(), ApiError> {
-        let _alone = if matches!(step, Step::Settle { .. }) { Some(self.ledger_writes.lock().await) } else { None };
+        let _alone = if matches!(step, Step::Settle { .. } | Step::Revoke { .. }) {
+            Some(self.ledger_writes.lock().await)
+        } else {
+            None
+        };
         self.absorb(writes::step(self.cluster, step).await)?;
         if let Step::Report { request, status } = step {
             self.reboot_metrics.count_outcome(request, status);

@@ -155,9 +155,12 @@ impl Fleet {
     }
 
     async fn list(cluster: &Cluster, quickly: bool) -> Result<Self, ApiError> {
-        let (policies, (nodes, _), (agents, _), (requests, _), ledger) = futures::try_join!(
+        let all_nodes = Target::all::<Node>();
+        let nodes =
+            async { if quickly { cluster.list_quickly(&all_nodes).await } else { cluster.list(&all_nodes).await } };
+        let (policies, nodes, (agents, _), (requests, _), ledger) = futures::try_join!(
             read_policies(cluster),
-            list_leniently(cluster, quickly),
+            nodes,
             list_leniently(cluster, quickly),
             list_leniently(cluster, quickly),
             Ledger::read(cluster),

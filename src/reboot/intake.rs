@@ -26,6 +26,9 @@ use crate::{
     cluster::{events::Notice, stored::Stored},
 };
 
+/// The others are left to later surveys, which each of these writes brings about.
+const EXPLAINED_AT_ONCE: usize = 256;
+
 /// One write, which is safe to lose or to make twice.
 #[derive(Debug)]
 pub enum Chore {
@@ -115,7 +118,7 @@ pub fn chores(survey: &Survey, queue: &[Entry]) -> Vec<Chore> {
     chores.extend(
         fleet.requests.iter().filter(|request| request.is_waiting()).filter_map(|request| drop_moot(survey, request)),
     );
-    chores.extend(queue.iter().filter_map(explain_wait));
+    chores.extend(queue.iter().filter_map(explain_wait).take(EXPLAINED_AT_ONCE));
     chores.extend(by_node.iter().flat_map(|(node, requests)| trim_history(survey, node, requests)));
     chores
 }

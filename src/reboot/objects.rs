@@ -313,7 +313,12 @@ impl Webhooks {
 
 impl Cached for BalancedService {}
 impl Cached for Webhooks {}
-impl Cached for Node {}
+impl Cached for Node {
+    fn slim(&mut self) {
+        self.spec.taints.shrink_to_fit();
+    }
+}
+
 impl Cached for Budget {}
 impl Cached for RebootLedger {}
 impl Cached for RebootPolicy {}
@@ -325,12 +330,15 @@ impl Cached for NodeReboot {
         &self.spec.node_name
     }
 
-    /// Most are history, whose marks say nothing any more.
+    /// Most are history, whose marks and reason say nothing any more.
     fn slim(&mut self) {
         let is_history = self.is_history();
         for marks in [&mut self.metadata.labels, &mut self.metadata.annotations] {
             marks.iter_mut().for_each(|marks| marks.retain(|key, _| key.starts_with(marks::PREFIX) && !is_history));
             marks.take_if(|marks| marks.is_empty());
+        }
+        if is_history {
+            self.spec.reason = String::new();
         }
     }
 }

@@ -56,6 +56,9 @@ pub fn of_step(step: &Step) -> Option<Write> {
         // Past any budget, but with the pod's own grace period.
         Step::Force { pod, .. } => Write::delete(&**pod),
         Step::Settle { node_uid, turn, failure, keep_slot } => settle(node_uid, turn, failure.as_ref(), *keep_slot),
+        Step::Revoke { node_uid, turn } => amend_slot(node_uid, turn, |slot| {
+            vec![json!({"op": "add", "path": format!("{slot}/requestUID"), "value": ""})]
+        }),
         Step::Unsurge(_) | Step::Evict(_) | Step::Wait(_) | Step::Idle => return None,
     })
 }
@@ -88,18 +91,25 @@ pub fn unsurge(pod: &Pod, progress: Progress) -> (Option<Write>, Write) {
 }
 
 /// Compares this slot alone, so that turns which end together do not contend.
-fn settle(node_uid: &str, turn: &str, failure: Option<&Failure>, keep_slot: bool) -> Write {
+fn amend_slot(node_uid: &str, turn: &str, operations: impl FnOnce(&str) -> Vec<Value>) -> Write {
     let slot = format!("/spec/slots/{node_uid}");
-    let mut patch = vec![json!({"op": "test", "path": format!("{slot}/turn"), "value": turn})];
-    if let Some(failure) = failure {
-        patch.push(json!({"op": "test", "path": format!("{slot}/failed"), "value": false}));
-        patch.push(json!({"op": "add", "path": format!("/spec/failures/{turn}"), "value": failure}));
-    }
-    patch.push(match keep_slot {
-        true => json!({"op": "add", "path": format!("{slot}/failed"), "value": true}),
-        false => json!({"op": "remove", "path": slot}),
-    });
-    Write { verb: Verb::JsonPatch, target: Ledger::target(), body: patch.into() }
+    let test = json!({"op": "test", "path": format!("{slot}/turn"), "value": turn});
+    Write { verb: Verb::JsonPatch, target: Ledger::target(), body: [vec![test], operations(&slot)].concat().into() }
+}
+
+fn settle(node_uid: &str, turn: &str, failure: Option<&Failure>, keep_slot: bool) -> Write {
+    amend_slot(node_uid, turn, |slot| {
+        let mut patch = Vec::new();
+        if let Some(failure) = failure {
+            patch.push(json!({"op": "test", "path": format!("{slot}/failed"), "value": false}));
+            patch.push(json!({"op": "add", "path": format!("/spec/failures/{turn}"), "value": failure}));
+        }
+        patch.push(match keep_slot {
+            true => json!({"op": "add", "path": format!("{slot}/failed"), "value": true}),
+            false => json!({"op": "remove", "path": slot}),
+        });
+        patch
+    })
 }
 
 /// Gives slots and forgets failures, if the ledger is still as the queue saw it, or has only freed slots since.

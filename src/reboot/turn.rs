@@ -164,6 +164,12 @@ pub enum Step {
         snooze: Option<Time>,
     },
     Unmark(Arc<Node>),
+    /// Takes a slot from a request that has not used it. It is freed only if a later look finds it still unused,
+    /// since another operator may be starting the turn.
+    Revoke {
+        node_uid: String,
+        turn: String,
+    },
     /// Records the failure, if any, and frees the slot unless told to keep it. One write.
     Settle {
         node_uid: String,
@@ -182,11 +188,11 @@ impl Step {
     pub fn needs_live_view(&self) -> bool {
         match self {
             Self::Order { .. } | Self::Unfence { .. } | Self::Unmark(_) | Self::Settle { .. } => true,
-            Self::Detach { .. } | Self::Unsurge(_) | Self::Force { .. } => true,
+            Self::Detach { .. } | Self::Unsurge(_) | Self::Force { .. } | Self::Revoke { .. } => true,
             Self::Report { request, status } => {
                 let ending = |turn: Option<&Turn>| turn.map(|turn| turn.ending.is_some());
                 let drained = status.phase == Phase::Drained && request.phase() != Phase::Drained;
-                drained || ending(request.turn()) != ending(status.turn.as_ref())
+                drained || ending(request.turn()) != ending(status.turn.as_deref())
             }
             _ => false,
         }
@@ -288,9 +294,7 @@ impl<'a> View<'a> {
 pub fn next(view: &View) -> Step {
     let records = &view.records;
     let strays = teardown::strays(records);
-    if let Some(step) =
-        strays.iter().find_map(|turn| teardown::undo(records, turn, &teardown::Parting::default()).step())
-    {
+    if let Some(step) = strays.iter().find_map(|turn| teardown::sweep(records, turn)) {
         return step;
     }
     let is_done = |request: &NodeReboot| request.turn().is_none() && records.grant_for(request).is_none();
@@ -299,7 +303,7 @@ pub fn next(view: &View) -> Step {
         return Step::Finalizer { request: request.clone(), present: false };
     }
     match records.current() {
-        Some(request) => match request.status.as_ref().and_then(|status| Some((status, status.turn.as_ref()?))) {
+        Some(request) => match request.status.as_ref().and_then(|status| Some((status, status.turn.as_deref()?))) {
             Some((status, turn)) => Ongoing { view, request, status, turn, policy: view.policy() }.next(),
             None => start::next(view, request),
         },
@@ -371,7 +375,7 @@ impl<'a> Ongoing<'a> {
     fn amended(&self, amend: impl FnOnce(&mut NodeRebootStatus, &mut Turn)) -> NodeRebootStatus {
         let (mut status, mut turn) = (self.status.clone(), self.turn.clone());
         amend(&mut status, &mut turn);
-        NodeRebootStatus { turn: Some(turn), ..status }
+        NodeRebootStatus { turn: Some(turn.into()), ..status }
     }
 
     fn report(&self, status: NodeRebootStatus) -> Step {

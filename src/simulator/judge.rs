@@ -245,7 +245,7 @@ impl Sim {
                 let ends = |turn: Option<&crate::api::node_reboot::Turn>| {
                     turn.and_then(|it| it.ending.as_ref()).map(|it| it.outcome)
                 };
-                let (Some(Outcome::Succeeded), None) = (ends(status.turn.as_ref()), ends(request.turn())) else {
+                let (Some(Outcome::Succeeded), None) = (ends(status.turn.as_deref()), ends(request.turn())) else {
                     return;
                 };
                 let (turn, is_unready) = (status.turn.as_ref().unwrap(), since(&self.judge.unready));

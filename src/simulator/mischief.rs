@@ -152,7 +152,7 @@ impl Sim {
         let spec = json!({
             "maxConcurrent": self.rng.usize(1..=3), "maxUnavailable": 3, "maxFailures": self.rng.usize(1..=2),
             "historyLimit": self.rng.usize(0..=1), "rebootTimeout": "3m", "recovery": {"timeout": "2m"},
-            "drain": {"timeout": "2m", "retryAfter": "5s", "surgeTimeout": "30s"}, "hooks": hooks[..usize::from(self.chance(10))],
+            "drain": {"mode": "Evict", "timeout": "2m", "retryAfter": "5s", "surgeTimeout": "30s"}, "hooks": hooks[..usize::from(self.chance(10))],
         });
         match self.truth.policies.get("", "all").is_none() {
             true => self.create(Who::Person, "rebootpolicies", json!({"metadata": {"name": "all"}, "spec": spec})),

@@ -19,6 +19,7 @@ mod commands;
 mod drain;
 mod fence;
 mod files;
+mod floods;
 mod foretold;
 mod gates;
 mod initializers;

@@ -116,7 +116,7 @@ impl Ongoing<'_> {
         if let Some(why) = standing.withdrawal(self.request) {
             return Some(self.end(Outcome::Held, reasons::WITHDRAWN, why));
         }
-        if self.view.records.ledger.slot_of(&self.turn.id).is_none() {
+        if self.view.records.ledger.slot_of(&self.turn.id).is_none_or(|(_, slot)| slot.request_uid.is_empty()) {
             return Some(self.end(Outcome::Held, reasons::INTERRUPTED, "its slot is no longer in the ledger"));
         }
         standing.hold(self.request).map(|hold| self.end(Outcome::Held, hold.reason, hold.message))

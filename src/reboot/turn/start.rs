@@ -24,7 +24,7 @@ pub(super) fn next(view: &View, request: &Arc<NodeReboot>) -> Step {
         if standing.withdrawal(request).is_some()
             || standing.hold(request).or_else(|| standing.hold_at_start(request)).is_some()
         {
-            return Step::Settle { node_uid: node.id().into(), turn: turn.into(), failure: None, keep_slot: false };
+            return Step::Revoke { node_uid: node.id().into(), turn: turn.into() };
         }
     }
 
@@ -70,7 +70,7 @@ pub(super) fn next(view: &View, request: &Arc<NodeReboot>) -> Step {
         message: "it has a slot, and is about to be cordoned".into(),
         started_at: Some(stored_time(view.clock.now)),
         retry_at: None,
-        turn: Some(Turn { id: turn.into(), since: view.clock.served.clone(), ..Turn::default() }),
+        turn: Some(Turn { id: turn.into(), since: view.clock.served.clone(), ..Turn::default() }.into()),
         ..before
     })
 }

@@ -72,6 +72,16 @@ pub fn strays(records: &Records) -> BTreeSet<&str> {
     traces
 }
 
+/// The next step against a turn that no request owns.
+pub(super) fn sweep(records: &Records, turn: &str) -> Option<Step> {
+    let may_start =
+        |uid: &str| records.requests.iter().any(|it| it.id() == uid && !it.phase().is_finished() && !it.is_cancelled());
+    match records.ledger.slot_of(turn).filter(|(_, slot)| may_start(&slot.request_uid)) {
+        Some((node_uid, _)) => Some(Step::Revoke { node_uid: node_uid.clone(), turn: turn.into() }),
+        None => undo(records, turn, &Parting::default()).step(),
+    }
+}
+
 /// Whether a turn ends before its node was empty, and so may have surged pods to restore.
 pub fn undoes_a_drain(records: &Records) -> bool {
     let mut turns = records.requests.iter().filter_map(|request| request.turn());
@@ -149,7 +159,7 @@ impl Ongoing<'_> {
         );
         let message = format!("{}. {kept}", ending.message);
         self.report_or_wait(
-            NodeRebootStatus { message, turn: Some(self.turn.clone()), ..self.last_status(ending) },
+            NodeRebootStatus { message, turn: Some(self.turn.clone().into()), ..self.last_status(ending) },
             None,
         )
     }

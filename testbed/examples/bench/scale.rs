@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use keelson_testbed::{
     World,
-    api::{POLICIES, text},
+    api::{NODES, POLICIES, text},
     crowd::{Crowd, node_name},
     world::Operator,
 };
@@ -74,12 +74,13 @@ async fn status_time(world: &World) -> f64 {
 /// Returns the 99th percentile from a report to its cordon, and the calls per turn.
 async fn take_turns(world: &World, crowd: &Crowd, operator: &Operator, first: usize) -> (f64, f64) {
     let (mark, mut reports) = (world.plane().audit_mark(), Vec::new());
+    let done = operator.metric(SUCCEEDED).unwrap() as usize;
     for number in first..first + TURNS {
         reports.push((node_name(number), Timestamp::now()));
         tokio::join!(crowd.need_reboot(number..number + 1), sleep(Duration::from_millis(400)));
     }
-    reach(operator, SUCCEEDED, TURNS).await;
-    lull(world).await;
+    reach(operator, SUCCEEDED, done + TURNS).await;
+    sleep(Duration::from_secs(2)).await;
     let calls = calls(world, mark);
     let wait = |(node, reported): &(String, Timestamp)| {
         let is_cordon = |call: &&Value| {
@@ -93,6 +94,23 @@ async fn take_turns(world: &World, crowd: &Crowd, operator: &Operator, first: us
     let mut waits: Vec<_> = reports.iter().map(wait).collect();
     waits.sort_by(f64::total_cmp);
     (waits[TURNS * 99 / 100 - 1], calls.len() as f64 / TURNS as f64)
+}
+
+/// A node that flaps, edits of the policy, and updates of a node of 1 MB.
+async fn disturb(world: &World) -> std::convert::Infallible {
+    let (flapping, huge) = (format!("{NODES}/{}/status", node_name(0)), format!("{NODES}/{}/status", node_name(1)));
+    world.api.patch(&huge, json!({"status": {"images": [{"names": ["x".repeat(1 << 20)]}]}})).await;
+    let send = async |path: &str, patch| assert!(world.api.send_blindly(http::Method::PATCH, path, &patch).await);
+    for round in 0.. {
+        let ready = json!({"status": {"conditions": [{"type": "Ready", "status": if round % 2 == 0 { "False" } else { "True" }}]}});
+        send(&flapping, ready).await;
+        send(&format!("{POLICIES}/all"), json!({"spec": {"priority": round}})).await;
+        if round % 20 == 0 {
+            send(&huge, json!({"status": {"nodeInfo": {"machineID": round.to_string()}}})).await;
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+    unreachable!()
 }
 
 pub async fn sizes(binary: &str, scores: &mut Scores) {
@@ -120,7 +138,11 @@ pub async fn sizes(binary: &str, scores: &mut Scores) {
         per_turn.push(calls);
         if nodes == 5000 {
             scores.at_most("5000 nodes: `keelson status`", status_time(&world).await, "s", 2.0);
-            scores.beside("5000 nodes: peak resident before they all wait", operator.process.memory("VmHWM"), "MiB");
+            let (wait, _) = tokio::select! {
+                taken = take_turns(&world, &crowd, &operator, had + TURNS) => taken,
+                never = disturb(&world) => match never {},
+            };
+            scores.at_most("5000 nodes: the same p99 beside flapping, edits and a huge node", wait, "s", 1.0);
             let later = json!([{"from": "2020-01-01T00:00:00Z", "until": "2120-01-01T00:00:00Z"}]);
             world.api.patch(&format!("{POLICIES}/all"), json!({"spec": {"freezes": later}})).await;
             crowd.need_reboot(0..nodes).await;
@@ -136,16 +158,16 @@ pub async fn sizes(binary: &str, scores: &mut Scores) {
 }
 
 pub async fn roll(binary: &str, scores: &mut Scores) {
-    const NODES: usize = 1000;
+    const FLEET: usize = 1000;
     let mut world = World::new(binary, 0).await;
     let crowd = Crowd::start(&mut world, Duration::from_secs(30));
     world.policy("all", json!({"maxConcurrent": "10%"})).await;
-    crowd.add(0..NODES, 0).await;
+    crowd.add(0..FLEET, 0).await;
     let operator = start(&world).await;
 
     let (mark, began) = (world.plane().audit_mark(), Instant::now());
-    crowd.need_reboot(0..NODES).await;
-    reach(&operator, SUCCEEDED, NODES).await;
+    crowd.need_reboot(0..FLEET).await;
+    reach(&operator, SUCCEEDED, FLEET).await;
     scores.at_most("Roll of 1,000 nodes, 100 at once, 30 s boots", began.elapsed().as_secs_f64(), "s", 360.0);
     scores.at_most("  most nodes cordoned at once", world.peak_cordoned() as f64, "", 100.0);
     scores.at_most("  peak resident", operator.process.memory("VmHWM"), "MiB", 32.0);
@@ -155,6 +177,6 @@ pub async fn roll(binary: &str, scores: &mut Scores) {
         call["objectRef"]["resource"] == "rebootledgers"
             && matches!(call["responseStatus"]["code"].as_u64(), Some(409 | 422))
     };
-    scores.beside("  calls per turn", calls.len() as f64 / NODES as f64, "");
+    scores.beside("  calls per turn", calls.len() as f64 / FLEET as f64, "");
     scores.at_most("  conflicts on the ledger", calls.iter().filter(is_contention).count() as f64, "", 10.0);
 }
