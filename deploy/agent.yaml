@@ -42,14 +42,10 @@ spec:
           value: unix:path=/host/run/dbus/system_bus_socket
         ports:
         - {name: metrics, containerPort: 8080}
-        # A turn waits for this pod after the boot, and this brings the first readiness check forward.
-        startupProbe:
-          httpGet: {path: /healthz, port: metrics}
-          periodSeconds: 1
-          failureThreshold: 120
+        # A turn waits for this pod after the boot.
         readinessProbe:
           httpGet: {path: /readyz, port: metrics}
-          periodSeconds: 5
+          periodSeconds: 1
           timeoutSeconds: 3
         livenessProbe:
           httpGet: {path: /healthz, port: metrics}

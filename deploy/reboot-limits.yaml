@@ -17,10 +17,15 @@ spec:
   variables:
   - name: annotationMarks
     expression: >-
-      ['keelson.dev/turn', 'keelson.dev/cordoned', 'keelson.dev/restore',
+      ['keelson.dev/turn', 'keelson.dev/cordoned', 'keelson.dev/restore', 'keelson.dev/mirrored',
+       'flatcar-linux-update.v1.flatcar-linux.net/reboot-needed', 'container-linux-update.v1.coreos.com/reboot-needed',
        'cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt']
   - name: labelMarks
     expression: "['keelson.dev/stage', 'node.kubernetes.io/exclude-from-external-load-balancers']"
+  - name: mirroredLabel
+    expression: >-
+      '^(flatcar-linux-update[.]v1[.]flatcar-linux[.]net|container-linux-update[.]v1[.]coreos[.]com)/' +
+      '(reboot-needed|before-reboot|after-reboot|id|version|group)$'
   - name: annotations
     expression: "[object, oldObject].map(o, o.metadata.?annotations.orValue({}))"
   - name: labels
@@ -49,7 +54,7 @@ spec:
   - message: the reboot controller may change only its own labels on a node
     expression: >-
       variables.labels.all(a, variables.labels.all(b,
-        a.all(key, key in variables.labelMarks || (key in b && a[key] == b[key]))))
+        a.all(key, key in variables.labelMarks || (key in b && a[key] == b[key]) || key.matches(variables.mirroredLabel))))
   - message: the reboot controller may not change a node's finalizers or owners
     expression: >-
       object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) &&

@@ -75,6 +75,10 @@ rules:
   resources: [leases]
   resourceNames: [keelson-reboot]
   verbs: [get, list, watch, patch]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [keelson-notify]
+  verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

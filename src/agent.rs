@@ -4,6 +4,7 @@
 pub mod boot;
 pub mod command;
 mod host;
+mod os;
 mod reboot;
 pub mod report;
 pub mod triggers;
@@ -38,6 +39,8 @@ pub struct Options {
     /// `None`: through logind.
     pub reboot_command: Option<CommandLine>,
     pub boot_id_file: PathBuf,
+    pub os_root: Option<PathBuf>,
+    pub has_kured_metric: bool,
 }
 
 pub struct Agent {
@@ -53,7 +56,12 @@ impl Agent {
     pub fn start(cluster: &Cluster, options: Options, registry: &mut Registry) -> Self {
         let (target, bell, required) =
             (Target::all::<NodeAgent>().named(&options.node), Bell::default(), Gauge::default());
-        registry.register("agent_reboot_required", "1 while this host needs a reboot", required.clone());
+        let help = "1 while this host needs a reboot";
+        registry.sub_registry_with_prefix("keelson").register("agent_reboot_required", help, required.clone());
+        if options.has_kured_metric {
+            let node = ("node".into(), options.node.clone().into());
+            registry.sub_registry_with_label(node).register("kured_reboot_required", help, required.clone());
+        }
         let cache = Arc::new(Cache::watch(cluster, &target, &bell));
         Self { cluster: cluster.clone(), options, target, bell, cache, required }
     }
@@ -82,7 +90,8 @@ impl Agent {
             match (self.cache.get(node).filter(|_| self.cache.is_current()), triggers.answers()) {
                 (Some(object), Some(answers)) => {
                     let sight = Sight { boot: &boot, answers, errand: errand.as_ref(), now: jiff::Timestamp::now() };
-                    let (status, claimed) = report::decide(&object, sight);
+                    let (mut status, claimed) = report::decide(&object, sight);
+                    status.os = self.options.os_root.as_deref().map(|root| os::read(root).into());
                     self.required.set((status.need == Need::Required).into());
                     match self.report(&object, &status).await {
                         Ok(()) => {

@@ -10,6 +10,8 @@ pub mod inventory;
 pub mod marks;
 pub mod node_agent;
 pub mod node_reboot;
+pub mod notification;
+pub mod peers;
 pub mod readiness_rule;
 pub mod reboot_gates;
 pub mod reboot_ledger;

@@ -5,9 +5,12 @@ mod apply;
 mod check;
 mod cleanup;
 mod delete;
+mod doctor;
+mod examples;
 mod explain;
 mod follow;
 mod inputs;
+mod migrate;
 mod operator;
 mod output;
 mod pause;
@@ -20,7 +23,7 @@ mod why;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::{
@@ -74,6 +77,16 @@ enum Command {
     Explain(explain::Options),
     /// Undo everything that Keelson has done to nodes, Services and admission, before an uninstall
     Cleanup(cleanup::Options),
+    /// Check the install and the cluster, and say how to fix what is wrong
+    Doctor(doctor::Options),
+    /// Print the RebootPolicy that does what kured or Flatcar's update operator does now
+    Migrate(migrate::Options),
+    /// Print a script that completes commands in a shell
+    #[command(alias = "completion")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
     /// Run a controller
     Operator(operator::Options),
     /// Run the agent for one node
@@ -89,7 +102,7 @@ struct Access {
     /// The kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
-    /// The namespace; for `operator` and `cleanup`, the one that holds the Lease
+    /// The namespace; for commands about nodes and for `doctor`, the one that Keelson runs in
     #[arg(short, long, global = true)]
     namespace: Option<String>,
 }
@@ -139,7 +152,9 @@ enum Failure {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { command, access } = Cli::parse();
+    let matches = examples::added_to(Cli::command()).get_matches();
+    let Cli { command, access } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    drop(matches);
     // One thread is enough for all of it, and keeps an agent small.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(|error| Failure::Failed(format!("cannot start: {error}"))).and_then(|runtime| {
@@ -169,6 +184,14 @@ async fn run(command: Command, access: &Access) -> Result<(), Failure> {
         Command::Check(options) => check::run(options),
         Command::Explain(options) => Box::pin(explain::run(access, options)).await,
         Command::Cleanup(options) => Box::pin(cleanup::run(access, options)).await,
+        Command::Doctor(options) => Box::pin(doctor::run(access, options)).await,
+        Command::Migrate(options) => Box::pin(migrate::run(access, options)).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "keelson", &mut script);
+            output::write_raw(&String::from_utf8_lossy(&script));
+            Ok(())
+        }
         Command::Operator(options) => Box::pin(operator::run(access, options)).await,
         Command::Agent(options) => Box::pin(agent::run(access, options)).await,
     }
@@ -176,5 +199,5 @@ async fn run(command: Command, access: &Access) -> Result<(), Failure> {
 
 #[test]
 fn the_command_line_is_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    Cli::command().debug_assert();
 }

@@ -13,6 +13,7 @@ mod cluster;
 mod fuzz;
 mod json;
 mod manifest;
+mod migrate;
 mod operator;
 mod readiness;
 mod reboot;

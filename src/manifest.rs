@@ -172,6 +172,11 @@ pub fn settings(bytes: &[u8]) -> Result<serde_json::Map<String, Value>, String> 
     }
 }
 
+/// A text file, in whichever encoding manifests may be.
+pub fn text_of(bytes: &[u8]) -> Option<String> {
+    decode(bytes).ok()
+}
+
 fn decode(bytes: &[u8]) -> Result<String, Fault> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks::<2>();

@@ -55,6 +55,7 @@ pub fn decide(object: &NodeAgent, sight: Sight) -> (NodeAgentStatus, bool) {
         pong: object.spec.ping.clone(),
         claim,
         triggers: sight.answers,
+        os: None,
     };
     (status, new_claim.is_some())
 }

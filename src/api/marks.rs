@@ -24,6 +24,9 @@ pub const SURGED: &str = "keelson.dev/surged";
 /// Pod annotation: what it takes to undo that, as JSON.
 pub const DETACHMENT: &str = "keelson.dev/detachment";
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
+/// Node annotation: Keelson keeps an update operator's keys here. It says whose `reboot-needed` is: `agent`, `nobody`,
+/// or a person's, as the boot in which it was seen.
+pub const MIRRORED: &str = "keelson.dev/mirrored";
 /// Node label or annotation, set by people: no turn starts here.
 pub const HOLD: &str = "keelson.dev/hold";
 
@@ -101,8 +104,10 @@ pub const REBOOT_CONTROLLER_POD: (&str, &str) = ("app.kubernetes.io/name", "keel
 
 /// Whether caches must keep this annotation. Any "true" may be a hook's answer.
 pub fn is_read(key: &str, value: &str) -> bool {
-    let mut prefixes =
-        [PREFIX, BALANCER_PREFIX, SERVICE_SETTING_PREFIX, MIRROR_POD].into_iter().chain(AUTOSCALERS_KEEP_OFF);
+    let mut prefixes = [PREFIX, BALANCER_PREFIX, SERVICE_SETTING_PREFIX, MIRROR_POD]
+        .into_iter()
+        .chain(AUTOSCALERS_KEEP_OFF)
+        .chain(super::peers::Interface::ALL.map(|it| it.prefix()));
     (value == "true" && !is_reserved(key)) || prefixes.any(|prefix| key.starts_with(prefix))
 }
 

@@ -92,6 +92,23 @@ pub struct NodeAgentStatus {
     /// The order that the agent took on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<Claim>,
+    /// With --os-root: what the host runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub os: Option<Box<Os>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Os {
+    /// ID in os-release.
+    #[schemars(length(max = 128))]
+    pub id: String,
+    /// VERSION in os-release.
+    #[schemars(length(max = 128))]
+    pub version: String,
+    /// GROUP in update.conf.
+    #[schemars(length(max = 128))]
+    pub group: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,6 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    notification::Notification,
+    peers::Interface,
     reboot_gates::{Gate, GateStatus, Hook},
     values::{AmountText, DurationText},
 };
@@ -66,6 +68,18 @@ pub struct RebootPolicySpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub hooks: Vec<Hook>,
+    /// A node is not even cordoned while an unfinished pod on it matches one of these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub blocking_pods: Vec<LabelSelector>,
+    /// Flatcar, ContainerLinux or both: keep and obey that update operator's labels and annotations on nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 2))]
+    pub interfaces: Vec<Interface>,
+    /// Webhooks to tell when a turn starts, finishes or fails, and when the policy halts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub notifications: Vec<Notification>,
 }
 
 impl Default for RebootPolicySpec {
@@ -87,6 +101,9 @@ impl Default for RebootPolicySpec {
             topology_key: None,
             gates: Vec::new(),
             hooks: Vec::new(),
+            blocking_pods: Vec::new(),
+            interfaces: Vec::new(),
+            notifications: Vec::new(),
         }
     }
 }

@@ -37,6 +37,12 @@ pub struct Options {
     /// Where the boot id is; it must be the one that the kubelet reports
     #[arg(long, value_name = "FILE", default_value = agent::KERNEL_BOOT_ID)]
     boot_id_file: PathBuf,
+    /// Report the host's OS id, version and update group, from the host's files below this folder
+    #[arg(long, value_name = "DIR")]
+    os_root: Option<PathBuf>,
+    /// Also serve kured's gauge, kured_reboot_required
+    #[arg(long, requires = "listen")]
+    kured_metric: bool,
     /// Serve /metrics, /healthz and /readyz on HOST:PORT or :PORT
     #[arg(long, value_name = "ADDR")]
     listen: Option<Listen>,
@@ -60,6 +66,13 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
         [sentinel_command, reboot_command].map(|command| Some(command?.on_host(options.on_host)));
     let triggers =
         TriggerOptions { sentinel, command: sentinel_command, update_engine, interval: options.check_interval };
-    let agent = agent::Options { node, triggers, reboot_command, boot_id_file };
+    let agent = agent::Options {
+        node,
+        triggers,
+        reboot_command,
+        boot_id_file,
+        os_root: options.os_root,
+        has_kured_metric: options.kured_metric,
+    };
     Ok(operator::agent::run(&access.connect().await?, agent, options.listen.as_ref()).await?)
 }

@@ -121,10 +121,9 @@ fn line(plan: &Plan, step: &Step, subject: Subject) -> Line {
             Some(format!("the object does not match {}, unless an earlier step labels it so", step.objects.selector))
         }
         Fit::OtherVersion => Some(format!("its rules lack this version, so {consequence}")),
-        Fit::Matches => (step.problem.as_ref().map(|problem| format!("{}. Until then, {consequence}", problem.1)))
-            .or_else(|| {
-                step.spec().initializer.as_ref().and_then(|_| initializer_exemption(&request["object"])).map(Into::into)
-            })
+        Fit::Matches => (step.spec().initializer.as_ref().and_then(|_| initializer_exemption(&request["object"])))
+            .map(Into::into)
+            .or_else(|| step.problem.as_ref().map(|problem| format!("{}. Until then, {consequence}", problem.1)))
             .or_else(|| inactive.map(|inactive| format!("it is not Active: {}", inactive.message))),
     };
     Line {

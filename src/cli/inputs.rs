@@ -28,12 +28,14 @@ pub struct Files {
 
 impl Files {
     pub fn read(&self) -> Manifests {
-        let mut manifests = Manifests::default();
-        for path in &self.paths {
-            read_path(path, self.recursive, &mut manifests);
-        }
-        manifests
+        read_paths(&self.paths, self.recursive)
     }
+}
+
+pub fn read_paths(paths: &[PathBuf], recursive: bool) -> Manifests {
+    let mut manifests = Manifests::default();
+    paths.iter().for_each(|path| read_path(path, recursive, &mut manifests));
+    manifests
 }
 
 fn fault(path: &Path, message: impl std::fmt::Display, into: &mut Manifests) {

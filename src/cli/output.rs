@@ -10,7 +10,7 @@ pub enum Format {
     Json,
 }
 
-fn write_raw(text: &str) {
+pub fn write_raw(text: &str) {
     let mut stdout = std::io::stdout().lock();
     let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
 }
@@ -28,8 +28,13 @@ pub fn say_all(lines: impl IntoIterator<Item = String>) {
     write_raw(&lines.into_iter().map(|line| one_line(&line) + "\n").collect::<String>());
 }
 
+/// On standard error.
+pub fn remark(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", one_line(line));
+}
+
 pub fn warn(line: &str) {
-    let _ = writeln!(std::io::stderr(), "warning: {}", one_line(line));
+    remark(&format!("warning: {line}"));
 }
 
 pub fn complain(message: &str) {

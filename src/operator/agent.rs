@@ -12,7 +12,7 @@ use crate::{
 pub async fn run(cluster: &Cluster, options: Options, listen: Option<&Listen>) -> Result<(), StartError> {
     let shutdown = super::shutdown()?;
     tracing::info!(node = options.node, version = env!("CARGO_PKG_VERSION"), "starting");
-    let mut registry = super::registry();
+    let mut registry = prometheus_client::registry::Registry::default();
     let agent = Agent::start(cluster, options, &mut registry);
     server::serve(
         listen,

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, discovery::Directory, metrics::ControllerMetrics},
-    reboot::{self, controller::Context, metrics::RebootMetrics, watches::Watches},
+    reboot::{self, controller::Context, metrics::RebootMetrics, notifier::Notifier, watches::Watches},
 };
 
 pub const NAME: &str = "keelson-reboot";
@@ -50,6 +50,7 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
             directory: Directory::new(cluster),
             watches,
             recorder: &replica.recorder,
+            notifier: Notifier::new(cluster, &replica.recorder, &options.namespace),
             metrics: &metrics,
             reboot_metrics: &reboot_metrics,
             namespace: &options.namespace,
@@ -59,6 +60,7 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
             surging: Default::default(),
             ledger_writes: Default::default(),
             surroundings: Default::default(),
+            workers_waiting: Default::default(),
             missing_rights: missing_rights.clone(),
         };
         reboot::controller::run(&context).await

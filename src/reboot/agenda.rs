@@ -18,6 +18,9 @@ use crate::{
     cluster::stored::Stored,
 };
 
+/// No slot is given while this many turns are making calls. Turns that all began together would share the API
+/// server, so that each took as long as all of them, in every wave.
+pub const TURNS_AT_WORK: usize = 8;
 /// Turns wait for the chores that should come first only if those are done in a moment.
 const HEAD_START: usize = 64;
 
@@ -36,6 +39,7 @@ impl Agenda {
     pub fn of(
         survey: &Survey,
         queue: &[Entry],
+        at_work: usize,
         is_failing: impl Fn(&Chore) -> bool,
         mut new_turn: impl FnMut() -> String,
     ) -> Self {
@@ -54,7 +58,8 @@ impl Agenda {
             };
             (standing.node.id().into(), slot)
         };
-        let slots = queue.iter().filter(|entry| matches!(entry.place, Place::Starts) && !is_early).map(slot).collect();
+        let starting = queue.iter().filter(|entry| matches!(entry.place, Place::Starts) && !is_early);
+        let slots = starting.take(TURNS_AT_WORK.saturating_sub(at_work)).map(slot).collect();
 
         let unfinished = survey.fleet.requests.iter().filter(|request| {
             request.is_obstructed() || marks::has_finalizer(&request.metadata, marks::TURN_FINALIZER)

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     fleet::Fleet,
-    marking, records,
+    marking, mirror, records,
     surge::surged_by,
     turn::{
         Records, Step,
@@ -32,7 +32,11 @@ fn is_open(request: &NodeReboot) -> bool {
 
 pub fn untidy_nodes(fleet: &Fleet) -> BTreeSet<&str> {
     let requests = fleet.requests.iter().filter(|request| is_open(request) || is_guarded(request));
-    let tainted = fleet.nodes.values().filter(|node| marking::is_steered_from(node)).map(|node| node.title());
+    let tainted = fleet
+        .nodes
+        .values()
+        .filter(|node| marking::is_steered_from(node) || mirror::removal(node).is_some())
+        .map(|node| node.title());
     fleet
         .busy_nodes()
         .into_keys()
@@ -56,6 +60,7 @@ fn findings(records: &Records) -> Findings {
         (node.is_some_and(|node| node.has_our_cordon()), "Keelson's cordon"),
         (node.is_some(), "Keelson's labels and annotations"),
         (records.node.as_deref().is_some_and(marking::is_steered_from), "Keelson's taint"),
+        (records.node.as_deref().and_then(mirror::removal).is_some(), "the update operator's keys"),
         (records.surged.iter().any(|pod| surged_by(pod).is_some()), "its surges"),
         (records.ledger.slots().any(|(_, slot)| slot.node_name == records.name), "its slot"),
     ]
@@ -97,6 +102,7 @@ fn next(records: &Records) -> Option<Step> {
     let release = |request: &Arc<NodeReboot>| Step::Finalizer { request: request.clone(), present: false };
     (teardown::traces(records).into_iter().find_map(undo))
         .or_else(|| records.node.clone().filter(|node| marking::is_steered_from(node)).map(Step::Unmark))
+        .or_else(|| records.node.clone().and_then(|node| Some(Step::Mark { patch: mirror::removal(&node)?, node })))
         .or_else(|| records.requests.iter().find(|request| is_guarded(request)).map(release))
 }
 

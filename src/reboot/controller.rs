@@ -3,7 +3,7 @@
 //! Everything that writes runs inside this one future, so dropping it stops all writing at once.
 
 use std::{
-    cell::{OnceCell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
@@ -15,13 +15,14 @@ use jiff::Timestamp;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    agenda::{Agenda, Surroundings},
+    agenda::{Agenda, Surroundings, TURNS_AT_WORK},
     census::{self, Census},
     fleet::{Fleet, Ledger},
     gatekeeper::Gatekeeper,
     intake::Chore,
     jobs::Jobs,
     metrics::RebootMetrics,
+    notifier::Notifier,
     patches,
     queue::{Entry, Place, Survey},
     reasons,
@@ -53,6 +54,7 @@ pub struct Context<'a> {
     pub directory: Directory,
     pub watches: &'a Watches,
     pub recorder: &'a Recorder,
+    pub notifier: Notifier,
     pub metrics: &'a ControllerMetrics,
     pub reboot_metrics: &'a RebootMetrics,
     pub namespace: &'a str,
@@ -66,6 +68,8 @@ pub struct Context<'a> {
     /// This replica's writes to the ledger take turns, so they never conflict with each other.
     pub ledger_writes: tokio::sync::Mutex<()>,
     pub surroundings: RefCell<Surroundings>,
+    /// How many workers wait, for a change or after a fault.
+    pub workers_waiting: Cell<usize>,
     pub missing_rights: watch::Receiver<Option<String>>,
 }
 
@@ -86,7 +90,15 @@ impl Context<'_> {
     /// Returns whether the caches now show the write.
     fn absorb(&self, outcome: writes::Outcome) -> Result<bool, ApiError> {
         let (written, notices) = outcome?;
-        notices.into_iter().for_each(|notice| self.recorder.record(notice));
+        let (policy, node) = match &written {
+            Written::Request(it) => (it.status.as_ref().and_then(|it| it.policy.as_ref()), Some(&*it.spec.node_name)),
+            Written::Policy(policy) => (policy.metadata.name.as_ref(), None),
+            _ => (None, None),
+        };
+        for notice in notices {
+            policy.and_then(|name| self.watches.policies.get(name)).inspect(|it| self.notifier.tell(it, node, &notice));
+            self.recorder.record(notice);
+        }
         match written {
             Written::Nothing => return Ok(false),
             Written::Node(node) => self.watches.nodes.remember(*node),
@@ -171,7 +183,7 @@ impl<'a> Dispatcher<'a> {
     fn survey(&mut self, missing_rights: Option<String>) -> Instant {
         let (watches, began) = (self.context.watches, Instant::now());
         self.backlog = Default::default();
-        if !watches.fleet_is_current() {
+        if !watches.fleet_is_current() || !watches.rivals.keep_up() {
             return began + FULL_SURVEY_EVERY;
         }
         match watches.news.collect().filter(|_| began < self.next_full_survey) {
@@ -179,14 +191,15 @@ impl<'a> Dispatcher<'a> {
             None => (self.roster, self.next_full_survey) = (Roster::default(), began + FULL_SURVEY_EVERY),
         }
         let fleet = self.roster.fleet(watches, watches.policies(), watches.ledger());
-        let fleet = self.complete(Fleet { missing_rights, surged: watches.surged.all(), ..fleet });
+        let rivals = watches.rivals.on(fleet.nodes.keys());
+        let fleet = self.complete(Fleet { missing_rights, rivals, surged: watches.surged.all(), ..fleet });
         self.brief_workers(&fleet);
 
         let retries = [self.chores.next_retry(), self.errands.next_retry()];
         let survey = Survey::new(&fleet, Timestamp::now());
         let is_put_off = self.dispatch(&survey);
         let change = survey.next_change().map(|change| change.duration_since(survey.now).unsigned_abs());
-        let waits = change.into_iter().chain(is_put_off.then_some(Duration::from_secs(1)));
+        let waits = change.into_iter().chain(is_put_off.then_some(Duration::from_millis(200)));
         let timers = waits.map(|wait| Instant::now() + wait.min(FULL_SURVEY_EVERY));
         timers.chain(retries.into_iter().flatten()).fold(self.next_full_survey, Instant::min)
     }
@@ -219,7 +232,10 @@ impl<'a> Dispatcher<'a> {
     fn dispatch(&mut self, survey: &Survey) -> bool {
         let (context, queue) = (self.context, survey.queue());
         let is_failing = |chore: &Chore| self.chores.is_failing(&chore.key());
-        let Agenda { workers, mut chores, slots, forgotten } = Agenda::of(survey, &queue, is_failing, random_id);
+        let unstarted = survey.busy.keys().filter(|node| !self.workers.keys.contains(**node)).count();
+        let at_work = (self.workers.keys.len() + unstarted).saturating_sub(context.workers_waiting.get());
+        let Agenda { workers, mut chores, slots, forgotten } =
+            Agenda::of(survey, &queue, at_work, is_failing, random_id);
         self.roster.dismiss(survey, chores.iter());
         for name in workers {
             self.workers.start(name.clone(), async move {
@@ -243,7 +259,7 @@ impl<'a> Dispatcher<'a> {
         // An announcement is only for its Event, which a full queue would drop.
         let (all, is_crowded) = (chores.len(), context.recorder.is_crowded());
         chores.retain(|chore| !(is_crowded && matches!(chore, Chore::Announce { .. })));
-        let is_put_off = chores.len() < all;
+        let is_put_off = chores.len() < all || at_work >= TURNS_AT_WORK;
         chores.retain(|chore| !self.chores.keys.contains(&chore.key()));
         self.backlog = chores.into_iter();
         is_put_off

@@ -12,6 +12,7 @@ use super::{
     gates::Reading,
     objects::{Node, Pod},
     policy::Policies,
+    rivals::{self, Sightings},
     roster::Rest,
     surge::surged_by,
 };
@@ -108,6 +109,7 @@ pub struct Fleet {
     pub missing_rights: Option<String>,
     pub surged: Vec<Arc<Pod>>,
     pub gates: GateReadings,
+    pub rivals: Sightings,
     /// By node.
     pub censuses: BTreeMap<String, Arc<Census>>,
 }
@@ -158,14 +160,16 @@ impl Fleet {
         let all_nodes = Target::all::<Node>();
         let nodes =
             async { if quickly { cluster.list_quickly(&all_nodes).await } else { cluster.list(&all_nodes).await } };
-        let (policies, nodes, (agents, _), (requests, _), ledger) = futures::try_join!(
+        let (policies, nodes, (agents, _), (requests, _), ledger, rivals) = futures::try_join!(
             read_policies(cluster),
             nodes,
             list_leniently(cluster, quickly),
             list_leniently(cluster, quickly),
             Ledger::read(cluster),
+            // A caller may lack the right to look for them.
+            async { Ok(rivals::read(cluster).await.unwrap_or_default()) },
         )?;
-        Ok(Self { gates: published_gates(&policies), ..Self::new(nodes, agents, requests, policies, ledger) })
+        Ok(Self { gates: published_gates(&policies), rivals, ..Self::new(nodes, agents, requests, policies, ledger) })
     }
 
     pub fn new(
@@ -176,8 +180,8 @@ impl Fleet {
         ledger: Ledger,
     ) -> Self {
         let (nodes, agents, requests) = (by_name(nodes), by_name(agents), oldest_first(requests));
-        let (rest, missing_rights, surged, gates, censuses) = Default::default();
-        Self { rest, nodes, agents, requests, policies, ledger, missing_rights, surged, gates, censuses }
+        let (rest, missing_rights, surged, gates, rivals, censuses) = Default::default();
+        Self { rest, nodes, agents, requests, policies, ledger, missing_rights, surged, gates, rivals, censuses }
     }
 
     /// Every name that has a Node, a NodeAgent or a request.

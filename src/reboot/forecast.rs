@@ -118,6 +118,9 @@ fn foresee(exits: &Exits, policy: &Policy, evicts: bool) -> Vec<PodForecast> {
     // By budget UID, and by Deployment UID.
     let (mut evicted, mut surged): (BTreeMap<&str, i64>, Vec<String>) = Default::default();
     let mut forecast = |pod: &Arc<Pod>| -> (Outcome, String) {
+        if let Some(objection) = super::pods::objection(pod, policy) {
+            return (Outcome::Blocked, objection);
+        }
         match exits.sorter.fate(pod) {
             _ if !evicts => return (Outcome::Left, "this turn evicts nothing, so it goes down with the node".into()),
             Fate::Stays => return (Outcome::Left, String::new()),

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     fleet::Ledger,
+    mirror,
     objects::Node,
     policy::{Governor, Policy},
     reasons,
@@ -46,6 +47,8 @@ pub struct Standing<'a> {
     pub node: &'a Node,
     pub agent: Option<&'a NodeAgent>,
     pub governor: Governor<'a>,
+    /// What is said of another tool that runs on it.
+    pub rival: Option<&'a str>,
     pub ledger: &'a Ledger,
     pub control_plane: &'a [Arc<Node>],
     pub now: Timestamp,
@@ -124,6 +127,15 @@ impl Standing<'_> {
             );
             return Some(Hold::node(reasons::POLICY_TIE, message));
         }
+        if let Some(rival) = self.rival {
+            return Some(Hold::node(reasons::RIVAL, format!("{name}: {rival}")));
+        }
+        if let Some(key) = mirror::pause(self.node, policy) {
+            return Some(Hold::node(
+                reasons::NODE_HELD,
+                format!("{name} is annotated {key}; remove that to let it go"),
+            ));
+        }
         if self.node.is_held() {
             return Some(Hold::node(
                 reasons::NODE_HELD,
@@ -146,7 +158,7 @@ impl Standing<'_> {
             return Some(Hold::node(reasons::NO_AGENT, message));
         }
         let report = self.agent.and_then(|agent| agent.report_for(self.node.boot_id()));
-        let unsure = report.filter(|report| request.is_automatic() && report.need == Need::Unknown)?;
+        let unsure = report.filter(|_| request.is_automatic() && self.need() == Some(Need::Unknown))?;
         Some(Hold::node(
             reasons::NEED_UNKNOWN,
             format!("the agent cannot tell whether {name} needs a reboot: {}", unsure.message),
@@ -190,6 +202,9 @@ impl Standing<'_> {
     /// Why the operator does not ask for a reboot of its own accord, whatever the agent reports.
     pub fn restraint(&self) -> Option<String> {
         let (policy, name) = (self.governor.policy, self.node.title());
+        if let Some(rival) = self.rival {
+            return Some(rival.into());
+        }
         if policy.name().is_none() {
             return Some(format!("no RebootPolicy governs {name}; apply one, or run `keelson reboot {name}`"));
         }
@@ -207,9 +222,10 @@ impl Standing<'_> {
         Some(format!("its turn was cancelled; the operator asks again at {}", snoozed.0))
     }
 
-    /// The agent's word for this boot.
+    /// The agent's word for this boot, unless a person has asked in an update operator's annotation.
     pub fn need(&self) -> Option<Need> {
-        Some(self.agent?.report_for(self.node.boot_id())?.need)
+        let report = self.agent?.report_for(self.node.boot_id())?;
+        Some(if mirror::is_asked_for(self.node, self.governor.policy) { Need::Required } else { report.need })
     }
 
     /// Why one of the operator's own requests no longer stands.

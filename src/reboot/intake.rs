@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{
     holds::Standing,
-    notices,
+    mirror, notices,
     objects::Node,
     queue::{Entry, NEWS_LASTS, Place, Survey},
     reasons,
@@ -35,6 +35,7 @@ pub enum Chore {
     CreateAgent(Arc<Node>),
     DeleteAgent(Arc<NodeAgent>),
     Steer { node: Arc<Node>, steers: bool },
+    Mirror { node: Arc<Node>, patch: serde_json::Value },
     Announce { agent: Arc<NodeAgent>, report: String, notice: Notice },
     LiftQuarantine(Arc<NodeAgent>),
     CreateRequest { name: String, node: String, reason: String },
@@ -53,7 +54,7 @@ impl Chore {
     /// The node that it is about.
     pub fn node(&self) -> Option<&str> {
         match self {
-            Self::CreateAgent(node) | Self::Steer { node, .. } => Some(node.title()),
+            Self::CreateAgent(node) | Self::Steer { node, .. } | Self::Mirror { node, .. } => Some(node.title()),
             Self::DeleteAgent(agent) | Self::Announce { agent, .. } | Self::LiftQuarantine(agent) => {
                 Some(agent.title())
             }
@@ -85,7 +86,7 @@ impl Chore {
             Self::DeleteAgent(agent) | Self::Announce { agent, .. } | Self::LiftQuarantine(agent) => {
                 format!("agent/{}", agent.title())
             }
-            Self::Steer { node, .. } => format!("node/{}", node.title()),
+            Self::Steer { node, .. } | Self::Mirror { node, .. } => format!("node/{}", node.title()),
             Self::CreateRequest { node, .. } => format!("need/{node}"),
             Self::DeleteRequest(request) | Self::Report { request, .. } | Self::FailForMissingNode(request) => {
                 format!("request/{}", request.title())
@@ -111,6 +112,10 @@ pub fn chores(survey: &Survey, queue: &[Entry]) -> Vec<Chore> {
             Some(_) if survey.busy.contains_key(name.as_str()) => {}
             Some(agent) => {
                 chores.extend(tend_agent(agent, &standing));
+                // Flatcar's operator crashes on keys that it did not write.
+                let patch = mirror::patch(node, standing.governor.policy, agent.report_for(node.boot_id()));
+                let patch = patch.filter(|_| standing.rival.is_none());
+                chores.extend(patch.map(|patch| Chore::Mirror { node: node.clone(), patch }));
                 chores.extend(request_for_need(&standing, by_node.get(name.as_str()).map_or(&[], Vec::as_slice)));
             }
         }
@@ -137,7 +142,8 @@ fn tend_agent(agent: &Arc<NodeAgent>, standing: &Standing) -> Option<Chore> {
 }
 
 fn request_for_need(standing: &Standing, requests: &[&Arc<NodeReboot>]) -> Option<Chore> {
-    let report = standing.agent?.report_for(standing.node.boot_id()).filter(|report| report.need == Need::Required)?;
+    let report =
+        standing.agent?.report_for(standing.node.boot_id()).filter(|_| standing.need() == Some(Need::Required))?;
     let asked = requests.iter().any(|request| request.spec.action == Action::Reboot && !request.phase().is_finished());
     if asked || standing.restraint().is_some() {
         return None;
@@ -146,7 +152,8 @@ fn request_for_need(standing: &Standing, requests: &[&Arc<NodeReboot>]) -> Optio
     let taken: BTreeSet<_> = requests.iter().map(|request| request.title()).collect();
     let node = standing.node;
     let name = (0..).map(|nth| request_name(node, nth)).find(|name| !taken.contains(name.as_str()))?;
-    Some(Chore::CreateRequest { name, node: node.title().into(), reason: crate::text::clip(&report.message, 512) })
+    let reason = if report.need == Need::Required { &report.message } else { "it is annotated reboot-needed" };
+    Some(Chore::CreateRequest { name, node: node.title().into(), reason: crate::text::clip(reason, 512) })
 }
 
 fn request_name(node: &Node, nth: u32) -> String {

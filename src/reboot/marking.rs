@@ -7,12 +7,12 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Map, Value, json};
 
-use super::objects::Node;
-use crate::api::{marks, reboot_gates::HookStage};
+use super::{mirror, objects::Node};
+use crate::api::{marks, peers::Interface, reboot_gates::HookStage};
 
 const TRUE: &str = "true";
 
-type Keys = BTreeMap<String, String>;
+pub type Keys = BTreeMap<String, String>;
 /// The earlier value of each key that the turn has taken over.
 type Restore = BTreeMap<String, Option<String>>;
 
@@ -22,6 +22,7 @@ pub struct Marks<'a> {
     pub is_out_of_balancers: bool,
     /// The stage whose hooks are awaited, and the annotations that answer.
     pub hooks: Option<(HookStage, Vec<&'a str>)>,
+    pub interfaces: &'a [Interface],
 }
 
 fn restore_of(node: &Node) -> Restore {
@@ -56,11 +57,30 @@ fn set(keys: &mut Keys, key: &str, value: Option<String>) {
 
 /// `None` takes every mark off. The patch is `None` if the node is already so.
 pub fn patch(node: &Node, wanted: Option<&Marks>) -> Option<Value> {
-    let (old_labels, old_annotations) =
-        (node.metadata.labels.clone().unwrap_or_default(), node.metadata.annotations.clone().unwrap_or_default());
-    let (mut labels, mut annotations, mut restore) = (old_labels.clone(), old_annotations.clone(), restore_of(node));
     let mut spec = Map::new();
+    let patch = amend(node, |labels, annotations| spec = place(node, wanted, labels, annotations));
+    if spec.is_empty() {
+        return patch;
+    }
+    let mut patch = patch.unwrap_or_default();
+    patch["spec"] = spec.into();
+    Some(patch)
+}
 
+/// The patch that gives the node the labels and annotations that `change` leaves. `None` if it has them.
+pub fn amend(node: &Node, change: impl FnOnce(&mut Keys, &mut Keys)) -> Option<Value> {
+    let [old_labels, old_annotations] =
+        [&node.metadata.labels, &node.metadata.annotations].map(|keys| keys.clone().unwrap_or_default());
+    let (mut labels, mut annotations) = (old_labels.clone(), old_annotations.clone());
+    change(&mut labels, &mut annotations);
+    let (labels, annotations) = (difference(&old_labels, &labels), difference(&old_annotations, &annotations));
+    (!labels.is_empty() || !annotations.is_empty())
+        .then(|| json!({"metadata": {"labels": labels, "annotations": annotations}}))
+}
+
+/// Returns what changes in the spec.
+fn place(node: &Node, wanted: Option<&Marks>, labels: &mut Keys, annotations: &mut Keys) -> Map<String, Value> {
+    let (mut spec, mut restore) = (Map::new(), restore_of(node));
     match (wanted.is_some_and(|wanted| wanted.is_cordoned), node.spec.unschedulable) {
         (true, false) => {
             spec.insert("unschedulable".into(), json!(true));
@@ -72,15 +92,15 @@ pub fn patch(node: &Node, wanted: Option<&Marks>) -> Option<Value> {
         _ => {}
     }
     if !wanted.is_some_and(|wanted| wanted.is_out_of_balancers) {
-        give_back(&mut labels, &mut restore, marks::EXCLUDE_FROM_BALANCERS);
+        give_back(labels, &mut restore, marks::EXCLUDE_FROM_BALANCERS);
     } else if !marks::is_excluded_from_balancers(&node.metadata) {
-        borrow(&mut labels, &mut restore, marks::EXCLUDE_FROM_BALANCERS);
+        borrow(labels, &mut restore, marks::EXCLUDE_FROM_BALANCERS);
     }
     for key in marks::AUTOSCALERS_KEEP_OFF {
         if wanted.is_none() {
-            give_back(&mut annotations, &mut restore, key);
+            give_back(annotations, &mut restore, key);
         } else if annotations.get(key).is_none_or(|value| value != TRUE) {
-            borrow(&mut annotations, &mut restore, key);
+            borrow(annotations, &mut restore, key);
         }
     }
 
@@ -91,23 +111,31 @@ pub fn patch(node: &Node, wanted: Option<&Marks>) -> Option<Value> {
     if is_new_stage {
         let is_answer = |key: &str| key != marks::EXCLUDE_FROM_BALANCERS && !marks::AUTOSCALERS_KEEP_OFF.contains(&key);
         let past: Vec<_> = restore.keys().filter(|key| is_answer(key)).cloned().collect();
-        past.iter().for_each(|key| give_back(&mut annotations, &mut restore, key));
+        past.iter().for_each(|key| give_back(annotations, &mut restore, key));
         // An answer from an earlier turn must not pass for this one's.
         for key in hooks.iter().flat_map(|(_, answers)| answers) {
             annotations.retain(|held, value| held != key || value != TRUE);
             restore.insert((*key).into(), None);
         }
-        set(&mut labels, marks::STAGE, stage);
+        for (interface, (at, key)) in
+            Interface::ALL.into_iter().flat_map(|it| mirror::hook_labels(it).map(|label| (it, label)))
+        {
+            if hooks.is_some_and(|(stage, _)| *stage == at)
+                && wanted.is_some_and(|it| it.interfaces.contains(&interface))
+            {
+                labels.insert(key, TRUE.into());
+            } else if labels.get(marks::STAGE) == Some(&format!("{at:?}")) {
+                labels.remove(&key);
+            }
+        }
+        set(labels, marks::STAGE, stage);
     }
-    set(&mut annotations, marks::TURN, wanted.map(|wanted| wanted.turn.into()));
-    set(&mut annotations, marks::RESTORE, (!restore.is_empty()).then(|| json!(restore).to_string()));
+    set(annotations, marks::TURN, wanted.map(|wanted| wanted.turn.into()));
+    set(annotations, marks::RESTORE, (!restore.is_empty()).then(|| json!(restore).to_string()));
     if is_steered_from(node) {
         spec.insert("taints".into(), json!(taints(node, false)));
     }
-
-    let (labels, annotations) = (difference(&old_labels, &labels), difference(&old_annotations, &annotations));
-    let is_change = !(labels.is_empty() && annotations.is_empty() && spec.is_empty());
-    is_change.then(|| json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}))
+    spec
 }
 
 fn difference(old: &Keys, new: &Keys) -> Map<String, Value> {
@@ -139,7 +167,7 @@ mod tests {
     fn apply(node: &mut Node, wanted: Option<&Marks>) {
         let Some(patch) = patch(node, wanted) else { return };
         for (keys, part) in [(&mut node.metadata.labels, "labels"), (&mut node.metadata.annotations, "annotations")] {
-            for (key, value) in patch["metadata"][part].as_object().unwrap() {
+            for (key, value) in patch["metadata"][part].as_object().into_iter().flatten() {
                 set(keys.get_or_insert_default(), key, value.as_str().map(Into::into));
             }
         }
@@ -162,7 +190,7 @@ mod tests {
             set(before.metadata.annotations.get_or_insert_default(), marks::AUTOSCALERS_KEEP_OFF[0], earlier[1].map(Into::into));
             let mut node = before.clone();
             for (is_cordoned, is_out_of_balancers, stage) in steps {
-                let wanted = Marks { turn: "t", is_cordoned, is_out_of_balancers, hooks: stage.map(|stage| (stage, vec!["a/done"])) };
+                let wanted = Marks { turn: "t", is_cordoned, is_out_of_balancers, hooks: stage.map(|stage| (stage, vec!["a/done"])), interfaces: &[Interface::Flatcar] };
                 apply(&mut node, Some(&wanted));
                 prop_assert_eq!(node.spec.unschedulable, is_cordoned || cordoned);
                 prop_assert!(!is_out_of_balancers || marks::is_excluded_from_balancers(&node.metadata));

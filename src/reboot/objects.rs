@@ -9,7 +9,10 @@ use kube::{Resource, core::Selector};
 use serde::{Deserialize, Deserializer};
 
 use crate::{
-    api::{NodeReboot, RebootLedger, RebootPolicy, marks},
+    api::{
+        NodeReboot, RebootLedger, RebootPolicy, marks,
+        peers::{Peer, Program},
+    },
     cluster::{
         Target,
         cache::Cached,
@@ -31,6 +34,10 @@ fn ready_condition<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D
 fn count_csi_volumes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     let volumes = Option::<Vec<core::AttachedVolume>>::deserialize(deserializer)?;
     Ok(volumes.iter().flatten().filter(|volume| volume.name.starts_with("kubernetes.io/csi/")).count())
+}
+
+pub fn peer_among<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Peer>, D::Error> {
+    Ok(Option::<Vec<Program>>::deserialize(deserializer)?.iter().flatten().find_map(Program::peer))
 }
 
 fn running_since<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
@@ -121,6 +128,8 @@ pub struct PodSpec {
     pub restart_policy: String,
     pub tolerations: Vec<core::Toleration>,
     pub volumes: Vec<Volume>,
+    #[serde(rename = "containers", deserialize_with = "peer_among")]
+    pub peer: Option<Peer>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

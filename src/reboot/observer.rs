@@ -132,8 +132,11 @@ impl<'a> Observer<'a> {
         let mut view = View::new(records, policies, &nodes, namespace, attempts, clock);
         view.balancers = Balancers::of(&watches.balanced.all());
         let current = view.records.current().cloned();
-        if let Some(request) = current.filter(|request| request.turn().is_none_or(|turn| turn.ending.is_none())) {
-            view.tenants = self.tenants(source, &view, request.turn()).await;
+        match current.filter(|request| request.turn().is_none_or(|turn| turn.ending.is_none())) {
+            // Each watch takes a connection, and no pod matters until the node is back.
+            Some(request) if request.turn().is_some_and(|turn| turn.stage == Stage::Ordered) => self.pods = None,
+            Some(request) => view.tenants = self.tenants(source, &view, request.turn()).await,
+            None => {}
         }
         self.has_backends = view.tenants.as_ref().is_ok_and(|tenants| !tenants.webhooks.is_empty());
         self.state_interest();

@@ -138,6 +138,7 @@ pub fn of_chore(chore: &Chore, now: jiff::Timestamp) -> Write {
         Chore::Steer { node, steers } => {
             Write::swap(&**node, json!({"spec": {"taints": marking::taints(node, *steers)}}))
         }
+        Chore::Mirror { node, patch } => Write::swap(&**node, patch.clone()),
         Chore::DeleteAgent(agent) => Write::delete(&**agent),
         Chore::Announce { agent, report, .. } => Write::swap(&**agent, json!({"spec": {"announced": report}})),
         Chore::LiftQuarantine(agent) => Write::swap(&**agent, json!({"spec": {"quarantinedBootID": null}})),

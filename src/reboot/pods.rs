@@ -11,12 +11,14 @@ use kube::core::Selector;
 use super::{
     objects::{Budget, Pod},
     owners::Owner,
+    policy::Policy,
     surge::Detachment,
 };
 use crate::{
     api::{
         marks,
         node_reboot::{BlockedPod, BudgetRef},
+        peers::Peer,
         values::stored_time,
     },
     cluster::stored::{Stored, selects},
@@ -163,6 +165,21 @@ impl Sorter<'_> {
             _ => None,
         }
     }
+}
+
+/// Why a pod keeps its node from being cordoned, whether or not it would be evicted.
+pub fn objection(pod: &Pod, policy: &Policy) -> Option<String> {
+    let is_named = || policy.blocking_pods.iter().any(|selector| selects(selector, &pod.metadata));
+    match rival(pod) {
+        Some(peer) => Some(format!("it is {peer}, which reboots nodes too. Delete its DaemonSet")),
+        None => {
+            (!pod.is_finished() && is_named()).then(|| format!("blockingPods of {} lets it finish", policy.label()))
+        }
+    }
+}
+
+pub fn rival(pod: &Pod) -> Option<Peer> {
+    pod.spec.peer.filter(|_| pod.daemon_set().is_some() && !pod.is_finished())
 }
 
 pub fn covering<'a>(pod: &'a Pod, budgets: &'a [Arc<Budget>]) -> impl Iterator<Item = &'a Budget> {

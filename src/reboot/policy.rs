@@ -38,6 +38,7 @@ pub struct Policy {
     pub surge_timeout: Duration,
     pub balancer_delay: Duration,
     pub wait_for_pods: Option<Selector>,
+    pub blocking_pods: Vec<Selector>,
     /// After how long, and in which namespaces.
     pub force: Option<(Duration, Selector)>,
     /// Each with its `for`.
@@ -140,6 +141,7 @@ impl Policy {
                 .wait_for_pods
                 .as_ref()
                 .map(|pods| faults.selector("drain.waitForPods", Some(pods))),
+            blocking_pods: spec.blocking_pods.iter().map(|pods| faults.selector("blockingPods", Some(pods))).collect(),
             force: spec.drain.force.as_ref().and_then(|force| {
                 let (known, after) = (faults.0.len(), faults.check("drain.force.after: ", force.after.parse())?);
                 let namespaces = faults.selector("drain.force.namespaceSelector", force.namespace_selector.as_ref());

@@ -46,6 +46,10 @@ fn to_act() -> Vec<Right> {
     .concat()
 }
 
+pub fn all_rights() -> Vec<Right> {
+    [to_observe(), to_act()].concat()
+}
+
 /// Waits until the fleet can be watched. The answer then says what is lacking for turns, until nothing is.
 pub async fn wait(cluster: &Cluster) -> watch::Receiver<Option<String>> {
     let mut said = Backoff::default();

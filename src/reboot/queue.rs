@@ -33,6 +33,9 @@ use crate::{
 /// A node's latest record is kept this long even with no history, so that `--wait` sees how it ended.
 pub const NEWS_LASTS: jiff::SignedDuration = jiff::SignedDuration::from_secs(5);
 
+/// A census does not keep, so only the very front of the queue gets one.
+const COUNTED_AT_ONCE: usize = 16;
+
 pub enum Place {
     Starts,
     /// It would start, but a gate or its pods must be read first.
@@ -98,6 +101,7 @@ impl<'a> Survey<'a> {
             node,
             agent: self.fleet.agent_of(node),
             governor: self.fleet.policies.governing(Some(node)),
+            rival: self.fleet.rivals.get(node.title()).map(AsRef::as_ref),
             ledger: &self.fleet.ledger,
             control_plane: &self.control_plane,
             now: self.now,
@@ -105,15 +109,15 @@ impl<'a> Survey<'a> {
     }
 
     /// By policy UID. A turn counts against the policy that gave its slot and the one that governs its node now.
-    pub fn pools(&self) -> BTreeMap<&'a str, Pool<'a>> {
+    pub fn pools(&self) -> BTreeMap<&str, Pool<'_>> {
         let at_rest = self.fleet.rest.headcounts.iter();
         let mut pools: BTreeMap<&str, Pool> =
             at_rest.map(|(uid, headcount)| (uid.as_str(), Pool { headcount: *headcount, ..Pool::default() })).collect();
         for (name, node) in &self.fleet.nodes {
-            let pool = pools.entry(self.fleet.policies.governing(Some(node)).policy.uid()).or_default();
-            let report = self.fleet.agent_of(node).and_then(|agent| agent.report_for(node.boot_id()));
+            let standing = self.standing(node);
+            let pool = pools.entry(standing.governor.policy.uid()).or_default();
             pool.headcount.nodes += 1;
-            pool.headcount.need_reboot += usize::from(report.is_some_and(|report| report.need == Need::Required));
+            pool.headcount.need_reboot += usize::from(standing.need() == Some(Need::Required));
             if self.busy.contains_key(name.as_str()) {
                 pool.in_turn.insert(name);
             } else if !node.is_available() {
@@ -217,6 +221,8 @@ impl<'a> Survey<'a> {
     pub fn to_count<'s>(&'s self, queue: &[Entry<'s>]) -> Vec<&'s str> {
         let undecided: Vec<_> = queue
             .iter()
+            .filter(|entry| entry.place.is_at_the_front())
+            .take(COUNTED_AT_ONCE)
             .filter(|entry| matches!(entry.place, Place::Undecided))
             .map(|entry| entry.standing.node.title())
             .collect();

@@ -12,6 +12,7 @@ pub const GATE_CLOSED: &str = "GateClosed";
 pub const MISSING_RIGHTS: &str = "MissingRights";
 pub const TOO_MANY_UNAVAILABLE: &str = "TooManyUnavailable";
 pub const POLICY_TIE: &str = "PolicyTie";
+pub const RIVAL: &str = "RivalTool";
 pub const NODE_HELD: &str = "NodeHeld";
 pub const NODE_NOT_READY: &str = "NodeNotReady";
 pub const NO_AGENT: &str = "NoAgent";

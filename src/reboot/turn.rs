@@ -192,7 +192,11 @@ impl Step {
             Self::Report { request, status } => {
                 let ending = |turn: Option<&Turn>| turn.map(|turn| turn.ending.is_some());
                 let drained = status.phase == Phase::Drained && request.phase() != Phase::Drained;
-                drained || ending(request.turn()) != ending(status.turn.as_deref())
+                // A cache that is behind shows another boot id too: an older one.
+                let stage = |turn: Option<&Turn>| turn.map(|turn| turn.stage);
+                let (from, to) = (stage(request.turn()), stage(status.turn.as_deref()));
+                let trusts_boot = matches!(from, Some(Stage::Ordered | Stage::Booted)) && from != to;
+                drained || trusts_boot || ending(request.turn()) != ending(status.turn.as_deref())
             }
             _ => false,
         }
@@ -250,6 +254,8 @@ impl<'a> View<'a> {
             node,
             agent: self.records.agent.as_deref().filter(|agent| agent.spec.node_uid == node.id()),
             governor: self.policies.governing(Some(node)),
+            // A turn finds one among the node's pods.
+            rival: None,
             ledger: &self.records.ledger,
             control_plane: &self.control_plane,
             now: self.clock.now,
@@ -431,8 +437,13 @@ impl<'a> Ongoing<'a> {
         let hooks =
             hook.map(|stage| (stage, self.policy.hooks_at(stage).map(|hook| hook.annotation.as_str()).collect()));
         // Excluding the only node would empty every pool.
-        let marks =
-            Marks { turn: &self.turn.id, is_cordoned, is_out_of_balancers: is_cordoned && !self.view.only_node, hooks };
+        let marks = Marks {
+            turn: &self.turn.id,
+            is_cordoned,
+            is_out_of_balancers: is_cordoned && !self.view.only_node,
+            hooks,
+            interfaces: &self.policy.spec().interfaces,
+        };
         marking::patch(node, Some(&marks)).map(|patch| Step::Mark { node: node.clone(), patch })
     }
 }

@@ -7,6 +7,7 @@ use super::{
     news::News,
     objects::{Attachment, BalancedService, Budget, Node, Pod, Webhooks},
     policy::Policies,
+    rivals::Rivals,
     roster::Shelves,
 };
 use crate::{
@@ -32,6 +33,7 @@ pub struct Watches {
     pub balanced: Cache<BalancedService>,
     pub webhooks: [Cache<Webhooks>; 2],
     pub rules: WatchedRules,
+    pub rivals: Rivals,
 }
 
 impl Watches {
@@ -49,6 +51,7 @@ impl Watches {
             balanced: Cache::watch_with(cluster, &BalancedService::target(), news.for_workers()),
             webhooks: Webhooks::targets().map(|target| Cache::watch_with(cluster, &target, news.for_workers())),
             rules: WatchedRules::start(cluster, &rule_bell),
+            rivals: Rivals::watch(cluster, &news),
             rule_bell,
             news,
         }

@@ -2,7 +2,10 @@
 
 pub use keelson_testbed::{
     World,
-    api::{AGENTS, Api, LEASES, LEDGERS, POLICIES, PROVIDERS, REQUESTS, STEPS, WEBHOOKS, items, name, path_of, text},
+    api::{
+        AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, POLICIES, PROVIDERS, REQUESTS, STEPS, WEBHOOKS, items, name,
+        path_of, text,
+    },
     azure::{self, Azure, Effect, Reply, children},
     process::Signal,
     proxy::{Call, Proxy},

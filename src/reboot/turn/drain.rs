@@ -119,6 +119,10 @@ impl Ongoing<'_> {
         if self.view.records.ledger.slot_of(&self.turn.id).is_none_or(|(_, slot)| slot.request_uid.is_empty()) {
             return Some(self.end(Outcome::Held, reasons::INTERRUPTED, "its slot is no longer in the ledger"));
         }
+        if let Some(peer) = self.view.tenants.iter().flat_map(|tenants| &tenants.pods).find_map(|pod| pods::rival(pod))
+        {
+            return Some(self.end(Outcome::Held, reasons::RIVAL, format!("{peer} has started on {}", self.name())));
+        }
         standing.hold(self.request).map(|hold| self.end(Outcome::Held, hold.reason, hold.message))
     }
 

@@ -50,8 +50,10 @@ pub(super) fn next(view: &View, request: &Arc<NodeReboot>) -> Step {
     };
 
     let sorter = view.sorter(tenants, None);
-    let at_risk = tenants.pods.iter().map(Arc::as_ref).filter(|_| view.evicts_for(request));
-    let obstacle = |pod: &_| sorter.obstacle(pod, &tenants.budgets);
+    let (at_risk, evicts) = (tenants.pods.iter().map(Arc::as_ref), view.evicts_for(request));
+    let obstacle = |pod: &_| {
+        pods::objection(pod, view.policy()).or_else(|| sorter.obstacle(pod, &tenants.budgets).filter(|_| evicts))
+    };
     let blocked_pods = pods::blocked(at_risk, obstacle, &tenants.budgets, &before.blocked_pods, view.clock.now);
     if let Some(obstacle) = pods::describe(&blocked_pods) {
         let message = format!("{} is not cordoned, because {obstacle}", node.title());

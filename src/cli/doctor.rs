@@ -1,0 +1,203 @@
+//! `keelson doctor`. A check that cannot be made is a finding too, and stops no other.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{
+    Access, Failure,
+    output::{self, Format},
+};
+use crate::{
+    api::{AdmissionStep, Bundle, CloudProvider, NodeAgent},
+    cluster::{
+        ApiError, Cluster, Target,
+        error::INSTALL_CRDS,
+        lease,
+        rights::{self, rights},
+        stored::Stored,
+    },
+    json::{items, text},
+    manifest::Manifests,
+    reboot::{
+        checkup::{self, Finding},
+        fleet::Fleet,
+        objects::{Budget, Pod},
+        prerequisites,
+        queue::Survey,
+    },
+    text::{counted, some_of},
+};
+
+const OLDEST_KUBERNETES: u32 = 32;
+const CRDS: [&str; 8] = [
+    include_str!("../../crds/admissionsteps.yaml"),
+    include_str!("../../crds/bundles.yaml"),
+    include_str!("../../crds/cloudproviders.yaml"),
+    include_str!("../../crds/nodeagents.yaml"),
+    include_str!("../../crds/nodereboots.yaml"),
+    include_str!("../../crds/readinessrules.yaml"),
+    include_str!("../../crds/rebootledgers.yaml"),
+    include_str!("../../crds/rebootpolicies.yaml"),
+];
+const REINSTALL: &str =
+    "apply Keelson's manifests again, or run `helm upgrade`; if it is in another namespace, pass -n";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How to print
+    #[arg(short, long, value_enum, default_value = "table")]
+    output: Format,
+}
+
+#[derive(Serialize)]
+struct Check {
+    check: &'static str,
+    findings: Vec<Finding>,
+}
+
+type Findings = Result<Vec<Finding>, ApiError>;
+
+pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
+    let (cluster, namespace) = (&access.connect().await?, access.operator_namespace());
+    let kubernetes = kubernetes(cluster).await?;
+    let (crds, controllers, fleet, budgets) =
+        futures::join!(crds(cluster), controllers(cluster, namespace), Fleet::glance(cluster), budgets(cluster));
+    let survey = fleet.as_ref().map(|fleet| Survey::new(fleet, jiff::Timestamp::now()));
+    let of_fleet = |check: fn(&Survey) -> Vec<Finding>| survey.as_ref().map(check).map_err(|error| (*error).clone());
+    let (rights, leaders) = match &controllers {
+        Ok(controllers) => {
+            futures::join!(accounts(cluster, namespace, controllers), leaders(cluster, namespace, controllers))
+        }
+        Err(error) => (Err(error.clone()), Err(error.clone())),
+    };
+    let checks = [
+        ("Kubernetes", Ok(kubernetes)),
+        ("CRDs", crds),
+        ("rights", rights),
+        ("leaders", leaders),
+        ("agents", of_fleet(checkup::agents)),
+        ("policies", of_fleet(checkup::policies)),
+        ("budgets", budgets),
+        ("rival tools", of_fleet(checkup::rivals)),
+    ];
+    let unchecked = |error| vec![Finding::new(format!("not checked: {error}"), "mend that, and run this again")];
+    let checks = checks.map(|(check, findings)| Check { check, findings: findings.unwrap_or_else(unchecked) });
+    match options.output {
+        Format::Json => output::say_json(&checks),
+        Format::Table => checks.iter().for_each(print),
+    }
+    match checks.iter().map(|check| check.findings.len()).sum() {
+        0 => Ok(()),
+        count => Err(Failure::Failed(format!("found {}", counted(count, "problem")))),
+    }
+}
+
+fn print(Check { check, findings }: &Check) {
+    if findings.is_empty() {
+        output::say(format!("ok       {check}"));
+    }
+    for Finding { problem, fix } in findings {
+        output::say_all([format!("PROBLEM  {check}: {problem}"), format!("         fix: {fix}")]);
+    }
+}
+
+async fn kubernetes(cluster: &Cluster) -> Findings {
+    let version = cluster.get::<Value>(&Target::discovery("version")).await?.unwrap_or_default();
+    let is_old =
+        text(&version["minor"]).trim_end_matches('+').parse().is_ok_and(|minor: u32| minor < OLDEST_KUBERNETES);
+    let problem = format!("Kubernetes {} is too old", text(&version["gitVersion"]));
+    Ok(Vec::from_iter(is_old.then(|| Finding::new(problem, format!("upgrade to 1.{OLDEST_KUBERNETES} or later")))))
+}
+
+/// A field of `ours` that the other schema lacks, and that the API server would therefore drop.
+fn missing_field(ours: &Value, installed: &Value) -> Option<String> {
+    let mut fields = ours["properties"].as_object().into_iter().flatten();
+    let in_fields = fields.find_map(|(name, field)| match installed["properties"].get(name) {
+        Some(theirs) => Some(format!(".{name}{}", missing_field(field, theirs)?)),
+        None => Some(format!(".{name}")),
+    });
+    in_fields.or_else(|| missing_field(ours.get("items")?, &installed["items"]))
+}
+
+async fn crds(cluster: &Cluster) -> Findings {
+    let (mut ours, mut absent, mut findings) = (Manifests::default(), Vec::new(), Vec::new());
+    CRDS.iter().for_each(|crd| ours.read("crds", crd.as_bytes()));
+    for crd in ours.documents.iter().map(|document| &document.object) {
+        let (name, version) = (text(&crd["metadata"]["name"]), &crd["spec"]["versions"][0]);
+        let target = Target::new("apiextensions.k8s.io/v1", "customresourcedefinitions").named(name);
+        let Some(installed) = cluster.get::<Value>(&target).await? else {
+            absent.push(name);
+            continue;
+        };
+        let served = items(&installed["spec"]["versions"])
+            .iter()
+            .find(|it| it["name"] == version["name"] && it["served"] == true);
+        let lack = match served {
+            Some(served) => missing_field(&version["schema"]["openAPIV3Schema"], &served["schema"]["openAPIV3Schema"]),
+            None => Some(format!("version {}", text(&version["name"]))),
+        };
+        findings.extend(lack.map(|lack| Finding::new(format!("{name} is out of date: it lacks {lack}"), INSTALL_CRDS)));
+    }
+    findings.extend(
+        (!absent.is_empty()).then(|| Finding::new(format!("these are missing: {}", some_of(absent)), INSTALL_CRDS)),
+    );
+    Ok(findings)
+}
+
+/// The reboot controller, and those others that have a Deployment.
+async fn controllers(cluster: &Cluster, namespace: &str) -> Result<Vec<&'static str>, ApiError> {
+    let mut installed = vec![crate::operator::reboot::NAME];
+    for name in ["keelson-bundle", "keelson-cloud", "keelson-admission"] {
+        let deployment = cluster.get::<Value>(&Target::all::<Deployment>().within(namespace).named(name)).await?;
+        installed.extend(deployment.filter(|it| it["spec"]["replicas"] != 0).map(|_| name));
+    }
+    Ok(installed)
+}
+
+async fn accounts(cluster: &Cluster, namespace: &str, controllers: &[&str]) -> Findings {
+    let mut findings = Vec::new();
+    for account in controllers.iter().copied().chain(["keelson-agent"]) {
+        let keeping = |kind: Target| {
+            [rights(&["list", "watch"], &kind), rights(&["patch"], &kind.subresource("status"))].concat()
+        };
+        let mut needed = match account {
+            "keelson-bundle" => keeping(Target::all::<Bundle>()),
+            "keelson-cloud" => keeping(Target::all::<CloudProvider>()),
+            "keelson-admission" => keeping(Target::all::<AdmissionStep>()),
+            "keelson-agent" => keeping(Target::all::<NodeAgent>()),
+            _ => prerequisites::all_rights(),
+        };
+        if account != "keelson-agent" {
+            needed.extend(rights(&["watch", "patch"], &Target::all::<Lease>().within(namespace).named(account)));
+        }
+        let missing = rights::missing(cluster, Some((namespace, account)), &needed).await?;
+        findings.extend(
+            (!missing.is_empty()).then(|| Finding::new(format!("{account} may not {}", some_of(missing)), REINSTALL)),
+        );
+    }
+    Ok(findings)
+}
+
+async fn leaders(cluster: &Cluster, namespace: &str, controllers: &[&str]) -> Findings {
+    let mut findings = Vec::new();
+    for name in controllers {
+        if !lease::has_leader(cluster, namespace, name).await? {
+            let fix = format!(
+                "see `keelson why deployment/{name} -n {namespace}` and its log; if it is in another namespace, pass -n"
+            );
+            findings.push(Finding::new(format!("{name} has no leader: nobody holds its Lease in {namespace}"), fix));
+        }
+    }
+    Ok(findings)
+}
+
+async fn budgets(cluster: &Cluster) -> Findings {
+    let (budgets, mut pods): (Vec<Arc<Budget>>, _) = (cluster.list(&Target::all::<Budget>()).await?, Vec::new());
+    for neighbours in budgets.chunk_by(|a, b| a.home() == b.home()).filter(|neighbours| neighbours.len() > 1) {
+        pods.extend(cluster.list_quickly::<Pod>(&Target::all::<Pod>().within(neighbours[0].home())).await?);
+    }
+    Ok(checkup::budgets(&budgets, &pods))
+}

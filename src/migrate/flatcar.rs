@@ -1,0 +1,131 @@
+//! The flags of Flatcar's and Container Linux's update operators, and of their agents.
+
+use serde_json::{Value, json};
+
+use super::{
+    Install, Migration,
+    flags::{Dialect, Flags},
+    selectors, windows,
+};
+use crate::api::{
+    marks,
+    peers::{Interface, Peer},
+};
+
+const OPERATOR: Dialect = Dialect {
+    program: "update-operator",
+    variable_prefix: "UPDATE_OPERATOR_",
+    variable_wins: false,
+    switches: &[
+        "auto-label-container-linux",
+        "manage-agent",
+        "analytics",
+        "force-drain",
+        "logtostderr",
+        "alsologtostderr",
+    ],
+    irrelevant: &["kubeconfig", "node", "v", "vmodule", "logtostderr", "alsologtostderr", "stderrthreshold"],
+    harmless: &[],
+    without_variable: &[],
+};
+const AGENT: Dialect = Dialect { program: "update-agent", variable_prefix: "UPDATE_AGENT_", ..OPERATOR };
+
+/// That operator waits for a hook for ever. This is the longest that a timeout can be.
+const HOOK_TIMEOUT: &str = "8760h";
+
+pub fn carry(
+    operator: Install,
+    agents: &[Install],
+    objects: &[Value],
+    migration: &mut Migration,
+) -> Result<(), String> {
+    let (mut flags, zone) = Flags::read(operator, objects, &OPERATOR, migration)?;
+    let interface = if let Peer::UpdateOperator(interface) = operator.peer { interface } else { Interface::Flatcar };
+    migration.set("maxConcurrent", 1);
+    migration.set("interfaces", json!([interface]));
+    migration.agent_flags = vec!["--update-engine".into(), "--os-root=/host".into()];
+
+    let zone = zone.unwrap_or_else(|| "UTC".into());
+    super::check_zone("TZ", &zone)?;
+    let is_empty_window = "--reboot-window-length is zero";
+    match (
+        flags.text("reboot-window-start"),
+        flags.has("reboot-window-length"),
+        flags.duration("reboot-window-length")?,
+    ) {
+        (Some(start), _, Some(length)) => {
+            let window = windows::of_flatcar(&start, length, &zone).ok_or_else(|| {
+                format!("--reboot-window-start: {start:?} is not like 14:00 or \"Thu 23:00\", or --reboot-window-length is a whole period or more")
+            })?;
+            migration.set("windows", json!([window]));
+        }
+        (Some(_), true, None) => migration.only_observe(is_empty_window),
+        (Some(_), false, _) => {
+            migration.leave("reboot-window-start", "the operator ignores it without --reboot-window-length")
+        }
+        (None, true, _) => {
+            migration.leave("reboot-window-length", "the operator ignores it without --reboot-window-start")
+        }
+        (None, false, _) => {}
+    }
+
+    let mut hooks = Vec::new();
+    for (flag, stage) in [("before-reboot-annotations", "BeforeDrain"), ("after-reboot-annotations", "AfterReboot")] {
+        for annotation in flags.list(flag) {
+            match marks::is_reserved(&annotation) {
+                true => {
+                    migration.only_observe(format!("--{flag}: {annotation} is in a domain in which no hook may answer"))
+                }
+                false => hooks.push(json!({"stage": stage, "annotation": annotation, "timeout": HOOK_TIMEOUT})),
+            }
+        }
+    }
+    if !hooks.is_empty() {
+        migration.set("hooks", hooks);
+    }
+    for flag in ["auto-label-container-linux", "manage-agent", "analytics"] {
+        if flags.switch(flag)? {
+            migration.leave(
+                flag,
+                "Keelson's agent is an ordinary DaemonSet on every Linux node, and nothing is reported home",
+            );
+        }
+    }
+    flags
+        .text("agent-image-repo")
+        .inspect(|_| migration.leave("agent-image-repo", "the agent is in Keelson's own image"));
+    flags.name_the_unknown(migration);
+
+    match Vec::from_iter(agents.iter().filter(|agent| agent.namespace() == operator.namespace()))[..] {
+        [agent] => carry_agent(*agent, interface, objects, migration)?,
+        _ => migration.remarks.push(
+            "note: no single DaemonSet of the agent was found, so its settings and its nodeSelector were not read"
+                .into(),
+        ),
+    }
+    Ok(())
+}
+
+fn carry_agent(
+    agent: Install,
+    interface: Interface,
+    objects: &[Value],
+    migration: &mut Migration,
+) -> Result<(), String> {
+    let (mut flags, _) = Flags::read(agent, objects, &AGENT, migration)?;
+    selectors::carry_nodes(agent, migration);
+    // Flatcar's agent refuses a pod with no controller. Container Linux's deletes it.
+    if !flags.switch("force-drain")? && interface == Interface::Flatcar {
+        migration.set("drain.unmanagedPods", "Block");
+    }
+    if let Some(seconds) = flags
+        .parsed("grace-period", "a number of seconds", |it| it.parse::<u64>().ok().filter(|it| *it <= 31_536_000))?
+    {
+        (seconds > 0).then(|| {
+            migration.set("drain.timeout", crate::api::values::show_duration(std::time::Duration::from_secs(seconds)))
+        });
+        migration.remarks.push("note: after --grace-period the agent rebooted undrained, which is unsafe. After drain.timeout a turn steps back".into());
+    }
+    flags.name_the_unknown(migration);
+    Ok(())
+}

@@ -1,0 +1,220 @@
+//! kured's flags.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{
+    Install, Migration,
+    flags::{Dialect, Flags},
+    selectors, windows,
+};
+use crate::{
+    api::{notification::SECRET, values::show_duration},
+    json::{items, text},
+};
+
+const DIALECT: Dialect = Dialect {
+    program: "kured",
+    variable_prefix: "KURED_",
+    variable_wins: true,
+    switches: &["force-reboot", "alert-filter-match-only", "alert-firing-only", "annotate-nodes"],
+    irrelevant: &["node-id", "ds-name", "ds-namespace"],
+    harmless: &["notify-url", "slack-hook-url", "slack-channel", "slack-username"],
+    without_variable: &["blocking-pod-selector"],
+};
+
+const LABELS: &str = "a turn takes the node out of load balancers itself, and a hook can do more";
+const FIXED_TEXT: &str = "notifications carry the words of the Event";
+const OWN_CHANNEL: &str = "a Slack webhook has its own name and channel";
+/// With the value that means "off", and why the rest cannot be carried over.
+const LEFT: [(&str, &str, &str); 12] = [
+    ("drain-grace-period", "-1", "each pod gets its own grace period"),
+    ("drain-pod-selector", "", "every pod is evicted but those of DaemonSets and static pods"),
+    (
+        "skip-wait-for-delete-timeout",
+        "0",
+        "no node reboots with a pod still terminating; after drain.timeout it steps back",
+    ),
+    ("prefer-no-schedule-taint", "", "waiting nodes get the taint keelson.dev/reboot-pending instead"),
+    ("pre-reboot-node-labels", "", LABELS),
+    ("post-reboot-node-labels", "", LABELS),
+    ("slack-username", "", OWN_CHANNEL),
+    ("slack-channel", "", OWN_CHANNEL),
+    ("message-template-drain", "", FIXED_TEXT),
+    ("message-template-reboot", "", FIXED_TEXT),
+    ("message-template-uncordon", "", FIXED_TEXT),
+    ("metrics-host", "", "the agent's --listen sets that"),
+];
+const LEFT_DURATIONS: [(&str, &str); 3] = [
+    ("lock-ttl", "it is unsafe: a slot is kept until its node is back, deleted or abandoned"),
+    ("drain-delay", "a turn waits drain.loadBalancerDelay, and only where a Service has a load balancer"),
+    ("reboot-delay", "a turn waits for volumes to detach, and a BeforeReboot hook can wait for more"),
+];
+
+pub fn carry(install: Install, objects: &[Value], migration: &mut Migration) -> Result<(), String> {
+    let (mut flags, local_zone) = Flags::read(install, objects, &DIALECT, migration)?;
+    selectors::carry_nodes(install, migration);
+    carry_window(&mut flags, local_zone, migration)?;
+    carry_blockers(&mut flags, migration)?;
+    carry_agent(install, &mut flags, migration)?;
+
+    let concurrency =
+        flags.parsed("concurrency", "a number above zero", |it| it.parse::<u32>().ok().filter(|it| *it > 0))?;
+    migration.set("maxConcurrent", concurrency.unwrap_or(1));
+    for (flag, field) in [("drain-timeout", "drain.timeout"), ("lock-release-delay", "recovery.soak")] {
+        flags.duration(flag)?.inspect(|duration| migration.set(field, show_duration(*duration)));
+    }
+    let lock = flags.text("lock-annotation").unwrap_or_else(|| "weave.works/kured-node-lock".into());
+    if serde_json::from_str::<Value>(text(&install.workload["metadata"]["annotations"][lock]))
+        .is_ok_and(|it| it["nodeID"] == "manual")
+    {
+        migration.is_paused = true;
+        migration.remarks.push("note: kured is locked by hand, so the policy is paused until `keelson resume`".into());
+    }
+    let secret = format!("kubectl create secret generic {SECRET} -n keelson-system --from-literal=url=URL");
+    match (flags.text("notify-url"), flags.text("slack-hook-url")) {
+        (Some(_), _) => {
+            migration.leave("notify-url", &format!("it is no plain webhook. Set `notifications`, and run `{secret}`"))
+        }
+        (None, Some(_)) => {
+            migration.set("notifications", json!([{"format": "Slack"}]));
+            migration.remarks.push(format!("note: the URL of --slack-hook-url belongs in a Secret: `{secret}`"));
+        }
+        (None, None) => {}
+    }
+
+    if flags.switch("force-reboot")? {
+        migration.leave(
+            "force-reboot",
+            "it is unsafe: no node reboots undrained. drain.force can delete pods that a budget keeps refusing",
+        );
+    }
+    if flags.switch("annotate-nodes")? {
+        migration.leave("annotate-nodes", "a node in its turn is annotated keelson.dev/turn instead");
+    }
+    for (flag, off, why) in LEFT {
+        flags.text(flag).filter(|value| value != off).inspect(|_| migration.leave(flag, why));
+    }
+    for (flag, why) in LEFT_DURATIONS {
+        flags.duration(flag)?.inspect(|_| migration.leave(flag, why));
+    }
+    flags.name_the_unknown(migration);
+    Ok(())
+}
+
+fn carry_window(flags: &mut Flags, local_zone: Option<String>, migration: &mut Migration) -> Result<(), String> {
+    let day = |day: &String| windows::day(day).ok_or_else(|| format!("--reboot-days: {day:?} is not a day"));
+    let days: BTreeSet<_> = flags.list("reboot-days").iter().map(day).collect::<Result<_, _>>()?;
+    let days = if days.is_empty() { (0..7).collect() } else { days };
+    let mut time = |flag| flags.parsed(flag, "a time such as 17:00 or 5pm", windows::time);
+    let (start, end) = (time("start-time")?.unwrap_or(0), time("end-time")?.unwrap_or(24 * 3600 - 1));
+    let zone = match (flags.text("time-zone"), local_zone) {
+        (Some(zone), local) if zone == "Local" => local.unwrap_or_else(|| {
+            migration.only_observe("--time-zone is Local, which may be any zone");
+            "UTC".into()
+        }),
+        (zone, _) => zone.unwrap_or_else(|| "UTC".into()),
+    };
+    super::check_zone("--time-zone", &zone)?;
+    match windows::of_kured(&days, start, end, &zone) {
+        Some(windows) if windows.is_empty() => {
+            migration.only_observe("--start-time and --end-time leave not even a minute")
+        }
+        Some(windows) => migration.set("windows", json!(windows)),
+        None => {}
+    }
+    Ok(())
+}
+
+fn carry_blockers(flags: &mut Flags, migration: &mut Migration) -> Result<(), String> {
+    let mut pods = Vec::new();
+    for selector in flags.every("blocking-pod-selector") {
+        match selectors::parse(&selector) {
+            Some(selector) => pods.push(selector),
+            None => migration.only_observe(format!("--blocking-pod-selector: {selector:?} is no label selector")),
+        }
+    }
+    if !pods.is_empty() {
+        migration.set("blockingPods", pods);
+    }
+
+    let sign = if flags.switch("alert-filter-match-only")? { "=~" } else { "!~" };
+    // kured finds the pattern anywhere in a name, and PromQL wants it to match the whole.
+    let names = flags
+        .text("alert-filter-regexp")
+        .map(|pattern| format!("alertname{sign}{}", json!(format!(".*(?:{pattern}).*"))));
+    let firing = flags.switch("alert-firing-only")?.then(|| r#"alertstate="firing""#.to_owned());
+    let matchers = Vec::from_iter(names.into_iter().chain(firing)).join(", ");
+    match flags.text("prometheus-url") {
+        Some(url) if url.contains('@') => {
+            migration.only_observe("--prometheus-url holds credentials, which a gate cannot send")
+        }
+        Some(url) => {
+            let query = if matchers.is_empty() { "ALERTS".into() } else { format!("ALERTS{{{matchers}}}") };
+            migration.set("gates", json!([{"name": "alerts", "prometheus": {"url": url, "blockIf": query}}]));
+        }
+        None if matchers.is_empty() => {}
+        None => migration.remarks.push(
+            "not carried over: --alert-filter-regexp and --alert-firing-only do nothing without --prometheus-url"
+                .into(),
+        ),
+    }
+    Ok(())
+}
+
+/// Where a path in kured's container is on the host. One that is not mounted is the host's already.
+fn on_host(install: Install, path: &str) -> String {
+    let through = |mount: &Value| {
+        let rest = std::path::Path::new(path).strip_prefix(text(&mount["mountPath"])).ok()?;
+        let volume = items(&install.pod()["volumes"]).iter().find(|volume| volume["name"] == mount["name"])?;
+        let folder = std::path::Path::new(volume["hostPath"]["path"].as_str()?).join(text(&mount["subPath"]));
+        Some(folder.join(rest).to_string_lossy().trim_end_matches('/').to_owned())
+    };
+    items(&install.container["volumeMounts"]).iter().filter_map(through).next_back().unwrap_or_else(|| path.into())
+}
+
+fn carry_agent(install: Install, flags: &mut Flags, migration: &mut Migration) -> Result<(), String> {
+    let sentinel =
+        on_host(install, &flags.text("reboot-sentinel").unwrap_or_else(|| "/var/run/reboot-required".into()));
+    let in_run = sentinel.strip_prefix("/var").unwrap_or(&sentinel).strip_prefix("/run/");
+    let mut agent = vec![match (flags.text("reboot-sentinel-command"), in_run) {
+        (Some(command), _) => {
+            migration
+                .remarks
+                .push("note: --reboot-sentinel-command must exit 0 or 1; any other code means \"cannot tell\"".into());
+            format!("--sentinel-command={command}")
+        }
+        (None, Some(file)) => format!("--sentinel=/host/run/{file}"),
+        (None, None) => format!(
+            "--sentinel-command=test -e {}",
+            shlex::try_quote(&sentinel).map_err(|why| format!("--reboot-sentinel: {why}"))?
+        ),
+    }];
+    let method = flags.parsed("reboot-method", "command or signal", |it| {
+        ["command", "signal"].into_iter().find(|known| *known == it)
+    })?;
+    let is_plain = |command: &String| command.trim().rsplit('/').next() == Some("systemctl reboot");
+    let command = flags.text("reboot-command").filter(|command| method != Some("signal") && !is_plain(command));
+    agent.extend(command.map(|command| format!("--reboot-command={command}")));
+    if flags.text("reboot-signal").is_some_and(|signal| signal != "39") && method == Some("signal") {
+        migration.leave("reboot-signal", "the agent asks logind for an ordinary reboot");
+    } else if method == Some("signal") {
+        migration.leave("reboot-method", "the agent asks logind, which has the same effect as the signal");
+    }
+    if agent.iter().any(|flag| !flag.starts_with("--sentinel=")) {
+        agent.push("--on-host".into());
+    }
+    agent.extend(flags.duration("period")?.map(|period| format!("--check-interval={}", show_duration(period))));
+    agent.push("--kured-metric".into());
+    flags
+        .text("metrics-port")
+        .filter(|port| port != "8080")
+        .inspect(|_| migration.leave("metrics-port", "the agent serves on 8080"));
+    flags
+        .text("log-format")
+        .filter(|it| it != "json")
+        .inspect(|_| migration.leave("log-format", "the shipped agent logs JSON"));
+    migration.agent_flags = agent;
+    Ok(())
+}
