@@ -1,6 +1,7 @@
-.PHONY: test test-azure soak simulate chaos e2e lint demo release bench crds image
+.PHONY: test test-azure soak simulate chaos e2e lint demo release bench crds image dist
 
-IMAGE ?= keelson:0.1.0
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+IMAGE ?= keelson:$(VERSION)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
 # The tests mostly wait on clusters, so they run four at a time whatever the number of cores.
@@ -48,6 +49,7 @@ bench: release
 	cargo build --workspace --locked --bins --examples
 	exec $(TARGET)/debug/examples/bench $(TARGET)/release/keelson $(ONLY)
 
+# Also writes docs/fields.md.
 crds:
 	KEELSON_WRITE_CRDS=1 cargo test --workspace --bin keelson committed_crds
 
@@ -59,6 +61,10 @@ image:
 		'components:' $(foreach part,$(WITH),'- ../../deploy/components/$(part)') 'images:' \
 		'- {name: keelson, newName: "$(IMAGE_NAME)", newTag: "$(IMAGE_TAG)"}' > dist/deploy/kustomization.yaml
 	@echo "Push $(IMAGE), then install it with: kubectl apply -k dist/deploy/"
+
+# The archive, the single-file manifest and the chart, with IMAGE in both.
+dist: release
+	packaging/dist.sh '$(TARGET)/release/keelson' '$(VERSION)' '$(IMAGE_NAME)' '$(IMAGE_TAG)'
 
 # A colon before the last slash is a registry's port, not a tag.
 IMAGE_TAG = $(or $(word 2,$(subst :, ,$(notdir $(IMAGE)))),latest)

@@ -143,6 +143,22 @@ spec:
                 description: Since when a reboot has been required.
                 format: date-time
                 type: string
+              os:
+                description: "With --os-root: what the host runs."
+                properties:
+                  group:
+                    description: GROUP in update.conf.
+                    maxLength: 128
+                    type: string
+                  id:
+                    description: ID in os-release.
+                    maxLength: 128
+                    type: string
+                  version:
+                    description: VERSION in os-release.
+                    maxLength: 128
+                    type: string
+                type: object
               pong:
                 description: The last spec.ping that the agent saw.
                 maxLength: 128

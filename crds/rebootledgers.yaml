@@ -74,7 +74,7 @@ spec:
                       type: string
                     requestUID:
                       default: ""
-                      description: The NodeReboot that the slot was given to.
+                      description: The NodeReboot that the slot was given to. Empty once it has been taken back.
                       type: string
                     turn:
                       default: ""

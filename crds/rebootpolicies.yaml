@@ -51,6 +51,56 @@ spec:
                   Lets a control-plane node go although the others cannot keep quorum. Implied
                   when it is the only one.
                 type: boolean
+              blockingPods:
+                description: A node is not even cordoned while an unfinished pod on it matches one of these.
+                items:
+                  description: >-
+                    A label selector is a label query over a set of resources. The result of
+                    matchLabels and matchExpressions are ANDed. An empty label selector matches all
+                    objects. A null label selector matches no objects.
+                  properties:
+                    matchExpressions:
+                      description: >-
+                        matchExpressions is a list of label selector requirements. The requirements are
+                        ANDed.
+                      items:
+                        description: >-
+                          A label selector requirement is a selector that contains values, a key, and an
+                          operator that relates the key and values.
+                        properties:
+                          key:
+                            description: key is the label key that the selector applies to.
+                            type: string
+                          operator:
+                            description: >-
+                              operator represents a key's relationship to a set of values. Valid operators
+                              are In, NotIn, Exists and DoesNotExist.
+                            type: string
+                          values:
+                            description: >-
+                              values is an array of string values. If the operator is In or NotIn, the values
+                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                              array must be empty. This array is replaced during a strategic merge patch.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - key
+                        - operator
+                        type: object
+                      type: array
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                        matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                        "key", the operator is "In", and the values array contains only "value". The
+                        requirements are ANDed.
+                      type: object
+                  type: object
+                maxItems: 32
+                type: array
               drain:
                 default:
                   loadBalancerDelay: 30s
@@ -416,6 +466,15 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+              interfaces:
+                description: "Flatcar, ContainerLinux or both: keep and obey that update operator's labels and annotations on nodes."
+                items:
+                  enum:
+                  - Flatcar
+                  - ContainerLinux
+                  type: string
+                maxItems: 2
+                type: array
               maxConcurrent:
                 default: 1
                 description: "Turns at once: a number, or a percentage of the governed nodes (rounded down, at least 1)."
@@ -491,6 +550,42 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              notifications:
+                description: >-
+                  Webhooks to tell when a turn starts, finishes or fails, and when the policy
+                  halts.
+                items:
+                  properties:
+                    events:
+                      description: "Any of Started, Finished, Failed and Halted. Absent: all."
+                      items:
+                        enum:
+                        - Started
+                        - Finished
+                        - Failed
+                        - Halted
+                        type: string
+                      maxItems: 4
+                      minItems: 1
+                      type: array
+                    format:
+                      default: JSON
+                      description: JSON, or Slack for an incoming webhook.
+                      enum:
+                      - JSON
+                      - Slack
+                      type: string
+                    secretKey:
+                      default: url
+                      description: >-
+                        The key that holds the URL, in the Secret keelson-notify of the operator's
+                        namespace.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  type: object
+                maxItems: 8
+                type: array
               priority:
                 default: 0
                 description: >-

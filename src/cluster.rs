@@ -13,7 +13,7 @@ pub mod http;
 pub mod judge;
 pub mod lease;
 pub mod metrics;
-mod ration;
+pub mod ration;
 pub mod rights;
 pub mod stored;
 pub mod target;

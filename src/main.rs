@@ -1,6 +1,6 @@
 //! Keelson keeps applications serving while the cluster changes under them.
 //!
-//! Imports point down only: `cli` > `operator` > the features > `cluster` > `api`, `readiness`, `manifest`.
+//! Imports point down only: `cli` > `operator` > the features > `cluster` > `readiness`, `manifest` > `api`.
 
 mod admission;
 mod agent;

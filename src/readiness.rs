@@ -14,27 +14,16 @@ pub mod workloads;
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::builtin::never_has_status;
 use self::rules::Rules;
+pub use crate::api::inventory::State;
 use crate::{
-    api::marks,
+    api::{inventory::Entry, marks},
     json::{items, text},
     text::{clip, one_line},
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum State {
-    Ready,
-    Progressing,
-    Failed,
-    Suspended,
-    Terminating,
-    Unknown,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
@@ -56,6 +45,13 @@ pub enum Doubt {
 
 /// The rule of a suspension that the object's own manifest asks for, as against one that somebody added later.
 pub const SUSPENDED_BY_MANIFEST: &str = "manifest/suspend";
+
+impl Entry {
+    pub fn judged(self, verdict: &Verdict) -> Self {
+        let message = clip(&verdict.message, 256);
+        Self { state: Some(verdict.state), rule: verdict.rule.clone(), message, ..self }
+    }
+}
 
 impl Verdict {
     pub fn new(state: State, message: impl AsRef<str>) -> Self {

@@ -106,6 +106,7 @@ async fn run(replica: &Replica, call: &Call<'_>, review: &mut Value, remarks: &m
             continue;
         }
         if namespace.is_err() && !step.namespaces.requirements.is_empty() {
+            replica.metrics.count_step(step.name(), "failed", began.elapsed());
             fail(replica, step, "the labels of the namespace cannot be read", true, remarks)?;
             continue;
         }

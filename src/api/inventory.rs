@@ -4,7 +4,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::readiness::{State, Verdict};
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum State {
+    Ready,
+    Progressing,
+    Failed,
+    Suspended,
+    Terminating,
+    Unknown,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -63,10 +71,5 @@ impl Entry {
     pub fn key(&self) -> Key {
         let group = self.api_version.split_once('/').map_or("", |(group, _)| group).into();
         Key { group, kind: self.kind.clone(), namespace: self.namespace.clone(), name: self.name.clone() }
-    }
-
-    pub fn judged(self, verdict: &Verdict) -> Self {
-        let message = crate::text::clip(&verdict.message, 256);
-        Self { state: Some(verdict.state), rule: verdict.rule.clone(), message, ..self }
     }
 }

@@ -1,4 +1,4 @@
-//! Generates `crds/` from the types, and fails when the committed files differ.
+//! Generates `crds/` and the field reference from the types, and fails when the committed files differ.
 
 use std::{fs, path::Path};
 
@@ -6,6 +6,7 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use super::{AdmissionStep, Bundle, CloudProvider, NodeAgent, NodeReboot, ReadinessRule, RebootLedger, RebootPolicy};
+use crate::json::{items, text};
 
 fn definitions() -> Vec<Value> {
     let crds = [
@@ -56,17 +57,58 @@ fn walk(schema: &mut Value, visit: &mut dyn FnMut(&mut Value)) {
     }
 }
 
+fn reference(crd: &Value) -> String {
+    let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    let (kind, scope) = (text(&crd["spec"]["names"]["kind"]), text(&crd["spec"]["scope"]));
+    let table = format!("| Field | Type | Default | Meaning |\n|---|---|---|---|\n{}", rows("", root));
+    format!("\n## {kind}\n\n{} Scope: {scope}.\n\n{table}", text(&root["description"]))
+}
+
+fn rows(prefix: &str, schema: &Value) -> String {
+    let row = |(name, field): (&String, &Value)| {
+        let (inner, list) = field.get("items").map_or((field, ""), |item| (item, "[]"));
+        let is_selector = inner["properties"].get("matchLabels").is_some();
+        let kind = match items(&inner["enum"]) {
+            _ if is_selector => "label selector".into(),
+            [] => inner["type"].as_str().unwrap_or("number or text").into(),
+            words => Vec::from_iter(words.iter().filter_map(Value::as_str)).join(", "),
+        };
+        let default = match &field["default"] {
+            _ if items(&schema["required"]).contains(&json!(name)) => "required".into(),
+            Value::Null | Value::Object(_) => String::new(),
+            default => format!("`{default}`"),
+        };
+        // Kubernetes documents its own types, and what only the operator reads back is no interface.
+        let is_opaque = is_selector || ["conditions", "turn", "refusals"].contains(&name.as_str());
+        let below = if is_opaque {
+            String::new()
+        } else {
+            rows(&format!("{prefix}{name}{list}."), inner.get("additionalProperties").unwrap_or(inner))
+        };
+        let meaning = text(&field["description"]).replace('\n', " ").replace('|', "\\|");
+        format!("| `{prefix}{name}{list}` | {kind} | {default} | {meaning} |\n{below}")
+    };
+    schema["properties"].as_object().into_iter().flatten().map(row).collect()
+}
+
+fn check(path: &Path, wanted: &str) {
+    if std::env::var_os("KEELSON_WRITE_CRDS").is_some() {
+        fs::write(path, wanted).unwrap();
+    }
+    assert!(fs::read_to_string(path).is_ok_and(|file| file == wanted), "{path:?} is stale: run `make crds`");
+}
+
 #[test]
 fn committed_crds_match_the_types() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("crds");
     for crd in definitions() {
         let path = folder.join(format!("{}.yaml", crd["spec"]["names"]["plural"].as_str().unwrap()));
         let yaml = format!("# Generated from src/api by `make crds`.\n{}", serde_saphyr::to_string(&crd).unwrap());
-        if std::env::var_os("KEELSON_WRITE_CRDS").is_some() {
-            fs::write(&path, &yaml).unwrap();
-        }
-        assert!(fs::read_to_string(&path).is_ok_and(|file| file == yaml), "{path:?} is stale: run `make crds`");
+        check(&path, &yaml);
     }
+    let pages = definitions().into_iter().map(|crd| reference(&crd));
+    let head = "# Fields\n\nGenerated from the CRDs by `make crds`. `kubectl explain` shows the same.\n";
+    check(&folder.with_file_name("docs/fields.md"), &pages.fold(head.to_owned(), |text, page| text + &page));
     assert_eq!(fs::read_dir(folder).unwrap().count(), definitions().len(), "crds/ holds a file of no type");
 }
 

@@ -148,7 +148,7 @@ pub fn resolve(set: &SetId, documents: Vec<Document>, discovery: &Discovery) -> 
 
 fn resolve_one(set: &SetId, document: Document, coming: &[Kind], discovery: &Discovery) -> Result<Desired, Problem> {
     let Document { origin, mut object, confidential } = document;
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let text = |value: &Value| crate::json::text(value).to_owned();
     let (api_version, kind, name) =
         (text(&object["apiVersion"]), text(&object["kind"]), text(&object["metadata"]["name"]));
     let place = format!("{origin}: {kind}{}{name}", if name.is_empty() { "" } else { " " });

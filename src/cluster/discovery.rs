@@ -110,7 +110,7 @@ impl Discovery {
 
     /// The kinds that a CRD will bring.
     pub fn kinds_of_definition(crd: &serde_json::Value) -> impl Iterator<Item = Kind> {
-        let (spec, text) = (&crd["spec"], |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned());
+        let (spec, text) = (&crd["spec"], |value| crate::json::text(value).to_owned());
         let served = spec["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true);
         served.map(move |version| Kind {
             name: text(&spec["names"]["kind"]),

@@ -1,4 +1,4 @@
-//! Keeps something that flaps from flooding the Events. Pure.
+//! Paces what would otherwise come in floods. Pure.
 
 use std::{
     collections::BTreeMap,

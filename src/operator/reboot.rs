@@ -60,7 +60,6 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
             surging: Default::default(),
             ledger_writes: Default::default(),
             surroundings: Default::default(),
-            workers_waiting: Default::default(),
             missing_rights: missing_rights.clone(),
         };
         reboot::controller::run(&context).await

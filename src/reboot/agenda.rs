@@ -18,9 +18,6 @@ use crate::{
     cluster::stored::Stored,
 };
 
-/// No slot is given while this many turns are making calls. Turns that all began together would share the API
-/// server, so that each took as long as all of them, in every wave.
-pub const TURNS_AT_WORK: usize = 8;
 /// Turns wait for the chores that should come first only if those are done in a moment.
 const HEAD_START: usize = 64;
 
@@ -36,12 +33,12 @@ pub struct Agenda {
 }
 
 impl Agenda {
+    /// Slots are given for as long as `new_turn` has ids.
     pub fn of(
         survey: &Survey,
         queue: &[Entry],
-        at_work: usize,
         is_failing: impl Fn(&Chore) -> bool,
-        mut new_turn: impl FnMut() -> String,
+        mut new_turn: impl FnMut() -> Option<String>,
     ) -> Self {
         let mut chores = summary::chores(survey, queue);
         chores.extend(intake::chores(survey, queue).into_iter().chain(steering::chores(survey, queue)));
@@ -50,16 +47,16 @@ impl Agenda {
         let is_early = (1..=HEAD_START).contains(&early.take(HEAD_START + 1).count());
         let slot = |Entry { request, standing, .. }: &Entry| {
             let slot = Slot {
-                turn: new_turn(),
+                turn: new_turn()?,
                 node_name: standing.node.title().into(),
                 request_uid: request.id().into(),
                 policy_uid: standing.governor.policy.uid().into(),
                 failed: false,
             };
-            (standing.node.id().into(), slot)
+            Some((standing.node.id().into(), slot))
         };
         let starting = queue.iter().filter(|entry| matches!(entry.place, Place::Starts) && !is_early);
-        let slots = starting.take(TURNS_AT_WORK.saturating_sub(at_work)).map(slot).collect();
+        let slots = starting.map_while(slot).collect();
 
         let unfinished = survey.fleet.requests.iter().filter(|request| {
             request.is_obstructed() || marks::has_finalizer(&request.metadata, marks::TURN_FINALIZER)

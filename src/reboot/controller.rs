@@ -3,7 +3,7 @@
 //! Everything that writes runs inside this one future, so dropping it stops all writing at once.
 
 use std::{
-    cell::{Cell, OnceCell, RefCell},
+    cell::{OnceCell, RefCell},
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    agenda::{Agenda, Surroundings, TURNS_AT_WORK},
+    agenda::{Agenda, Surroundings},
     census::{self, Census},
     fleet::{Fleet, Ledger},
     gatekeeper::Gatekeeper,
@@ -36,7 +36,7 @@ use crate::{
     api::reboot_gates::Gate,
     cluster::{
         ApiError, Cluster, discovery::Directory, events::Recorder, http::Http, lease::ServiceClock,
-        metrics::ControllerMetrics, random_id,
+        metrics::ControllerMetrics, random_id, ration::Ration,
     },
 };
 
@@ -47,6 +47,9 @@ const CHORES_AT_ONCE: usize = 8;
 const FULL_SURVEY_EVERY: Duration = Duration::from_secs(60);
 /// After a survey, changes gather for this many times as long as it took.
 const RESTS: u32 = 3;
+/// Turns that all began together would share the API server, so that each took as long as all of them, in every wave.
+const STARTS_AT_ONCE: u32 = 10;
+const START_EVERY: Duration = Duration::from_millis(200);
 const LEDGER: &str = "ledger";
 
 pub struct Context<'a> {
@@ -68,8 +71,6 @@ pub struct Context<'a> {
     /// This replica's writes to the ledger take turns, so they never conflict with each other.
     pub ledger_writes: tokio::sync::Mutex<()>,
     pub surroundings: RefCell<Surroundings>,
-    /// How many workers wait, for a change or after a fault.
-    pub workers_waiting: Cell<usize>,
     pub missing_rights: watch::Receiver<Option<String>>,
 }
 
@@ -118,7 +119,9 @@ type Censuses = Rc<RefCell<BTreeMap<String, Arc<Census>>>>;
 struct Dispatcher<'a> {
     context: &'a Context<'a>,
     roster: Roster,
+    began: Instant,
     next_full_survey: Instant,
+    starts: Ration,
     /// The latest survey's chores that have not begun.
     backlog: std::vec::IntoIter<Chore>,
     chores: Jobs<'a>,
@@ -163,11 +166,13 @@ pub async fn run(context: &Context<'_>) -> std::convert::Infallible {
 impl<'a> Dispatcher<'a> {
     fn new(context: &'a Context<'a>) -> Self {
         let (roster, backlog, chores, errands, workers, gates, censuses, was_busy, last_ledger) = Default::default();
-        let next_full_survey = Instant::now();
+        let (began, starts) = (Instant::now(), Ration::new(STARTS_AT_ONCE, START_EVERY));
         Self {
             context,
             roster,
-            next_full_survey,
+            began,
+            next_full_survey: began,
+            starts,
             backlog,
             chores,
             errands,
@@ -199,7 +204,7 @@ impl<'a> Dispatcher<'a> {
         let survey = Survey::new(&fleet, Timestamp::now());
         let is_put_off = self.dispatch(&survey);
         let change = survey.next_change().map(|change| change.duration_since(survey.now).unsigned_abs());
-        let waits = change.into_iter().chain(is_put_off.then_some(Duration::from_millis(200)));
+        let waits = change.into_iter().chain(is_put_off.then_some(START_EVERY));
         let timers = waits.map(|wait| Instant::now() + wait.min(FULL_SURVEY_EVERY));
         timers.chain(retries.into_iter().flatten()).fold(self.next_full_survey, Instant::min)
     }
@@ -232,10 +237,12 @@ impl<'a> Dispatcher<'a> {
     fn dispatch(&mut self, survey: &Survey) -> bool {
         let (context, queue) = (self.context, survey.queue());
         let is_failing = |chore: &Chore| self.chores.is_failing(&chore.key());
-        let unstarted = survey.busy.keys().filter(|node| !self.workers.keys.contains(**node)).count();
-        let at_work = (self.workers.keys.len() + unstarted).saturating_sub(context.workers_waiting.get());
-        let Agenda { workers, mut chores, slots, forgotten } =
-            Agenda::of(survey, &queue, at_work, is_failing, random_id);
+        let mut is_paced = false;
+        let new_turn = || {
+            is_paced = self.errands.keys.contains(LEDGER) || !self.starts.allows((), self.began.elapsed());
+            (!is_paced).then(random_id)
+        };
+        let Agenda { workers, mut chores, slots, forgotten } = Agenda::of(survey, &queue, is_failing, new_turn);
         self.roster.dismiss(survey, chores.iter());
         for name in workers {
             self.workers.start(name.clone(), async move {
@@ -259,7 +266,7 @@ impl<'a> Dispatcher<'a> {
         // An announcement is only for its Event, which a full queue would drop.
         let (all, is_crowded) = (chores.len(), context.recorder.is_crowded());
         chores.retain(|chore| !(is_crowded && matches!(chore, Chore::Announce { .. })));
-        let is_put_off = chores.len() < all || at_work >= TURNS_AT_WORK;
+        let is_put_off = chores.len() < all || is_paced;
         chores.retain(|chore| !self.chores.keys.contains(&chore.key()));
         self.backlog = chores.into_iter();
         is_put_off

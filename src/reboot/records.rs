@@ -2,6 +2,7 @@
 //!
 //! The traces are read before their owners: a turn that is seen on the NodeAgent was on its request before that.
 //! And the NodeAgent first of all: an order is then refused if the turn was cleared during any later read.
+//! But a node that was read before its turn moved on says nothing about the new stage, so then all is read again.
 
 use std::sync::Arc;
 
@@ -37,13 +38,24 @@ pub async fn read(cluster: &Cluster, name: &str) -> Result<Records, ApiError> {
 
 /// A list by field makes some API servers read the whole kind from etcd. So the requests that are open in the cache
 /// are read by name, and all are listed only if a trace belongs to none of those.
-pub async fn confirm(cluster: &Cluster, cached: Records) -> Result<Records, ApiError> {
+async fn read_again(cluster: &Cluster, cached: &Records) -> Result<Records, ApiError> {
     let traces = traces(cluster, &cached.name).await?;
     let open = cached.requests.iter().filter(|request| !request.is_history());
     let requests = try_join_all(open.map(async |request| cluster.get(&Target::of(&**request)).await)).await?;
-    let mut records = Records { surged: cached.surged, requests: requests.into_iter().flatten().collect(), ..traces };
+    let mut records =
+        Records { surged: cached.surged.clone(), requests: requests.into_iter().flatten().collect(), ..traces };
     if teardown::undoes_a_drain(&records) {
         records.surged = surged(cluster, &records.name).await;
     }
     if teardown::strays(&records).is_empty() { Ok(records) } else { read(cluster, &records.name).await }
+}
+
+pub async fn confirm(cluster: &Cluster, mut known: Records) -> Result<Records, ApiError> {
+    loop {
+        let records = read_again(cluster, &known).await?;
+        if records.has_same_turns_as(&known) {
+            return Ok(records);
+        }
+        known = records;
+    }
 }

@@ -212,6 +212,10 @@ impl Records {
             .or_else(|| find(&NodeReboot::is_obstructed))
     }
 
+    pub fn has_same_turns_as(&self, other: &Self) -> bool {
+        self.requests.iter().filter_map(|it| it.turn()).eq(other.requests.iter().filter_map(|it| it.turn()))
+    }
+
     /// The id of the turn that this waiting request has just been given.
     fn grant_for(&self, request: &NodeReboot) -> Option<&str> {
         let node = self.node.as_ref().filter(|node| request.means(node.id()))?;

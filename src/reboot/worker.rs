@@ -36,19 +36,13 @@ pub async fn run(context: &Context<'_>, name: &str) {
                     complain(context, name, &error);
                 }
                 // Not woken by changes, or a busy cluster would turn one fault into a stream of calls.
-                wait(context, tokio::time::sleep(backoff.next_wait())).await;
+                tokio::time::sleep(backoff.next_wait()).await;
                 continue;
             }
         };
         let change = futures::future::select_all(bells.iter_mut().map(|bell| Box::pin(bell.changed())));
-        wait(context, tokio::time::timeout(longest.unwrap_or(Duration::MAX), change)).await;
+        let _ = tokio::time::timeout(longest.unwrap_or(Duration::MAX), change).await;
     }
-}
-
-async fn wait(context: &Context<'_>, until: impl Future) {
-    context.workers_waiting.update(|count| count + 1);
-    until.await;
-    context.workers_waiting.update(|count| count - 1);
 }
 
 async fn take_step(

@@ -173,9 +173,9 @@ impl Operator {
         let (queue, id, given) = (survey.queue(), self.id, &mut self.turns_given);
         let new_turn = || {
             *given += 1;
-            format!("t{id}-{given}")
+            Some(format!("t{id}-{given}"))
         };
-        let Agenda { workers, chores, slots, forgotten } = Agenda::of(&survey, &queue, 0, |_| false, new_turn);
+        let Agenda { workers, chores, slots, forgotten } = Agenda::of(&survey, &queue, |_| false, new_turn);
         self.roster.dismiss(&survey, chores.iter());
         workers.into_iter().for_each(|name| self.start_worker(sim, name));
         survey.to_count(&queue).into_iter().for_each(|node| self.take_census(sim, node.into()));
@@ -228,7 +228,7 @@ impl Operator {
 /// All that a survey decides.
 fn gist(survey: &Survey) -> String {
     let queue = survey.queue();
-    let Agenda { workers, chores, slots, forgotten } = Agenda::of(survey, &queue, 0, |_| false, String::new);
+    let Agenda { workers, chores, slots, forgotten } = Agenda::of(survey, &queue, |_| false, || Some(String::new()));
     let statuses: Vec<_> =
         summary::statuses(survey, &queue).into_iter().map(|(it, status)| (survey.typical_turn(it), status)).collect();
     format!("{workers:?} {:?} {slots:?} {forgotten:?} {statuses:?}", Vec::from_iter(chores.iter().map(Chore::key)))

@@ -71,7 +71,7 @@ impl Operator {
     }
 
     fn look(&mut self, sim: &mut Sim, name: String) {
-        let (caches, began) = (&self.caches, sim.now);
+        let caches = &self.caches;
         let records = Records {
             node: caches.node(&name),
             agent: caches.agent(&name),
@@ -80,27 +80,32 @@ impl Operator {
             surged: caches.surged().filter(|pod| pod.spec.node_name == name).collect(),
             name: name.clone(),
         };
-        let (known, surged) = (records.requests.clone(), records.surged.clone());
-        let step = self.decide(sim, records, false);
-        if !step.needs_live_view() {
-            return self.act(sim, name, step, began, false);
-        }
-        // In the order of `records::confirm`.
-        let mut records = Records { agent: sim.truth.agent(&name), name, ..Records::default() };
-        let lag = sim.lag(sim.faults.slow_calls);
+        let step = self.decide(sim, records.clone(), false);
+        if step.needs_live_view() { self.confirm(sim, records) } else { self.act(sim, name, step, sim.now, false) }
+    }
+
+    /// In the order of `records::confirm`.
+    fn confirm(&mut self, sim: &mut Sim, known: Records) {
+        let (name, began, lag) = (known.name.clone(), sim.now, sim.lag(sim.faults.slow_calls));
+        let agent = sim.truth.agent(&name);
         sim.in_operator(self.id, lag, move |operator, sim| {
-            (records.node, records.ledger) = (sim.truth.node(&records.name), sim.truth.ledger());
-            let surged_live = sim.truth.surged().filter(|pod| pod.spec.node_name == records.name).collect();
-            let lag = sim.lag(sim.faults.slow_calls);
+            let (node, ledger, lag) = (sim.truth.node(&name), sim.truth.ledger(), sim.lag(sim.faults.slow_calls));
+            let surged = sim.truth.surged().filter(|pod| pod.spec.node_name == name).collect();
             sim.in_operator(operator.id, lag, move |operator, sim| {
-                let all = sim.truth.requests(&records.name);
-                let is_known =
-                    |it: &&Arc<NodeReboot>| known.iter().any(|old| old.title() == it.title() && !old.is_history());
-                (records.requests, records.surged) = (all.iter().filter(is_known).cloned().collect(), surged);
+                let all = sim.truth.requests(&name);
+                let is_known = |it: &&Arc<NodeReboot>| {
+                    known.requests.iter().any(|old| old.title() == it.title() && !old.is_history())
+                };
+                let requests = all.iter().filter(is_known).cloned().collect();
+                let mut records =
+                    Records { name: name.clone(), node, agent, ledger, requests, surged: known.surged.clone() };
                 if teardown::undoes_a_drain(&records) || !teardown::strays(&records).is_empty() {
-                    (records.requests, records.surged) = (all, surged_live);
+                    (records.requests, records.surged) = (all, surged);
                 }
-                let (name, step) = (records.name.clone(), operator.decide(sim, records, true));
+                if !records.has_same_turns_as(&known) {
+                    return operator.confirm(sim, records);
+                }
+                let step = operator.decide(sim, records, true);
                 operator.act(sim, name, step, began, true);
             });
         });

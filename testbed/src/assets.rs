@@ -11,9 +11,14 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::process::output_of;
 
-const KUBERNETES: &str = "1.34.3";
+const NEWEST: &str = "1.34.3";
 const ETCD: &str = "3.6.5";
 const KUBERNETES_BINARIES: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+
+/// `KEELSON_TEST_KUBERNETES` picks another, such as 1.32.3.
+fn kubernetes_version() -> String {
+    env::var("KEELSON_TEST_KUBERNETES").unwrap_or_else(|_| NEWEST.into())
+}
 
 fn is_complete(folder: &Path) -> bool {
     KUBERNETES_BINARIES.iter().chain(&["etcd"]).all(|binary| folder.join(binary).is_file())
@@ -26,7 +31,7 @@ pub fn locate() -> Result<PathBuf> {
         return Ok(folder.canonicalize()?);
     }
     let (cache, _lock) = locked_cache()?;
-    let prefix = cache.join(format!("kubernetes-{KUBERNETES}"));
+    let prefix = cache.join(format!("kubernetes-{}", kubernetes_version()));
     let (binaries, finished) = (prefix.join("bin"), prefix.join("complete"));
     if !finished.exists() || !is_complete(&binaries) {
         eprintln!("Installing Kubernetes and etcd into {} (once)", prefix.display());
@@ -53,18 +58,16 @@ fn locked_cache() -> Result<(PathBuf, fs::File)> {
     Ok((cache, lock))
 }
 
-/// A program on the `PATH`, or else conda-forge's package of that name.
-pub fn program(name: &str) -> Result<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    if let Some(installed) = env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file()) {
-        return Ok(installed);
-    }
-    let (cache, _lock) = locked_cache()?;
-    let binary = cache.join(name).join("bin").join(name);
-    if !binary.is_file() {
-        conda_create(&cache.join(name), &[name.into()]).with_context(|| format!("{name} is not installed"))?;
-    }
-    Ok(binary)
+/// A program on the `PATH`, or else from this package of conda-forge.
+pub fn program(name: &str, package: &str) -> Result<PathBuf> {
+    Ok(output_of(Command::new(crate::repository().join("packaging/tool.sh")).args([name, package]))?.trim().into())
+}
+
+/// In the root of the checkout, and with no cluster until it is given one.
+pub fn helm() -> Command {
+    let mut helm = Command::new(program("helm", "kubernetes-helm").unwrap());
+    helm.current_dir(crate::repository()).env("KUBECONFIG", "/dev/null");
+    helm
 }
 
 fn conda_create(prefix: &Path, packages: &[String]) -> Result<()> {
@@ -79,7 +82,7 @@ fn conda_create(prefix: &Path, packages: &[String]) -> Result<()> {
 }
 
 fn from_conda_forge(prefix: &Path) -> Result<()> {
-    let minor = KUBERNETES.rsplit_once('.').map_or(KUBERNETES, |(minor, _)| minor);
+    let minor = Vec::from_iter(kubernetes_version().split('.').take(2)).join(".");
     conda_create(prefix, &[format!("kubernetes-server={minor}"), format!("kubernetes-client={minor}"), "etcd".into()])?;
     ensure!(is_complete(&prefix.join("bin")), "conda-forge did not give every binary");
     Ok(())
@@ -90,7 +93,7 @@ fn download(into: &Path, kubernetes: &str, etcd: &str) -> Result<()> {
     let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
     fs::create_dir_all(into)?;
     for binary in KUBERNETES_BINARIES {
-        let url = format!("{kubernetes}/v{KUBERNETES}/bin/linux/{arch}/{binary}");
+        let url = format!("{kubernetes}/v{}/bin/linux/{arch}/{binary}", kubernetes_version());
         fetch_verified(&url, &fetch_text(&format!("{url}.sha256"))?, &into.join(binary))?;
         fs::set_permissions(into.join(binary), std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
     }

@@ -35,6 +35,7 @@ struct Known {
     bound: Instant,
     /// The boot of its node in which it became ready.
     started_in: Option<Instant>,
+    is_deleted: bool,
 }
 
 impl Kubelets {
@@ -53,14 +54,19 @@ impl Kubelets {
                     let earlier = pods.remove(&uid);
                     if !gone && pod["spec"]["nodeName"].is_string() {
                         let (bound, started_in) = earlier.map_or((Instant::now(), None), |known| (known.bound, known.started_in));
-                        pods.insert(uid, Known { pod, bound, started_in });
+                        pods.insert(uid, Known { pod, bound, started_in, is_deleted: false });
                     }
                 },
                 () = self.changed.notified() => {}
                 () = tokio::time::sleep(Duration::from_millis(25)), if unsettled => {}
             }
-            let tended = futures::future::join_all(pods.values_mut().map(|known| self.tend(&api, known))).await;
-            unsettled = tended.contains(&false);
+            unsettled = false;
+            // Each call takes a connection.
+            for batch in Vec::from_iter(pods.values_mut()).chunks_mut(16) {
+                unsettled |= futures::future::join_all(batch.iter_mut().map(|known| self.tend(&api, known)))
+                    .await
+                    .contains(&false);
+            }
         }
     }
 
@@ -76,14 +82,13 @@ impl Kubelets {
         let path = format!("/api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), name(pod));
         let uid = &pod["metadata"]["uid"];
         if pod["metadata"]["deletionTimestamp"].is_string() {
-            if lingering || pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
+            if lingering || known.is_deleted || pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
                 return true;
             }
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
-            return !api
-                .send(Method::DELETE, &path, "application/json", &options)
-                .await
-                .is_err_and(|refusal| !matches!(refusal.code, 404 | 409));
+            let answer = api.send(Method::DELETE, &path, "application/json", &options).await;
+            known.is_deleted = !answer.is_err_and(|refusal| !matches!(refusal.code, 404 | 409));
+            return known.is_deleted;
         }
         if matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed") {
             return true;

@@ -17,6 +17,7 @@ pub mod process;
 pub mod prometheus;
 pub mod proxy;
 pub mod real;
+pub mod receiver;
 pub mod steps;
 pub mod tenant;
 pub mod tls;

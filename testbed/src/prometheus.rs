@@ -29,12 +29,19 @@ pub struct Prometheus {
 impl Prometheus {
     /// `None`, and says so, if it cannot be installed.
     pub async fn start(world: &World) -> Option<Self> {
-        let binary =
-            assets::program("prometheus").inspect_err(|error| crate::say_skipped(&format!("{error:#}"))).ok()?;
+        Self::scraping(world, &[]).await
+    }
+
+    /// It also scrapes these ports.
+    pub async fn scraping(world: &World, ports: &[u16]) -> Option<Self> {
+        let binary = assets::program("prometheus", "prometheus")
+            .inspect_err(|error| crate::say_skipped(&format!("{error:#}")))
+            .ok()?;
         let (trouble, listener) =
             (Arc::<AtomicU8>::default(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let scrape =
-            json!({"job_name": "test", "static_configs": [{"targets": [listener.local_addr().unwrap().to_string()]}]});
+        let targets = ports.iter().copied().chain([listener.local_addr().unwrap().port()]);
+        let targets = Vec::from_iter(targets.map(|port| format!("127.0.0.1:{port}")));
+        let scrape = json!({"job_name": "test", "static_configs": [{"targets": targets}]});
         let (value, mut exporter) = (trouble.clone(), JoinSet::new());
         let metrics = async move || format!("trouble {}\n", value.load(Ordering::Relaxed));
         exporter.spawn(axum::serve(listener, axum::Router::new().fallback(metrics)).into_future());
@@ -55,6 +62,12 @@ impl Prometheus {
         ]);
         let process = world.site.yard.spawn("prometheus", &mut command).unwrap();
         Some(Self { url: format!("http://127.0.0.1:{port}"), port, trouble, _process: process, _exporter: exporter })
+    }
+
+    pub fn has_result(&self, query: &str) -> bool {
+        let query = form_urlencoded::Serializer::new(String::new()).append_pair("query", query).finish();
+        let answer = http_get(self.port, &format!("/api/v1/query?{query}"));
+        answer.is_some_and(|(code, body)| code == 200 && body.contains("\"value\""))
     }
 
     /// Returns once Prometheus says so too. The alert is `Trouble`, of severity `critical`.

@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub const BUSYBOX: &str = "keelson-e2e-busybox:latest";
-const KEELSON: &str = "keelson-e2e:latest-build";
+pub const KEELSON: &str = "keelson-e2e:latest-build";
 /// The number of the node that sends test traffic, and takes no workload.
 const PROBE: usize = 4;
 /// Short of `--privileged`, which needs a capability that some machines lack.
@@ -173,22 +173,14 @@ impl RealCluster {
     }
 
     pub async fn add_agent_flags(&self, flags: &[&str]) {
-        let patch = Value::from_iter(
-            flags
-                .iter()
-                .map(|flag| json!({"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": flag})),
-        );
+        let add = |flag| json!({"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": flag});
+        self.patch_agents(flags.iter().map(add).collect()).await;
+    }
+
+    pub async fn patch_agents(&self, patch: Value) {
+        let patch = format!("--patch={patch}");
         self.plane
-            .kubectl(&[
-                "-n",
-                "keelson-system",
-                "patch",
-                "daemonset",
-                "keelson-agent",
-                "--type=json",
-                "-p",
-                &patch.to_string(),
-            ])
+            .kubectl(&["-n", "keelson-system", "patch", "daemonset/keelson-agent", "--type=json", &patch])
             .unwrap();
         self.settle().await;
     }

@@ -17,7 +17,10 @@ async fn main() -> anyhow::Result<()> {
     println!("Building the images.");
     build_images()?;
 
-    if ["reference", "admission", "leader", "refusal", "cut-off", "on-host", "uninstall"].into_iter().any(is_wanted) {
+    if ["reference", "admission", "leader", "refusal", "cut-off", "on-host", "uninstall", "helm"]
+        .into_iter()
+        .any(is_wanted)
+    {
         let cluster = RealCluster::start(binary, 3, true).await?;
         reference::deploy(&cluster).await;
         if wanted("reference") {
@@ -38,8 +41,11 @@ async fn main() -> anyhow::Result<()> {
         if wanted("on-host") {
             scenarios::commands_run_on_the_host(&cluster).await;
         }
-        if wanted("uninstall") {
+        if wanted("uninstall") || is_wanted("helm") {
             scenarios::an_uninstall_leaves_no_mark(&cluster).await;
+        }
+        if wanted("helm") {
+            scenarios::helm_installs_upgrades_in_a_roll_and_uninstalls(&cluster).await;
         }
     }
     if wanted("one-node") {

@@ -150,20 +150,7 @@ pub async fn commands_run_on_the_host(cluster: &RealCluster) {
     *arguments.as_array_mut().unwrap().iter_mut().find(|argument| *argument == check).unwrap() =
         json!("--sentinel-command=/usr/bin/no-such-tool");
     let patch = json!([{"op": "replace", "path": "/spec/template/spec/containers/0/args", "value": arguments}]);
-    cluster
-        .plane
-        .kubectl(&[
-            "-n",
-            "keelson-system",
-            "patch",
-            "daemonset",
-            "keelson-agent",
-            "--type=json",
-            "-p",
-            &patch.to_string(),
-        ])
-        .unwrap();
-    cluster.settle().await;
+    cluster.patch_agents(patch).await;
     let report = &cluster.api.get(&format!("{AGENTS}/node-2")).await["status"];
     assert!(report["need"] == "Unknown" && text(&report["message"]).contains("no such program"), "{report}");
 }
@@ -184,6 +171,48 @@ pub async fn an_uninstall_leaves_no_mark(cluster: &RealCluster) {
     assert_eq!(nodes.iter().chain(&pods).filter(|object| is_marked(object)).map(name).collect::<Vec<_>>(), [""; 0]);
     assert!(pods.len() == 4 && pods.iter().all(|pod| pod["metadata"]["ownerReferences"].is_array()));
     assert_eq!(boots(cluster), before);
+}
+
+/// On a cluster from which Keelson has been removed.
+pub async fn helm_installs_upgrades_in_a_roll_and_uninstalls(cluster: &RealCluster) {
+    let helm = |arguments: &str| {
+        let mut helm = keelson_testbed::assets::helm();
+        helm.env("KUBECONFIG", cluster.plane.kubeconfig())
+            .args(arguments.split(' '))
+            .args(["--namespace=keelson-system", "--wait"]);
+        keelson_testbed::process::output_of(&mut helm).unwrap()
+    };
+    let flags = "agent.flags={--sentinel=/host/run/reboot-required,--boot-id-file=/host/run/stand-ins/boot_id}";
+    let (repository, tag) = keelson_testbed::real::KEELSON.split_once(':').unwrap();
+    helm(&format!(
+        "install keelson charts/keelson --create-namespace --set={flags},image.repository={repository},image.tag={tag}"
+    ));
+    set_policy(cluster, json!({})).await;
+    until("a clean bill of health", async || cluster.keelson("doctor").code == 0).await;
+
+    let (before, pods) = (boots(cluster), async || cluster.api.list("/api/v1/namespaces/keelson-system/pods").await);
+    let old_pods = pods().await;
+    let roll = async {
+        cluster.nodes.iter().for_each(RealNode::need_reboot);
+        until("an order", async || {
+            cluster.api.list(REQUESTS).await.iter().any(|it| it["status"]["phase"] == "Rebooting")
+        })
+        .await;
+        // This replaces every pod of Keelson's.
+        helm("upgrade keelson charts/keelson --reuse-values --set=image.pullPolicy=Never");
+        for node in &cluster.nodes {
+            reaches(cluster, node, "Rebooted").await;
+        }
+    };
+    assert_eq!(under_traffic(cluster, roll).await.1.map(|(failed, _)| failed), [0, 0]);
+    cluster.settle().await;
+    assert_eq!(boots(cluster), Vec::from_iter(before.iter().map(|boots| boots + 1)));
+    assert!(pods().await.iter().all(|pod| old_pods.iter().all(|old| name(old) != name(pod))));
+
+    succeeds(cluster, "cleanup");
+    helm("uninstall keelson");
+    until("Keelson's pods to go", async || pods().await.is_empty()).await;
+    assert!(!cluster.api.list(NODES).await.iter().any(is_marked));
 }
 
 pub async fn a_one_node_cluster_reboots_and_recovers(cluster: &RealCluster) {

@@ -1,0 +1,63 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: keelson
+  namespace: keelson-system
+spec:
+  groups:
+  - name: keelson
+    rules:
+    - alert: KeelsonNoLeader
+      expr: max by (job) (keelson_leader) == 0 or absent(keelson_leader)
+      for: 10m
+      labels: {severity: warning}
+      annotations:
+        summary: "A controller of Keelson has no leader. Run `keelson doctor`."
+    - alert: KeelsonPolicyHalted
+      expr: max by (policy) (keelson_policy_halted) == 1
+      for: 1m
+      labels: {severity: warning}
+      annotations:
+        summary: "Policy {{ $labels.policy }} has halted after a failed turn. `keelson status` says why."
+    - alert: KeelsonPolicyStalled
+      expr: max by (policy) (keelson_policy_stalled) == 1
+      for: 10m
+      labels: {severity: warning}
+      annotations:
+        summary: "Policy {{ $labels.policy }} has a fault, and holds its nodes. `keelson status` names the field."
+    - alert: KeelsonRebootOverdue
+      expr: max(keelson_reboot_oldest_wait_seconds) > 8 * 24 * 3600
+      for: 10m
+      labels: {severity: warning}
+      annotations:
+        summary: "A node has waited over eight days for its reboot. `keelson status` says what blocks it."
+    - alert: KeelsonAgentsSilent
+      expr: max(keelson_nodes_need_unknown) > 0
+      for: 1h
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $value }} nodes cannot tell whether they need a reboot. Run `keelson doctor`."
+    - alert: KeelsonCallsFailing
+      expr: sum by (job) (rate(keelson_reconcile_errors_total[10m])) > 0.05
+      for: 30m
+      labels: {severity: warning}
+      annotations:
+        summary: "Calls of {{ $labels.job }} to the API server keep failing. Its log says why."
+    - alert: KeelsonBundlesStalled
+      expr: max(keelson_bundles{condition="Stalled"}) > 0
+      for: 30m
+      labels: {severity: info}
+      annotations:
+        summary: "{{ $value }} Bundles are stalled. See `kubectl get bundles -A`."
+    - alert: KeelsonLoadBalancersWaiting
+      expr: max(keelson_load_balancers{state="waiting"}) > 0
+      for: 30m
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $value }} Services wait for a load balancer. Their Events say why."
+    - alert: KeelsonAdmissionStepFailing
+      expr: sum by (step) (rate(keelson_admission_steps_total{outcome="failed"}[5m])) > 0
+      for: 10m
+      labels: {severity: warning}
+      annotations:
+        summary: "Admission step {{ $labels.step }} keeps failing. Its Events say why."

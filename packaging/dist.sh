@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Fills dist/ with what a release holds. Usage: dist.sh BINARY VERSION IMAGE_NAME IMAGE_TAG
+set -euo pipefail
+binary=$(realpath "$1") version=$2 image=$3 tag=$4
+cd "$(dirname "$0")/.."
+helm=$(packaging/tool.sh helm kubernetes-helm)
+kubectl=$(packaging/tool.sh kubectl kubernetes-client)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+name=keelson-$version-linux-$(uname -m)
+root=$scratch/$name
+mkdir -p dist "$root"
+cp -rL "$binary" README.md CONTRIBUTING.md LICENSE charts crds deploy docs examples "$root"
+ln -s keelson "$root/kubectl-keelson"
+find "$root/deploy" -name kustomization.yaml -exec sed -i "s|^  newTag: .*|  newName: \"$image\"\n  newTag: \"$tag\"|" {} +
+sed -i "s|^  repository: .*|  repository: \"$image\"|; s|^  tag: .*|  tag: \"$tag\"|" "$root/charts/keelson/values.yaml"
+
+{
+  for crd in crds/*.yaml; do
+    cat "$crd"
+    echo ---
+  done
+  "$kubectl" kustomize "$root/deploy"
+} >dist/install.yaml
+cp dist/install.yaml "$root"
+"$helm" package "$root/charts/keelson" --destination dist >/dev/null
+tar -C "$scratch" --sort=name --owner=0 --group=0 -czf "dist/$name.tar.gz" "$name"
+
+cd dist
+sha256sum "$name.tar.gz" install.yaml "keelson-$version.tgz" | tee SHA256SUMS
