@@ -76,6 +76,10 @@ fn environment(install: Install, objects: &[Value], migration: &mut Migration) -
     environment
 }
 
+fn is_flag(word: &str) -> bool {
+    word.strip_prefix('-').is_some_and(|rest| rest.starts_with(|c: char| c == '-' || c.is_alphabetic()))
+}
+
 /// What follows the program's name.
 fn arguments(container: &Value, program: &str) -> Result<Vec<String>, String> {
     let mut words: Vec<_> = ["command", "args"].iter().flat_map(|part| items(&container[part])).map(scalar).collect();
@@ -87,6 +91,11 @@ fn arguments(container: &Value, program: &str) -> Result<Vec<String>, String> {
     {
         let is_plain = !script.replace("$(", "").contains(['$', '`', ';', '&']);
         words = shlex::split(script).filter(|_| is_plain).ok_or("a shell script starts it; put its flags in args")?;
+    }
+    let is_shell =
+        |word: &String| word.ends_with("/sh") || word.ends_with("bash") || word == "sh" || word.ends_with(".sh");
+    if words.first().is_some_and(is_shell) && !words.iter().any(|word| word.rsplit('/').next() == Some(program)) {
+        return Err("a shell script starts it; put its flags in args".into());
     }
     let start = words.iter().position(|word| word.starts_with('-')).unwrap_or(words.len());
     Ok(words.split_off(start))
@@ -110,15 +119,17 @@ impl Flags {
                 migration.only_observe("an argument that is no flag");
                 continue;
             };
+            // What follows the space may be a secret, and the tool itself would not start.
+            if let Some((name, _)) = flag.split('=').next().and_then(|name| name.split_once(char::is_whitespace)) {
+                return Err(format!("--{name} and its value are one argument; join them with ="));
+            }
             let (name, value) = match flag.split_once('=') {
                 Some((name, value)) => (name, word.is_some().then(|| value.into())),
                 None if dialect.switches.contains(&flag) => (flag, Some("true".into())),
                 // An unknown flag may be a switch, and must not swallow the next.
                 None => (
                     flag,
-                    words
-                        .next_if(|next| !next.starts_with("--"))
-                        .map_or(Some(String::new()), |it| expand(&it, &environment)),
+                    words.next_if(|next| !is_flag(next)).map_or(Some(String::new()), |it| expand(&it, &environment)),
                 ),
             };
             flags.entry(name.into()).or_default().push(value);
@@ -150,7 +161,11 @@ impl Flags {
         Ok((Self(flags), environment.get("TZ").cloned().flatten()))
     }
 
-    pub fn has(&self, name: &str) -> bool {
+    pub fn is_given(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn has_value(&self, name: &str) -> bool {
         self.0.get(name).and_then(|values| values.last()).is_some_and(|value| value.as_deref() != Some(""))
     }
 

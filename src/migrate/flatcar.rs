@@ -50,7 +50,7 @@ pub fn carry(
     let is_empty_window = "--reboot-window-length is zero";
     match (
         flags.text("reboot-window-start"),
-        flags.has("reboot-window-length"),
+        flags.has_value("reboot-window-length"),
         flags.duration("reboot-window-length")?,
     ) {
         (Some(start), _, Some(length)) => {

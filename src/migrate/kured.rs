@@ -105,7 +105,11 @@ pub fn carry(install: Install, objects: &[Value], migration: &mut Migration) -> 
 
 fn carry_window(flags: &mut Flags, local_zone: Option<String>, migration: &mut Migration) -> Result<(), String> {
     let day = |day: &String| windows::day(day).ok_or_else(|| format!("--reboot-days: {day:?} is not a day"));
+    let is_given = flags.is_given("reboot-days");
     let days: BTreeSet<_> = flags.list("reboot-days").iter().map(day).collect::<Result<_, _>>()?;
+    if is_given && days.is_empty() {
+        migration.only_observe("--reboot-days names no day");
+    }
     let days = if days.is_empty() { (0..7).collect() } else { days };
     let mut time = |flag| flags.parsed(flag, "a time such as 17:00 or 5pm", windows::time);
     let (start, end) = (time("start-time")?.unwrap_or(0), time("end-time")?.unwrap_or(24 * 3600 - 1));
@@ -194,7 +198,7 @@ fn carry_agent(install: Install, flags: &mut Flags, migration: &mut Migration) -
     let method = flags.parsed("reboot-method", "command or signal", |it| {
         ["command", "signal"].into_iter().find(|known| *known == it)
     })?;
-    let is_plain = |command: &String| command.trim().rsplit('/').next() == Some("systemctl reboot");
+    let is_plain = |command: &String| matches!(Vec::from_iter(command.split_whitespace())[..], [program, "reboot"] if program.ends_with("systemctl"));
     let command = flags.text("reboot-command").filter(|command| method != Some("signal") && !is_plain(command));
     agent.extend(command.map(|command| format!("--reboot-command={command}")));
     if flags.text("reboot-signal").is_some_and(|signal| signal != "39") && method == Some("signal") {

@@ -118,6 +118,14 @@ fn every_flag_of_kured_is_carried_over_or_named() {
         ("--reboot-days=mo,funday", "error: DaemonSet old: --reboot-days: \"funday\" is not a day"),
         ("--start-time=25:00", "error: DaemonSet old: --start-time: ..."),
         ("--time-zone=Mars/Base", "error: DaemonSet old: --time-zone: ..."),
+        (
+            "--reboot-command='flock /l /bin/systemctl reboot'",
+            "--reboot-command=flock /l /bin/systemctl reboot --on-host",
+        ),
+        ("--reboot-days=", "mode=Observe ..."),
+        ("sh -c 'exec /usr/bin/kured --concurrency=2'", "maxConcurrent=2"),
+        ("/bin/sh -c /start.sh", "error: DaemonSet old: a shell script..."),
+        ("'--slack-hook-url https://s3cret'", "error: DaemonSet old: --slack-hook-url and its value..."),
         ("--period=soon", "error: DaemonSet old: --period: ..."),
     ];
     check(&table, kured);
@@ -154,6 +162,10 @@ fn every_flag_of_the_update_operators_is_carried_over_or_named() {
         ("--reboot-window-start=14:00 --reboot-window-length=0", "mode=Observe ..."),
         ("--reboot-window-start=14:00 --reboot-window-length=24h", "error: ..."),
         ("--auto-label-container-linux", "not carried over: --auto-label-container-linux: Keelson's..."),
+        (
+            "-new -after-reboot-annotations=a",
+            "hooks=[{annotation:a,stage:AfterReboot,timeout:8760h}] not carried over: --new: ...",
+        ),
         ("-manage-agent", "not carried over: --manage-agent: Keelson's..."),
         ("--agent-image-repo=a", "not carried over: --agent-image-repo: the agent..."),
     ];

@@ -109,14 +109,16 @@ pub fn chores(survey: &Survey, queue: &[Entry]) -> Vec<Chore> {
             None => chores.push(Chore::CreateAgent(node.clone())),
             Some(agent) if agent.metadata.deletion_timestamp.is_some() => {}
             Some(agent) if standing.agent.is_none() => chores.push(Chore::DeleteAgent(agent.clone())),
-            Some(_) if survey.busy.contains_key(name.as_str()) => {}
             Some(agent) => {
-                chores.extend(tend_agent(agent, &standing));
                 // Flatcar's operator crashes on keys that it did not write.
                 let patch = mirror::patch(node, standing.governor.policy, agent.report_for(node.boot_id()));
-                let patch = patch.filter(|_| standing.rival.is_none());
-                chores.extend(patch.map(|patch| Chore::Mirror { node: node.clone(), patch }));
-                chores.extend(request_for_need(&standing, by_node.get(name.as_str()).map_or(&[], Vec::as_slice)));
+                let mirror =
+                    patch.filter(|_| standing.rival.is_none()).map(|patch| Chore::Mirror { node: node.clone(), patch });
+                let is_idle = !survey.busy.contains_key(name.as_str());
+                let requests = by_node.get(name.as_str()).map_or(&[][..], Vec::as_slice);
+                chores.extend(tend_agent(agent, &standing).filter(|_| is_idle));
+                // A `reboot-needed` that was not noted before the reboot would read as a new wish after it.
+                chores.extend(mirror.or_else(|| request_for_need(&standing, requests).filter(|_| is_idle)));
             }
         }
     }

@@ -53,7 +53,8 @@ pub fn patch(node: &Node, policy: &Policy, report: Option<&NodeAgentStatus>) -> 
     if interfaces.is_empty() {
         return removal(node);
     }
-    let report = report?;
+    // `keelson cleanup` pauses the policy, and what it removes must stay removed.
+    let report = report.filter(|_| mark.is_some() || !policy.is_paused())?;
     let is_new_wish = mark.is_none_or(|mark| mark == BY_NOBODY) && switched_on(node, policy, NEEDED).is_some();
     let by = match report.need {
         _ if is_asked_for(node, policy) => node.boot_id(),

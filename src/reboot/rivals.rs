@@ -86,8 +86,9 @@ impl DaemonSet {
     fn rival(&self) -> Option<Rival> {
         let (peer, selector) = (self.spec.template.spec.peer?, Selector::try_from(self.spec.selector.clone()).ok()?);
         let pods = Target::all::<Tenant>().within(self.home()).labelled(&selector.to_string());
+        let first = if peer == Peer::Kured { "" } else { "deleting its Deployment and then " };
         let remark = format!(
-            "{peer} still runs on it, so Keelson only observes; `kubectl delete daemonset {} -n {}` hands it over",
+            "{peer} still runs on it, so Keelson only observes; {first}`kubectl delete daemonset {} -n {}` hands it over",
             self.title(),
             self.home()
         );

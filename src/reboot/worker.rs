@@ -51,7 +51,7 @@ async fn take_step(
     attempts: &mut Attempts,
 ) -> Result<Step, ApiError> {
     if !context.watches.fleet_is_current() {
-        return Ok(Step::Wait(None));
+        return Ok(Step::Wait(Some(LOOK_AGAIN)));
     }
     let mut view = observer.view(Source::Caches, attempts).await?;
     let mut step = turn::next(&view);

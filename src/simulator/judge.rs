@@ -53,7 +53,8 @@ pub struct Judge {
     ordered: BTreeMap<String, u64>,
     /// The turns whose failure has been recorded.
     failed: BTreeSet<String>,
-    rebooted_requests: BTreeSet<String>,
+    /// By request: the turn that has rebooted for it.
+    rebooted_requests: BTreeMap<String, String>,
     /// The UIDs of the pods that a turn has meant to evict.
     evictable: BTreeSet<String>,
 }
@@ -120,6 +121,7 @@ impl Sim {
             Object::Ledger(_) if is_gone => self.judge.ledger_was_deleted = true,
             Object::Ledger(ledger) if is_operator => self.judge_ledger(ledger),
             Object::Node(node) => self.judge_node(who, node),
+            Object::Agent(agent) if is_gone && who == Who::Person => self.note_lost_order(agent),
             Object::Agent(agent) => self.judge_agent(is_operator, agent),
             Object::Request(request) => self.judge_request(request, is_gone),
             Object::Policy(policy) => {
@@ -189,6 +191,18 @@ impl Sim {
             }
             _ => {}
         }
+    }
+
+    /// Whoever strips the finalizer before the request has noted the order destroys its only record.
+    fn note_lost_order(&mut self, agent: &NodeAgent) {
+        let Some(order) = &agent.spec.order else { return };
+        let is_noted = self
+            .truth
+            .requests
+            .all()
+            .filter_map(|it| it.turn())
+            .any(|it| it.id == order.turn && it.boot_id.is_some() && it.ending.is_none());
+        self.judge.turns.get_mut(&order.turn).unwrap().is_abandoned |= !is_noted;
     }
 
     fn judge_agent(&mut self, is_operator: bool, agent: &NodeAgent) {
@@ -268,7 +282,8 @@ impl Sim {
         let (name, turn) = (self.hosts[index].name.clone(), self.judge.turns.get_mut(&order.turn).unwrap());
         turn.reboots += 1;
         let (is_abandoned, request) = (turn.is_abandoned, turn.request.clone());
-        let is_first = turn.reboots == 1 && self.judge.rebooted_requests.insert(request);
+        let (reboots, earlier) = (turn.reboots, self.judge.rebooted_requests.insert(request, order.turn.clone()));
+        let is_first = reboots == 1 && earlier.is_none_or(|earlier| self.judge.turns[&earlier].is_abandoned);
         self.require(is_first && order.boot_id == self.hosts[index].boot_id(), || {
             format!("3 Once: {name} rebooted again")
         });

@@ -134,6 +134,9 @@ async fn flatcars_labels_and_annotations_are_kept_and_obeyed() {
     shows("reboot-needed", "false").await;
     assert!(node.orders() == 2 && world.requests("node-1").await.len() == 2);
 
+    keelson(&world, &["cleanup"]).await;
+    keelson(&world, &["resume", "all"]).await;
+    shows("id", "debian").await;
     world.policy("all", json!({})).await;
     until("the keys to go", async || !node.node().await["metadata"].to_string().contains(&format!("\"{FLATCAR}")))
         .await;

@@ -48,6 +48,7 @@ impl<'a> Work<'a> {
             let extra = json!({"after": after, "objectSelector": {"matchLabels": {"probe": ""}}});
             world.api.active_step(word, steps.step(&format!("append/{word}"), extra)).await;
         }
+        world.add_namespace("tenant").await;
         let (tenant, needs) = (world.tenant("tenant").await, vec![0; crate::NODES]);
         world.api.apply(merged(config_map("bystander", ""), json!({"metadata": {"namespace": "tenant"}}))).await;
         Self {
