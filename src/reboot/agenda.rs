@@ -73,6 +73,7 @@ pub struct Surroundings {
     /// The control plane, and enough other nodes to show whether there are any.
     pub nodes: Vec<Arc<Node>>,
     rulebook: Rulebook,
+    generations: Vec<Option<i64>>,
 }
 
 impl Surroundings {
@@ -80,7 +81,8 @@ impl Surroundings {
         let (members, workers): (Vec<_>, Vec<_>) = fleet.nodes.values().partition(|node| node.is_control_plane());
         let some = |is_available| workers.iter().filter(move |node| node.is_available() == is_available).take(2);
         let nodes = members.iter().chain(some(true).chain(some(false)).take(2)).map(|node| Arc::clone(node)).collect();
-        Self { nodes, rulebook: Rulebook::of(&fleet.policies, &fleet.ledger) }
+        let generations = fleet.policies.declared.iter().map(|policy| policy.source.metadata.generation).collect();
+        Self { nodes, rulebook: Rulebook::of(&fleet.policies, &fleet.ledger), generations }
     }
 
     /// While two workers are available, it matters to no turn which they are.
@@ -91,6 +93,7 @@ impl Surroundings {
             let gist = named.map(|node| (node.id(), node.status.ready, node.is_available()));
             gist.chain(has_plenty.then_some(("", true, true))).collect()
         }
-        self.rulebook != earlier.rulebook || gist(&self.nodes) != gist(&earlier.nodes)
+        (&self.rulebook, &self.generations) != (&earlier.rulebook, &earlier.generations)
+            || gist(&self.nodes) != gist(&earlier.nodes)
     }
 }

@@ -10,18 +10,19 @@ use std::{
 };
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::{
     fleet::{Fleet, Ledger},
     intake::Chore,
     marking,
     objects::Node,
-    policy::Policies,
+    policy::{Policies, Policy},
     queue::{NEWS_LASTS, Survey},
     reasons,
 };
 use crate::{
-    api::{NodeAgent, NodeReboot, node_agent::Need},
+    api::{NodeAgent, NodeReboot, node_agent::Need, peers::Interface, reboot_policy::Mode},
     cluster::stored::Stored,
 };
 
@@ -101,18 +102,39 @@ struct Resting {
     history: Box<[Past]>,
 }
 
-/// All that the decisions about one node take from policies and from the ledger's failures.
+#[derive(Clone, Debug, PartialEq)]
+struct Chapter {
+    uid: String,
+    is_paused: bool,
+    selector: Option<LabelSelector>,
+    mode: Mode,
+    history_limit: i32,
+    interfaces: Vec<Interface>,
+}
+
+/// All that the decisions about a node at rest take from policies and from the ledger's failures.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rulebook {
-    policies: Vec<(String, Option<i64>, bool)>,
+    /// By priority.
+    policies: Vec<Chapter>,
     failures: Vec<String>,
 }
 
 impl Rulebook {
     pub fn of(policies: &Policies, ledger: &Ledger) -> Self {
-        let declared = policies.declared.iter();
+        let chapter = |policy: &Policy| {
+            let spec = policy.spec();
+            Chapter {
+                uid: policy.uid().into(),
+                is_paused: policy.is_paused(),
+                selector: spec.node_selector.clone(),
+                mode: spec.mode,
+                history_limit: spec.history_limit,
+                interfaces: spec.interfaces.clone(),
+            }
+        };
         Self {
-            policies: declared.map(|it| (it.uid().into(), it.source.metadata.generation, it.is_paused())).collect(),
+            policies: policies.declared.iter().map(chapter).collect(),
             failures: ledger.failures().map(|(turn, _)| turn.clone()).collect(),
         }
     }
@@ -203,6 +225,34 @@ impl Roster {
                 self.count(&resting, 1);
                 self.resting.insert(name, resting);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::reboot::fixtures::policy;
+
+    #[test]
+    fn only_an_edit_that_can_concern_a_node_at_rest_wakes_the_fleet() {
+        let rulebook = |spec: Value| {
+            let policies = vec![policy("edited", spec), policy("other", json!({"priority": -5}))];
+            Rulebook::of(&Policies::parse(policies, &[]), &Ledger::default())
+        };
+        let window = json!([{"start": "22:00", "duration": "1h"}]);
+        for spec in [json!({"priority": 9}), json!({"maxConcurrent": 3}), json!({"windows": window})] {
+            assert_eq!(rulebook(spec.clone()), rulebook(json!({})), "{spec}");
+        }
+        for spec in [
+            json!({"priority": -6}),
+            json!({"mode": "Observe"}),
+            json!({"historyLimit": 0}),
+            json!({"nodeSelector": {"matchLabels": {"a": "b"}}}),
+        ] {
+            assert_ne!(rulebook(spec.clone()), rulebook(json!({})), "{spec}");
         }
     }
 }
