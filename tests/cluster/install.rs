@@ -121,7 +121,8 @@ async fn the_examples_are_accepted_and_no_policy_among_them_stalls() {
         match path.extension().unwrap().to_str() {
             Some("md") => examples
                 .extend(text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned())),
-            _ => examples.push(text),
+            Some("yaml") => examples.push(text),
+            _ => {}
         }
     }
     let objects = examples.iter().flat_map(|example| serde_saphyr::from_multiple::<Value>(example).unwrap());
