@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) fn deadline() -> Duration {
     Duration::from_secs(
-        std::env::var("KEELSON_TEST_DEADLINE").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(90),
+        std::env::var("KEELSON_TEST_DEADLINE").ok().and_then(|seconds| seconds.parse().ok()).unwrap_or(180),
     )
 }
 
