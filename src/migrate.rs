@@ -82,7 +82,7 @@ impl<'a> Install<'a> {
     }
 }
 
-/// `objects` are workloads, and the ConfigMaps that they draw on.
+/// `objects` are workloads, the ConfigMaps that they draw on, and the Nodes if they are known.
 pub fn migrate(tool: Tool, objects: &[Value]) -> Result<Migration, String> {
     let installs = objects.iter().filter_map(|object| Install::find(tool, object));
     let (daemons, central): (Vec<_>, Vec<_>) = installs.partition(Install::is_on_every_node);

@@ -12,6 +12,7 @@ use super::{Access, Failure, inputs, output};
 use crate::{
     cluster::Target,
     migrate::{self, Install, Tool},
+    reboot::objects::Node,
 };
 
 #[derive(clap::Args)]
@@ -38,6 +39,11 @@ async fn read_live(access: &Access, tool: Tool) -> Result<Vec<Value>, Failure> {
             }
             objects.push(workload);
         }
+    }
+    // If they may not be read, the migration says what it cannot know.
+    for node in cluster.list::<Node>(&Target::all::<Node>()).await.unwrap_or_default() {
+        let metadata = json!({"name": node.metadata.name, "labels": node.metadata.labels});
+        objects.push(json!({"kind": "Node", "metadata": metadata, "spec": {"taints": node.spec.taints}}));
     }
     Ok(objects)
 }

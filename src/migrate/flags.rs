@@ -27,6 +27,14 @@ pub struct Dialect {
 /// By flag: its values in order. One that cannot be seen is `None`.
 pub struct Flags(BTreeMap<String, Vec<Option<String>>>);
 
+/// The container's local time.
+pub enum LocalZone {
+    Unset,
+    Named(String),
+    /// It comes from something that was not read.
+    Hidden,
+}
+
 type Environment = BTreeMap<String, Option<String>>;
 
 /// YAML makes a number of `value: 1`, and whoever wrote it meant the text.
@@ -76,6 +84,15 @@ fn environment(install: Install, objects: &[Value], migration: &mut Migration) -
     environment
 }
 
+fn local_zone(install: Install, environment: &Environment) -> LocalZone {
+    let mut mounts = items(&install.container["volumeMounts"]).iter().map(|mount| text(&mount["mountPath"]));
+    match environment.get("TZ") {
+        Some(Some(zone)) => LocalZone::Named(if zone.is_empty() { "UTC" } else { zone.trim_start_matches(':') }.into()),
+        None if !mounts.any(|path| std::path::Path::new("/etc/localtime").starts_with(path)) => LocalZone::Unset,
+        _ => LocalZone::Hidden,
+    }
+}
+
 fn is_flag(word: &str) -> bool {
     word.strip_prefix('-').is_some_and(|rest| rest.starts_with(|c: char| c == '-' || c.is_alphabetic()))
 }
@@ -102,13 +119,12 @@ fn arguments(container: &Value, program: &str) -> Result<Vec<String>, String> {
 }
 
 impl Flags {
-    /// With the container's `TZ`.
     pub fn read(
         install: Install,
         objects: &[Value],
         dialect: &Dialect,
         migration: &mut Migration,
-    ) -> Result<(Self, Option<String>), String> {
+    ) -> Result<(Self, LocalZone), String> {
         let (environment, mut flags) = (environment(install, objects, migration), BTreeMap::<String, Vec<_>>::new());
         let mut words = arguments(install.container, dialect.program)?.into_iter().peekable();
         while let Some(written) = words.next() {
@@ -158,7 +174,7 @@ impl Flags {
         {
             migration.only_observe(format!("--{name} gets its value from something that was not read"));
         }
-        Ok((Self(flags), environment.get("TZ").cloned().flatten()))
+        Ok((Self(flags), local_zone(install, &environment)))
     }
 
     pub fn is_given(&self, name: &str) -> bool {

@@ -4,12 +4,15 @@ use serde_json::{Value, json};
 
 use super::{
     Install, Migration,
-    flags::{Dialect, Flags},
+    flags::{Dialect, Flags, LocalZone},
     selectors, windows,
 };
-use crate::api::{
-    marks,
-    peers::{Interface, Peer},
+use crate::{
+    api::{
+        marks,
+        peers::{Interface, Peer},
+    },
+    text::some_of,
 };
 
 const OPERATOR: Dialect = Dialect {
@@ -45,8 +48,6 @@ pub fn carry(
     migration.set("interfaces", json!([interface]));
     migration.agent_flags = vec!["--update-engine".into(), "--os-root=/host".into()];
 
-    let zone = zone.unwrap_or_else(|| "UTC".into());
-    super::check_zone("TZ", &zone)?;
     let is_empty_window = "--reboot-window-length is zero";
     match (
         flags.text("reboot-window-start"),
@@ -54,7 +55,12 @@ pub fn carry(
         flags.duration("reboot-window-length")?,
     ) {
         (Some(start), _, Some(length)) => {
-            let window = windows::of_flatcar(&start, length, &zone).ok_or_else(|| {
+            if matches!(zone, LocalZone::Hidden) {
+                migration.only_observe("the window's time zone, which comes from TZ or /etc/localtime");
+            }
+            let zone = if let LocalZone::Named(zone) = &zone { zone } else { "UTC" };
+            super::check_zone("TZ", zone)?;
+            let window = windows::of_flatcar(&start, length, zone).ok_or_else(|| {
                 format!("--reboot-window-start: {start:?} is not like 14:00 or \"Thu 23:00\", or --reboot-window-length is a whole period or more")
             })?;
             migration.set("windows", json!([window]));
@@ -96,28 +102,30 @@ pub fn carry(
         .inspect(|_| migration.leave("agent-image-repo", "the agent is in Keelson's own image"));
     flags.name_the_unknown(migration);
 
-    match Vec::from_iter(agents.iter().filter(|agent| agent.namespace() == operator.namespace()))[..] {
-        [agent] => carry_agent(*agent, interface, objects, migration)?,
-        _ => migration.remarks.push(
-            "note: no single DaemonSet of the agent was found, so its settings and its nodeSelector were not read"
-                .into(),
+    let beside = Vec::from_iter(agents.iter().copied().filter(|agent| agent.namespace() == operator.namespace()));
+    // Flatcar's agent refuses a pod with no controller, unless forced. Container Linux's deletes it.
+    let mut is_forced = interface != Interface::Flatcar;
+    match if beside.is_empty() { agents } else { &beside } {
+        [agent] => is_forced |= carry_agent(*agent, objects, migration)?,
+        [] => migration.remarks.push(
+            "note: no DaemonSet of the agent was found, so the policy takes its defaults and governs every node".into(),
         ),
+        several => migration.only_observe(format!(
+            "the settings and nodes of several agents ({}); run this for each with -f",
+            some_of(several.iter().map(Install::label))
+        )),
+    }
+    if !is_forced {
+        migration.set("drain.unmanagedPods", "Block");
     }
     Ok(())
 }
 
-fn carry_agent(
-    agent: Install,
-    interface: Interface,
-    objects: &[Value],
-    migration: &mut Migration,
-) -> Result<(), String> {
+/// Returns whether it has `--force-drain`.
+fn carry_agent(agent: Install, objects: &[Value], migration: &mut Migration) -> Result<bool, String> {
     let (mut flags, _) = Flags::read(agent, objects, &AGENT, migration)?;
-    selectors::carry_nodes(agent, migration);
-    // Flatcar's agent refuses a pod with no controller. Container Linux's deletes it.
-    if !flags.switch("force-drain")? && interface == Interface::Flatcar {
-        migration.set("drain.unmanagedPods", "Block");
-    }
+    selectors::carry_nodes(agent, objects, migration);
+    let is_forced = flags.switch("force-drain")?;
     if let Some(seconds) = flags
         .parsed("grace-period", "a number of seconds", |it| it.parse::<u64>().ok().filter(|it| *it <= 31_536_000))?
     {
@@ -127,5 +135,5 @@ fn carry_agent(
         migration.remarks.push("note: after --grace-period the agent rebooted undrained, which is unsafe. After drain.timeout a turn steps back".into());
     }
     flags.name_the_unknown(migration);
-    Ok(())
+    Ok(is_forced)
 }

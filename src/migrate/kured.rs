@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::{
     Install, Migration,
-    flags::{Dialect, Flags},
+    flags::{Dialect, Flags, LocalZone},
     selectors, windows,
 };
 use crate::{
-    api::{notification::SECRET, values::show_duration},
+    api::{NAMESPACE, notification::SECRET, values::show_duration},
     json::{items, text},
 };
 
@@ -24,6 +24,8 @@ const DIALECT: Dialect = Dialect {
     without_variable: &["blocking-pod-selector"],
 };
 
+/// Keelson's own alert for a long wait would otherwise make that wait endless.
+const NOT_OVERDUE: &str = r#"alertname!="KeelsonRebootOverdue""#;
 const LABELS: &str = "a turn takes the node out of load balancers itself, and a hook can do more";
 const FIXED_TEXT: &str = "notifications carry the words of the Event";
 const OWN_CHANNEL: &str = "a Slack webhook has its own name and channel";
@@ -54,9 +56,11 @@ const LEFT_DURATIONS: [(&str, &str); 3] = [
 
 pub fn carry(install: Install, objects: &[Value], migration: &mut Migration) -> Result<(), String> {
     let (mut flags, local_zone) = Flags::read(install, objects, &DIALECT, migration)?;
-    selectors::carry_nodes(install, migration);
+    selectors::carry_nodes(install, objects, migration);
     carry_window(&mut flags, local_zone, migration)?;
-    carry_blockers(&mut flags, migration)?;
+    carry_blocking_pods(&mut flags, migration);
+    carry_alerts(&mut flags, migration)?;
+    carry_lock(install, &mut flags, migration);
     carry_agent(install, &mut flags, migration)?;
 
     let concurrency =
@@ -65,14 +69,7 @@ pub fn carry(install: Install, objects: &[Value], migration: &mut Migration) -> 
     for (flag, field) in [("drain-timeout", "drain.timeout"), ("lock-release-delay", "recovery.soak")] {
         flags.duration(flag)?.inspect(|duration| migration.set(field, show_duration(*duration)));
     }
-    let lock = flags.text("lock-annotation").unwrap_or_else(|| "weave.works/kured-node-lock".into());
-    if serde_json::from_str::<Value>(text(&install.workload["metadata"]["annotations"][lock]))
-        .is_ok_and(|it| it["nodeID"] == "manual")
-    {
-        migration.is_paused = true;
-        migration.remarks.push("note: kured is locked by hand, so the policy is paused until `keelson resume`".into());
-    }
-    let secret = format!("kubectl create secret generic {SECRET} -n keelson-system --from-literal=url=URL");
+    let secret = format!("kubectl create secret generic {SECRET} -n {NAMESPACE} --from-literal=url=URL");
     match (flags.text("notify-url"), flags.text("slack-hook-url")) {
         (Some(_), _) => {
             migration.leave("notify-url", &format!("it is no plain webhook. Set `notifications`, and run `{secret}`"))
@@ -103,7 +100,25 @@ pub fn carry(install: Install, objects: &[Value], migration: &mut Migration) -> 
     Ok(())
 }
 
-fn carry_window(flags: &mut Flags, local_zone: Option<String>, migration: &mut Migration) -> Result<(), String> {
+/// kured stops for a lock of any name. Its own have a time of creation.
+fn carry_lock(install: Install, flags: &mut Flags, migration: &mut Migration) {
+    let key = flags.text("lock-annotation").unwrap_or_else(|| "weave.works/kured-node-lock".into());
+    let Some(written) = install.workload["metadata"]["annotations"][key].as_str() else { return };
+    let lock: Value = serde_json::from_str(written).unwrap_or_default();
+    for holder in if lock.get("maxOwners").is_some() { items(&lock["locks"]) } else { std::slice::from_ref(&lock) } {
+        let node = text(&holder["nodeID"]);
+        if node == "manual" || holder["created"].is_null() {
+            migration.is_paused = true;
+            migration
+                .remarks
+                .push("note: kured is locked by hand, so the policy is paused until `keelson resume`".into());
+        } else {
+            migration.remarks.push(format!("note: {node} holds kured's lock; let it finish before you delete kured"));
+        }
+    }
+}
+
+fn carry_window(flags: &mut Flags, local_zone: LocalZone, migration: &mut Migration) -> Result<(), String> {
     let day = |day: &String| windows::day(day).ok_or_else(|| format!("--reboot-days: {day:?} is not a day"));
     let is_given = flags.is_given("reboot-days");
     let days: BTreeSet<_> = flags.list("reboot-days").iter().map(day).collect::<Result<_, _>>()?;
@@ -114,10 +129,11 @@ fn carry_window(flags: &mut Flags, local_zone: Option<String>, migration: &mut M
     let mut time = |flag| flags.parsed(flag, "a time such as 17:00 or 5pm", windows::time);
     let (start, end) = (time("start-time")?.unwrap_or(0), time("end-time")?.unwrap_or(24 * 3600 - 1));
     let zone = match (flags.text("time-zone"), local_zone) {
-        (Some(zone), local) if zone == "Local" => local.unwrap_or_else(|| {
+        (Some(zone), LocalZone::Named(local)) if zone == "Local" => local,
+        (Some(zone), _) if zone == "Local" => {
             migration.only_observe("--time-zone is Local, which may be any zone");
             "UTC".into()
-        }),
+        }
         (zone, _) => zone.unwrap_or_else(|| "UTC".into()),
     };
     super::check_zone("--time-zone", &zone)?;
@@ -131,7 +147,7 @@ fn carry_window(flags: &mut Flags, local_zone: Option<String>, migration: &mut M
     Ok(())
 }
 
-fn carry_blockers(flags: &mut Flags, migration: &mut Migration) -> Result<(), String> {
+fn carry_blocking_pods(flags: &mut Flags, migration: &mut Migration) {
     let mut pods = Vec::new();
     for selector in flags.every("blocking-pod-selector") {
         match selectors::parse(&selector) {
@@ -142,20 +158,28 @@ fn carry_blockers(flags: &mut Flags, migration: &mut Migration) -> Result<(), St
     if !pods.is_empty() {
         migration.set("blockingPods", pods);
     }
+}
 
+fn carry_alerts(flags: &mut Flags, migration: &mut Migration) -> Result<(), String> {
     let sign = if flags.switch("alert-filter-match-only")? { "=~" } else { "!~" };
     // kured finds the pattern anywhere in a name, and PromQL wants it to match the whole.
     let names = flags
         .text("alert-filter-regexp")
         .map(|pattern| format!("alertname{sign}{}", json!(format!(".*(?:{pattern}).*"))));
     let firing = flags.switch("alert-firing-only")?.then(|| r#"alertstate="firing""#.to_owned());
-    let matchers = Vec::from_iter(names.into_iter().chain(firing)).join(", ");
+    let matchers = Vec::from_iter(names.into_iter().chain(firing));
     match flags.text("prometheus-url") {
         Some(url) if url.contains('@') => {
             migration.only_observe("--prometheus-url holds credentials, which a gate cannot send")
         }
         Some(url) => {
-            let query = if matchers.is_empty() { "ALERTS".into() } else { format!("ALERTS{{{matchers}}}") };
+            let host = url.parse::<http::Uri>().ok().and_then(|url| url.host().map(str::to_owned));
+            if let Some(host) = host.filter(|host| !host.contains(['.', ':'])) {
+                migration.remarks.push(format!(
+                    "note: the gate is read from Keelson's pods, where {host} may mean another host; give a Service's URL its namespace"
+                ));
+            }
+            let query = format!("ALERTS{{{}}}", [matchers, vec![NOT_OVERDUE.into()]].concat().join(", "));
             migration.set("gates", json!([{"name": "alerts", "prometheus": {"url": url, "blockIf": query}}]));
         }
         None if matchers.is_empty() => {}

@@ -1,9 +1,25 @@
 //! Label selectors, from their text and from where a DaemonSet may run.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Install, Migration};
-use crate::json::items;
+use crate::{
+    api::marks::{AUTOSCALER_DELETION_TAINT, CONTROL_PLANE_ROLES},
+    json::{items, text},
+    text::some_of,
+};
+
+/// They tell of a node's present state, and not of what it is for.
+const PASSING_TAINTS: [&str; 5] = [
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "keelson.dev/",
+    "karpenter.sh/",
+    AUTOSCALER_DELETION_TAINT,
+];
 
 /// As `kubectl -l` reads it. `None` also for `>` and `<`, which a LabelSelector cannot say.
 pub fn parse(text: &str) -> Option<Value> {
@@ -52,8 +68,8 @@ fn requirement(text: &str) -> Option<(&str, &'static str, Vec<&str>)> {
     (!key.is_empty() && values.iter().all(|value| value.chars().all(is_word))).then_some((key, operator, values))
 }
 
-/// The policy governs the nodes that the DaemonSet selects.
-pub fn carry_nodes(daemon_set: Install, migration: &mut Migration) {
+/// The policy governs the nodes on which the DaemonSet runs.
+pub fn carry_nodes(daemon_set: Install, objects: &[Value], migration: &mut Migration) {
     let (pod, label) = (daemon_set.pod(), daemon_set.label());
     let terms =
         items(&pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]);
@@ -63,16 +79,56 @@ pub fn carry_nodes(daemon_set: Install, migration: &mut Migration) {
         migration.only_observe(format!("the nodeAffinity of {label} says more than a nodeSelector can"));
         expressions.clear();
     }
-    let tolerates = |key: &str| items(&pod["tolerations"]).iter().any(|it| it["key"].is_null() || it["key"] == key);
-    let role = crate::api::marks::CONTROL_PLANE_ROLES[0];
-    let control_plane = if tolerates(role) { String::new() } else { format!(" It does not tolerate {role}.") };
-    if !tolerates("") {
+    let labels = pod["nodeSelector"].as_object().cloned().unwrap_or_default();
+    let nodes = Vec::from_iter(objects.iter().filter(|object| object["kind"] == "Node"));
+    if nodes.is_empty() && !tolerates(pod, &json!({"effect": "NoSchedule"})) {
         migration.remarks.push(format!(
-            "note: taints may have kept {label} off some nodes, and Keelson's agent runs on all.{control_plane} Narrow nodeSelector to keep such nodes out"
+            "note: taints may have kept {label} off some nodes, such as the control plane's, and no Nodes were read. Narrow nodeSelector to keep such nodes out"
         ));
     }
-    let selector = selector(pod["nodeSelector"].as_object().cloned().unwrap_or_default(), expressions);
+    let selected = selector(labels.clone(), expressions.clone());
+    let selected = Vec::from_iter(nodes.into_iter().filter(|node| selects(&selected, node)));
+    expressions.extend(keep_out_tainted(daemon_set, selected, migration));
+    let selector = selector(labels, expressions);
     if selector != json!({}) {
         migration.set("nodeSelector", selector);
     }
+}
+
+/// A selector that cannot be read selects every node, so that none goes unchecked.
+fn selects(selector: &Value, node: &Value) -> bool {
+    let selector = LabelSelector::deserialize(selector).ok().and_then(|it| Selector::try_from(it).ok());
+    let labels = Deserialize::deserialize(&node["metadata"]["labels"]).unwrap_or_default();
+    selector.is_none_or(|selector| selector.matches(&labels))
+}
+
+fn tolerates(pod: &Value, taint: &Value) -> bool {
+    items(&pod["tolerations"]).iter().any(|toleration| {
+        let covers = |field| ["", text(&taint[field])].contains(&text(&toleration[field]));
+        let takes_value = toleration["operator"] == "Exists" || text(&toleration["value"]) == text(&taint["value"]);
+        covers("key") && covers("effect") && takes_value
+    })
+}
+
+/// Keelson's agent tolerates every taint, so only the selector can spare the nodes that the old tool never reached.
+fn keep_out_tainted(daemon_set: Install, mut nodes: Vec<&Value>, migration: &mut Migration) -> Option<Value> {
+    let is_shut = |node: &&Value| {
+        items(&node["spec"]["taints"]).iter().any(|taint| {
+            let is_passing = PASSING_TAINTS.iter().any(|prefix| text(&taint["key"]).starts_with(prefix));
+            taint["effect"] != "PreferNoSchedule" && !is_passing && !tolerates(daemon_set.pod(), taint)
+        })
+    };
+    let (role, label) = (CONTROL_PLANE_ROLES[0], daemon_set.label());
+    let is_member = |node: &&Value| node["metadata"]["labels"].get(role).is_some();
+    let members = Vec::from_iter(nodes.iter().copied().filter(is_member));
+    let spares_members = !members.is_empty() && members.iter().all(is_shut);
+    if spares_members {
+        nodes.retain(|node| !is_member(node));
+        migration.remarks.push(format!("note: taints keep {label} off the control plane, so the policy leaves it out"));
+    }
+    let shut = Vec::from_iter(nodes.into_iter().filter(is_shut).map(|node| text(&node["metadata"]["name"])));
+    if !shut.is_empty() {
+        migration.only_observe(format!("taints keep {label} off {}, which nodeSelector selects", some_of(shut)));
+    }
+    spares_members.then(|| json!({"key": role, "operator": "DoesNotExist"}))
 }

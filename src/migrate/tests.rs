@@ -88,14 +88,18 @@ fn every_flag_of_kured_is_carried_over_or_named() {
         ("--start-time=12am --end-time=12pm", "windows=[{duration:12h,start:00:00,timeZone:UTC}]"),
         ("--start-time=3 --end-time=3am", "mode=Observe ..."),
         ("--time-zone=Local", "mode=Observe ..."),
-        ("--prometheus-url=http://p", "gates=[{name:alerts,prometheus:{blockIf:ALERTS,url:http://p}}]"),
+        ("--time-zone=Local TZ=Asia/Tokyo --end-time=1", "windows=[{duration:1h,start:00:00,timeZone:Asia/Tokyo}]"),
         (
-            "--prometheus-url=http://p --alert-filter-regexp=^A|B --alert-firing-only",
-            r"gates=[{name:alerts,prometheus:{blockIf:ALERTS{alertname!~\.*(?:^A|B).*\, alertstate=\firing\},url:http://p}}]",
+            "--prometheus-url=http://p:9090",
+            r"gates=[{name:alerts,prometheus:{blockIf:ALERTS{alertname!=\KeelsonRebootOverdue\},url:http://p:9090}}] note: the gate is read from...",
         ),
         (
-            "--prometheus-url=http://p --alert-filter-regexp A --alert-filter-match-only=1",
-            r"gates=[{name:alerts,prometheus:{blockIf:ALERTS{alertname=~\.*(?:A).*\},url:http://p}}]",
+            "--prometheus-url=http://p.ns --alert-filter-regexp=^A|B --alert-firing-only",
+            r"gates=[{name:alerts,prometheus:{blockIf:ALERTS{alertname!~\.*(?:^A|B).*\, alertstate=\firing\, alertname!=\KeelsonRebootOverdue\},url:http://p.ns}}]",
+        ),
+        (
+            "--prometheus-url=http://p.ns --alert-filter-regexp A --alert-filter-match-only=1",
+            r"gates=[{name:alerts,prometheus:{blockIf:ALERTS{alertname=~\.*(?:A).*\, alertname!=\KeelsonRebootOverdue\},url:http://p.ns}}]",
         ),
         ("--prometheus-url=http://a:s3cret@p", "mode=Observe ..."),
         (
@@ -185,6 +189,82 @@ fn a_value_is_read_from_a_config_map_and_never_guessed() {
     );
     assert_eq!(migrate(Tool::Kured, &[daemon_set.clone(), map]).unwrap().spec["maxConcurrent"], 3);
     assert_eq!(migrate(Tool::Kured, &[daemon_set]).unwrap().spec["mode"], "Observe");
+}
+
+#[test]
+fn nodes_that_taints_kept_from_the_old_tool_are_not_rebooted() {
+    const ROLE: &str = "node-role.kubernetes.io/control-plane";
+    let node = |name: &str, label: &str, taint: &str| {
+        let taints = Vec::from_iter(taint.split_once(':').map(|(key, effect)| json!({"key": key, "effect": effect})));
+        json!({"kind": "Node", "metadata": {"name": name, "labels": {label: "", "pool": name}}, "spec": {"taints": taints}})
+    };
+    let (member, gpu) = (node("member", ROLE, &format!("{ROLE}:NoSchedule")), node("gpu", "a", "gpu:NoSchedule"));
+    let spared = format!("nodeSelector={{matchExpressions:[{{key:{ROLE},operator:DoesNotExist}}]}} note: ...");
+    let observes = "mode=Observe not carried over: taints keep DaemonSet old off ...";
+    for (pod, nodes, expected) in [
+        (json!({"tolerations": null}), vec![], "note: taints may have kept..."),
+        (json!({"tolerations": [{"operator": "Exists", "effect": "NoExecute"}]}), vec![], "note: taints may..."),
+        (json!({"tolerations": null}), vec![member.clone()], &spared),
+        (json!({"tolerations": [{"key": ROLE, "effect": "NoExecute"}]}), vec![member.clone()], &spared),
+        (json!({"tolerations": [{"key": ROLE, "effect": "NoSchedule"}]}), vec![member.clone()], ""),
+        (json!({"tolerations": null}), vec![node("k3s", ROLE, "")], ""),
+        (json!({"tolerations": null}), vec![member.clone(), node("k3s", ROLE, "")], observes),
+        (json!({"tolerations": null}), vec![gpu.clone()], observes),
+        (json!({"tolerations": [{"key": "gpu", "value": "other"}]}), vec![gpu.clone()], observes),
+        (json!({}), vec![member, gpu.clone()], ""),
+        (json!({"tolerations": null, "nodeSelector": {"pool": "b"}}), vec![gpu], "nodeSelector={matchLabels:{pool:b}}"),
+        (json!({"tolerations": null}), vec![node("a", "a", "node.kubernetes.io/unschedulable:NoSchedule")], ""),
+        (json!({"tolerations": null}), vec![node("a", "a", "soft:PreferNoSchedule")], ""),
+    ] {
+        let mut daemon_set = workload("DaemonSet", "kured", json!({}));
+        json_patch::merge(&mut daemon_set["spec"]["template"]["spec"], &pod);
+        let objects = [vec![daemon_set], nodes].concat();
+        check(
+            &[(&pod.to_string(), expected)],
+            |row| if row.is_empty() { kured("") } else { migrate(Tool::Kured, &objects) },
+        );
+    }
+}
+
+#[test]
+fn any_lock_made_by_hand_pauses_the_policy() {
+    for (lock, is_paused, remarks) in [
+        (r#"{"nodeID":"manual"}"#, true, 1),
+        (r#"{"nodeID":"maintenance"}"#, true, 1),
+        ("stop", true, 1),
+        (r#"{"nodeID":"node-1","created":"2027-01-01T00:00:00Z"}"#, false, 1),
+        (r#"{"maxOwners":2,"locks":[{"nodeID":"node-1","created":"2027-01-01T00:00:00Z"}]}"#, false, 1),
+        (r#"{"maxOwners":2,"locks":null}"#, false, 0),
+    ] {
+        let mut daemon_set = workload("DaemonSet", "kured", json!({}));
+        daemon_set["metadata"]["annotations"] = json!({"weave.works/kured-node-lock": lock});
+        let migration = migrate(Tool::Kured, &[daemon_set]).unwrap();
+        assert_eq!((migration.is_paused, migration.remarks.len()), (is_paused, remarks), "{lock}");
+    }
+}
+
+#[test]
+fn flatcars_policy_only_observes_if_its_zone_or_its_agent_is_in_doubt() {
+    let part = |kind, line| workload(kind, "flatcar-linux-update-operator", container(line));
+    let (operator, agent) =
+        (part("Deployment", "-reboot-window-start=1:00 -reboot-window-length=1h"), part("DaemonSet", ""));
+    let with = |field: &str, value: Value| {
+        let mut operator = operator.clone();
+        operator["spec"]["template"]["spec"]["containers"][0][field] = json!([value]);
+        operator
+    };
+    for (objects, mode) in [
+        (vec![operator.clone()], None),
+        (vec![operator.clone(), agent.clone(), agent], Some("Observe")),
+        (
+            vec![with("env", json!({"name": "TZ", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}))],
+            Some("Observe"),
+        ),
+        (vec![with("volumeMounts", json!({"name": "zone", "mountPath": "/etc/localtime"}))], Some("Observe")),
+    ] {
+        let spec = Value::from(migrate(Tool::Flatcar, &objects).unwrap().spec);
+        assert_eq!((spec["mode"].as_str(), text(&spec["drain"]["unmanagedPods"])), (mode, "Block"), "{objects:?}");
+    }
 }
 
 #[test]
