@@ -39,10 +39,8 @@ demo:
 	cargo build --workspace --locked --bins --examples
 	exec $(TARGET)/debug/examples/demo $(TARGET)/debug/keelson $(if $(KEEP),--keep)
 
-# Linked as the image's binary is. Packed relocations are pages that an agent need not keep in memory.
 release:
-	cargo rustc --release --locked --package keelson --bin keelson -- \
-		-C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs
+	cargo build-static
 
 # ONLY=name runs one benchmark.
 bench: release
