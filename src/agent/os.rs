@@ -23,10 +23,10 @@ pub fn read(root: &Path) -> Os {
         File::open(root.join(file)).and_then(|file| file.take(LONGEST_FILE).read_to_end(&mut bytes)).ok()?;
         crate::manifest::text_of(&bytes)
     };
-    let find = |files: &[&str], key| {
-        files.iter().rev().filter_map(text).find_map(|text| value(&text, key)).unwrap_or_default()
-    };
-    Os { id: find(&RELEASES, "ID"), version: find(&RELEASES, "VERSION"), group: find(&UPDATE_SETTINGS, "GROUP") }
+    let joined = |files: &[&str]| Vec::from_iter(files.iter().filter_map(text)).join("\n");
+    let (release, settings) = (joined(&RELEASES), joined(&UPDATE_SETTINGS));
+    let find = |text, key| value(text, key).unwrap_or_default();
+    Os { id: find(&release, "ID"), version: find(&release, "VERSION"), group: find(&settings, "GROUP") }
 }
 
 fn value(text: &str, key: &str) -> Option<String> {

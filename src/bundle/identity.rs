@@ -16,7 +16,7 @@ pub struct SetId {
     pub name: String,
 }
 
-/// Sixteen hex digits of SHA-256.
+/// Stored in labels and inventories, so its length must not change.
 pub fn digest(text: &str) -> String {
     crate::text::digest(text, 16)
 }

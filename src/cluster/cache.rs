@@ -88,8 +88,10 @@ impl<K: Cached> Cache<K> {
         let (shared, tell) = (state.clone(), listener.clone());
         let sink = Box::new(move |event| {
             let change = lock(&shared).apply(event);
-            if let Some(key) = change {
-                tell(key.as_ref().map(|(shelf, name)| (shelf.as_str(), name.as_str())));
+            match change {
+                Some(Change::Object((shelf, name))) => tell(Some((&shelf, &name))),
+                Some(Change::Anything) => tell(None),
+                None => {}
             }
         });
         let task = tokio::spawn(follow(cluster.clone(), target.as_collection(), sink)).abort_handle();
@@ -144,12 +146,16 @@ impl<K: Cached> Cache<K> {
     }
 }
 
+enum Change {
+    Object(Key),
+    Anything,
+}
+
 impl<K: Cached> State<K> {
-    /// Returns what to tell the listener, if anything.
-    fn apply(&mut self, event: Result<Event<Raw>, ApiError>) -> Option<Option<Key>> {
+    fn apply(&mut self, event: Result<Event<Raw>, ApiError>) -> Option<Change> {
         match event {
-            Ok(Event::Apply(object)) => return self.contents.observe_raw(&object, false).map(Some),
-            Ok(Event::Delete(object)) => return self.contents.observe_raw(&object, true).map(Some),
+            Ok(Event::Apply(object)) => return self.contents.observe_raw(&object, false).map(Change::Object),
+            Ok(Event::Delete(object)) => return self.contents.observe_raw(&object, true).map(Change::Object),
             Ok(Event::Init) => {
                 self.relisting = Contents::default();
                 return None;
@@ -164,7 +170,7 @@ impl<K: Cached> State<K> {
             }
             Err(error) => self.health = Some(Err(error)),
         }
-        Some(None)
+        Some(Change::Anything)
     }
 }
 

@@ -9,8 +9,8 @@ use super::{
     fleet::Fleet,
     intake::{self, Chore},
     objects::Node,
+    policy::Policy,
     queue::{Entry, Place, Survey},
-    roster::Rulebook,
     steering, summary,
 };
 use crate::{
@@ -72,8 +72,9 @@ impl Agenda {
 pub struct Surroundings {
     /// The control plane, and enough other nodes to show whether there are any.
     pub nodes: Vec<Arc<Node>>,
-    rulebook: Rulebook,
-    generations: Vec<Option<i64>>,
+    /// Each one's UID and generation, and whether it is paused.
+    policies: Vec<(String, Option<i64>, bool)>,
+    failed_turns: Vec<String>,
 }
 
 impl Surroundings {
@@ -81,8 +82,9 @@ impl Surroundings {
         let (members, workers): (Vec<_>, Vec<_>) = fleet.nodes.values().partition(|node| node.is_control_plane());
         let some = |is_available| workers.iter().filter(move |node| node.is_available() == is_available).take(2);
         let nodes = members.iter().chain(some(true).chain(some(false)).take(2)).map(|node| Arc::clone(node)).collect();
-        let generations = fleet.policies.declared.iter().map(|policy| policy.source.metadata.generation).collect();
-        Self { nodes, rulebook: Rulebook::of(&fleet.policies, &fleet.ledger), generations }
+        let edition = |policy: &Policy| (policy.uid().into(), policy.source.metadata.generation, policy.is_paused());
+        let failed_turns = fleet.ledger.failures().map(|(turn, _)| turn.clone()).collect();
+        Self { nodes, policies: fleet.policies.declared.iter().map(edition).collect(), failed_turns }
     }
 
     /// While two workers are available, it matters to no turn which they are.
@@ -93,7 +95,7 @@ impl Surroundings {
             let gist = named.map(|node| (node.id(), node.status.ready, node.is_available()));
             gist.chain(has_plenty.then_some(("", true, true))).collect()
         }
-        (&self.rulebook, &self.generations) != (&earlier.rulebook, &earlier.generations)
+        (&self.policies, &self.failed_turns) != (&earlier.policies, &earlier.failed_turns)
             || gist(&self.nodes) != gist(&earlier.nodes)
     }
 }

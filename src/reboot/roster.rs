@@ -113,15 +113,15 @@ struct Chapter {
 }
 
 /// All that the decisions about a node at rest take from policies and from the ledger's failures.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Rulebook {
+#[derive(Clone, Debug, PartialEq)]
+struct Rulebook {
     /// By priority.
     policies: Vec<Chapter>,
     failures: Vec<String>,
 }
 
 impl Rulebook {
-    pub fn of(policies: &Policies, ledger: &Ledger) -> Self {
+    fn of(policies: &Policies, ledger: &Ledger) -> Self {
         let chapter = |policy: &Policy| {
             let spec = policy.spec();
             Chapter {
