@@ -557,15 +557,16 @@ spec:
                 items:
                   properties:
                     events:
-                      description: "Any of Started, Finished, Failed and Halted. Absent: all."
+                      description: "Any of Started, Finished, Aborted, Failed and Halted. Absent: all."
                       items:
                         enum:
                         - Started
                         - Finished
+                        - Aborted
                         - Failed
                         - Halted
                         type: string
-                      maxItems: 4
+                      maxItems: 5
                       minItems: 1
                       type: array
                     format:

@@ -14,9 +14,9 @@ pub struct Notification {
     /// JSON, or Slack for an incoming webhook.
     #[serde(default)]
     pub format: Format,
-    /// Any of Started, Finished, Failed and Halted. Absent: all.
+    /// Any of Started, Finished, Aborted, Failed and Halted. Absent: all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(min = 1, max = 4))]
+    #[schemars(length(min = 1, max = 5))]
     pub events: Vec<Occasion>,
 }
 
@@ -36,6 +36,7 @@ pub enum Format {
 pub enum Occasion {
     Started,
     Finished,
+    Aborted,
     Failed,
     Halted,
 }

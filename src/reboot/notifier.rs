@@ -47,6 +47,7 @@ fn occasion(notice: &Notice) -> Option<Occasion> {
     match notice.reason {
         "DrainStarted" => Some(Occasion::Started),
         "RebootSucceeded" | "Released" => Some(Occasion::Finished),
+        "DrainAborted" => Some(Occasion::Aborted),
         "RebootFailed" => Some(Occasion::Failed),
         "Halted" => Some(Occasion::Halted),
         _ => None,

@@ -35,3 +35,22 @@ async fn webhooks_hear_of_turns_and_a_dead_one_delays_nothing() {
     .await;
     assert!(!operator.process.log().contains("s3cret"));
 }
+
+#[tokio::test]
+async fn a_turn_that_steps_back_is_not_left_without_an_ending() {
+    let (world, receiver) = (world(2).await, Receiver::start().await);
+    let (metadata, urls) = (
+        json!({"name": "keelson-notify", "namespace": "keelson-system"}),
+        json!({"url": format!("{}/json", receiver.url)}),
+    );
+    world.api.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": urls})).await;
+    let hooks = json!([{"stage": "BeforeReboot", "annotation": "example.com/never"}]);
+    world.policy("all", json!({"notifications": [{}], "hooks": hooks})).await;
+    let _operator = world.start_operator().await;
+
+    keelson(&world, &["reboot", "node-1"]).await;
+    until("the start", async || receiver.bodies("/json").len() == 1).await;
+    keelson(&world, &["pause", "all"]).await;
+    let heard = until("the ending", async || Some(receiver.bodies("/json")).filter(|heard| heard.len() == 2)).await;
+    assert_eq!([text(&heard[0]["event"]), text(&heard[1]["event"])], ["Started", "Aborted"]);
+}

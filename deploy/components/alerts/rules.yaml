@@ -8,7 +8,8 @@ spec:
   - name: keelson
     rules:
     - alert: KeelsonNoLeader
-      expr: max by (job) (keelson_leader) == 0 or absent(keelson_leader)
+      # Only the reboot controller serves keelson_turns, and the alerts below go blind without it.
+      expr: max by (job) (keelson_leader) == 0 or absent(keelson_turns)
       for: 10m
       labels: {severity: warning}
       annotations:
