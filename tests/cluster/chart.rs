@@ -84,6 +84,9 @@ fn a_wrong_value_is_refused_by_name() {
         ("reboot.replicas=two", "replicas"),
         ("agnet.flags={a}", "agnet"),
         ("agent.flags={--sentinal=/a}", "flags"),
+        ("agent.flags={--sentinel=/var/run/reboot-required}", "sentinel=/host/"),
+        ("agent.flags={--check-interval=soon}", "flags"),
+        ("agent.flags={--log-level=verbose}", "flags"),
         ("cloud.enable=true", "enable"),
     ] {
         let error = render(&[&format!("--set={setting}")]).unwrap_err();
