@@ -35,7 +35,7 @@ pub mod prerequisites;
 pub mod queue;
 pub mod reasons;
 mod records;
-mod rivals;
+pub mod rivals;
 mod room;
 pub mod roster;
 mod steering;

@@ -39,6 +39,13 @@ impl Program {
     }
 }
 
+impl Peer {
+    /// In the order of deleting: an update operator must not outlive the agents by which Keelson knows of it.
+    pub fn parts(self) -> &'static str {
+        if self == Self::Kured { "its DaemonSet" } else { "its Deployment and then its DaemonSet" }
+    }
+}
+
 impl std::fmt::Display for Peer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {

@@ -11,6 +11,7 @@ use super::{
     output::{self, Format},
 };
 use crate::{
+    admission,
     api::{AdmissionStep, Bundle, CloudProvider, NodeAgent},
     cluster::{
         ApiError, Cluster, Target,
@@ -21,16 +22,19 @@ use crate::{
     },
     json::{items, text},
     manifest::Manifests,
+    operator,
     reboot::{
         checkup::{self, Finding},
         fleet::Fleet,
         objects::{Budget, Pod},
         prerequisites,
         queue::Survey,
+        rivals,
     },
     text::{counted, some_of},
 };
 
+const AGENT: &str = "keelson-agent";
 const OLDEST_KUBERNETES: u32 = 32;
 const CRDS: [&str; 8] = [
     include_str!("../../crds/admissionsteps.yaml"),
@@ -81,7 +85,7 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
         ("agents", of_fleet(checkup::agents)),
         ("policies", of_fleet(checkup::policies)),
         ("budgets", budgets),
-        ("rival tools", of_fleet(checkup::rivals)),
+        ("rival tools", rivals::read(cluster).await.map(|sightings| checkup::rivals(&sightings))),
     ];
     let unchecked = |error| vec![Finding::new(format!("not checked: {error}"), "mend that, and run this again")];
     let checks = checks.map(|(check, findings)| Check { check, findings: findings.unwrap_or_else(unchecked) });
@@ -149,8 +153,8 @@ async fn crds(cluster: &Cluster) -> Findings {
 
 /// The reboot controller, and those others that have a Deployment.
 async fn controllers(cluster: &Cluster, namespace: &str) -> Result<Vec<&'static str>, ApiError> {
-    let mut installed = vec![crate::operator::reboot::NAME];
-    for name in ["keelson-bundle", "keelson-cloud", "keelson-admission"] {
+    let mut installed = vec![operator::reboot::NAME];
+    for name in [operator::bundle::NAME, operator::cloud::NAME, admission::NAME] {
         let deployment = cluster.get::<Value>(&Target::all::<Deployment>().within(namespace).named(name)).await?;
         installed.extend(deployment.filter(|it| it["spec"]["replicas"] != 0).map(|_| name));
     }
@@ -159,18 +163,18 @@ async fn controllers(cluster: &Cluster, namespace: &str) -> Result<Vec<&'static 
 
 async fn accounts(cluster: &Cluster, namespace: &str, controllers: &[&str]) -> Findings {
     let mut findings = Vec::new();
-    for account in controllers.iter().copied().chain(["keelson-agent"]) {
+    for account in controllers.iter().copied().chain([AGENT]) {
         let keeping = |kind: Target| {
             [rights(&["list", "watch"], &kind), rights(&["patch"], &kind.subresource("status"))].concat()
         };
         let mut needed = match account {
-            "keelson-bundle" => keeping(Target::all::<Bundle>()),
-            "keelson-cloud" => keeping(Target::all::<CloudProvider>()),
-            "keelson-admission" => keeping(Target::all::<AdmissionStep>()),
-            "keelson-agent" => keeping(Target::all::<NodeAgent>()),
+            operator::bundle::NAME => keeping(Target::all::<Bundle>()),
+            operator::cloud::NAME => keeping(Target::all::<CloudProvider>()),
+            admission::NAME => keeping(Target::all::<AdmissionStep>()),
+            AGENT => keeping(Target::all::<NodeAgent>()),
             _ => prerequisites::all_rights(),
         };
-        if account != "keelson-agent" {
+        if account != AGENT {
             needed.extend(rights(&["watch", "patch"], &Target::all::<Lease>().within(namespace).named(account)));
         }
         let missing = rights::missing(cluster, Some((namespace, account)), &needed).await?;

@@ -7,7 +7,7 @@ use kube::core::Status;
 use super::Target;
 use crate::{api, text};
 
-pub const INSTALL_CRDS: &str = "install them with `kubectl apply --server-side -f crds/`";
+pub const INSTALL_CRDS: &str = "install them with `kubectl apply --server-side -f crds/ --force-conflicts`";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub struct ApiError {

@@ -15,7 +15,7 @@ use crate::{
     cluster::{Cluster, metrics::ControllerMetrics},
 };
 
-const NAME: &str = "keelson-bundle";
+pub const NAME: &str = "keelson-bundle";
 
 pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError> {
     let mut shutdown = std::pin::pin!(super::shutdown()?);

@@ -9,6 +9,7 @@ use super::{
     objects::{Budget, Pod},
     pods::covering,
     queue::Survey,
+    rivals::{Sighting, Sightings},
 };
 use crate::{
     cluster::stored::Stored,
@@ -28,7 +29,7 @@ impl Finding {
 }
 
 fn nodes_where(survey: &Survey, what: &str, fix: &str, test: impl Fn(&holds::Standing) -> bool) -> Option<Finding> {
-    let nodes = survey.fleet.nodes.values().filter(|node| test(&survey.standing(node)));
+    let nodes = survey.fleet.nodes.values().filter(|node| node.can_have_agent() && test(&survey.standing(node)));
     let names: Vec<_> = nodes.map(|node| node.title()).collect();
     (!names.is_empty())
         .then(|| Finding::new(format!("{} with {what}: {}", counted(names.len(), "node"), some_of(names)), fix))
@@ -89,15 +90,11 @@ pub fn policies(survey: &Survey) -> Vec<Finding> {
     of_nodes.into_iter().flatten().chain(held).collect()
 }
 
-pub fn rivals(survey: &Survey) -> Vec<Finding> {
-    let mut by_rival: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    survey.fleet.rivals.iter().for_each(|(node, remark)| by_rival.entry(remark).or_default().push(node));
-    let finding = |(remark, nodes): (&str, Vec<&str>)| {
-        let (problem, fix) = remark.split_once("; ").unwrap_or((remark, ""));
-        Finding::new(
-            format!("{}: {problem}", some_of(nodes)),
-            format!("`keelson migrate` writes the policy, and {fix}"),
-        )
+pub fn rivals(sightings: &Sightings) -> Vec<Finding> {
+    let mut by_rival: BTreeMap<&Sighting, Vec<&str>> = BTreeMap::new();
+    sightings.iter().for_each(|(node, sighting)| by_rival.entry(sighting).or_default().push(node));
+    let finding = |(Sighting { problem, fix }, nodes): (&Sighting, Vec<&str>)| {
+        Finding::new(format!("{}: {problem}", some_of(nodes)), format!("`keelson migrate` writes the policy; {fix}"))
     };
     by_rival.into_iter().map(finding).collect()
 }

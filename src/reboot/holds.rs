@@ -11,6 +11,7 @@ use super::{
     objects::Node,
     policy::{Governor, Policy},
     reasons,
+    rivals::Sighting,
 };
 use crate::{
     api::{
@@ -48,7 +49,7 @@ pub struct Standing<'a> {
     pub agent: Option<&'a NodeAgent>,
     pub governor: Governor<'a>,
     /// What is said of another tool that runs on it.
-    pub rival: Option<&'a str>,
+    pub rival: Option<&'a Sighting>,
     pub ledger: &'a Ledger,
     pub control_plane: &'a [Arc<Node>],
     pub now: Timestamp,
@@ -203,7 +204,7 @@ impl Standing<'_> {
     pub fn restraint(&self) -> Option<String> {
         let (policy, name) = (self.governor.policy, self.node.title());
         if let Some(rival) = self.rival {
-            return Some(rival.into());
+            return Some(rival.to_string());
         }
         if policy.name().is_none() {
             return Some(format!("no RebootPolicy governs {name}; apply one, or run `keelson reboot {name}`"));

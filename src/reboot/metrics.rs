@@ -74,7 +74,7 @@ impl RebootMetrics {
 
         let survey = Survey::new(fleet, now);
         let (mut unknown, mut oldest) = (0, now);
-        for standing in fleet.nodes.values().map(|node| survey.standing(node)) {
+        for standing in fleet.nodes.values().filter(|node| node.can_have_agent()).map(|node| survey.standing(node)) {
             let need = standing.need();
             unknown += i64::from(need == Some(Need::Unknown) || standing.agent_absence().is_some());
             if need == Some(Need::Required) {

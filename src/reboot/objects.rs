@@ -96,6 +96,10 @@ impl Node {
         marks::CONTROL_PLANE_ROLES.iter().any(|role| marks::label(&self.metadata, role).is_some())
     }
 
+    pub fn can_have_agent(&self) -> bool {
+        marks::label(&self.metadata, "kubernetes.io/os").is_none_or(|os| os == "linux")
+    }
+
     pub fn is_held(&self) -> bool {
         marks::is_on(marks::label(&self.metadata, marks::HOLD))
             || marks::is_on(marks::annotation(&self.metadata, marks::HOLD))

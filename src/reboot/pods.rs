@@ -171,7 +171,7 @@ impl Sorter<'_> {
 pub fn objection(pod: &Pod, policy: &Policy) -> Option<String> {
     let is_named = || policy.blocking_pods.iter().any(|selector| selects(selector, &pod.metadata));
     match rival(pod) {
-        Some(peer) => Some(format!("it is {peer}, which reboots nodes too. Delete its DaemonSet")),
+        Some(peer) => Some(format!("it is {peer}, which reboots nodes too. Delete {}", peer.parts())),
         None => {
             (!pod.is_finished() && is_named()).then(|| format!("blockingPods of {} lets it finish", policy.label()))
         }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fmt,
     sync::{Arc, Mutex},
 };
 
@@ -22,10 +23,22 @@ use crate::{
     },
 };
 
-/// By node: a sentence that says what runs there.
-pub type Sightings = BTreeMap<String, Arc<str>>;
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sighting {
+    pub problem: String,
+    pub fix: String,
+}
+
+impl fmt::Display for Sighting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; {}", self.problem, self.fix)
+    }
+}
+
+/// By node.
+pub type Sightings = BTreeMap<String, Arc<Sighting>>;
 /// Its pods, and what to say of a node that has one.
-type Rival = (Target, Arc<str>);
+type Rival = (Target, Arc<Sighting>);
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
 #[resource(inherit = apps::DaemonSet)]
@@ -86,22 +99,21 @@ impl DaemonSet {
     fn rival(&self) -> Option<Rival> {
         let (peer, selector) = (self.spec.template.spec.peer?, Selector::try_from(self.spec.selector.clone()).ok()?);
         let pods = Target::all::<Tenant>().within(self.home()).labelled(&selector.to_string());
-        let first = if peer == Peer::Kured { "" } else { "deleting its Deployment and then " };
-        let remark = format!(
-            "{peer} still runs on it, so Keelson only observes; {first}`kubectl delete daemonset {} -n {}` hands it over",
-            self.title(),
-            self.home()
-        );
-        Some((Target { fields: Some("spec.nodeName!=".into()), ..pods }, remark.into()))
+        let command = format!("kubectl delete daemonset {} -n {}", self.title(), self.home());
+        let sighting = Sighting {
+            problem: format!("{peer} still runs on it, so Keelson only observes"),
+            fix: format!("to hand it over, delete {} with `{command}`", peer.parts()),
+        };
+        Some((Target { fields: Some("spec.nodeName!=".into()), ..pods }, sighting.into()))
     }
 }
 
 /// For commands.
 pub async fn read(cluster: &Cluster) -> Result<Sightings, ApiError> {
     let mut sightings = Sightings::new();
-    for (pods, remark) in cluster.list(&Target::all::<DaemonSet>()).await?.iter().filter_map(DaemonSet::rival) {
+    for (pods, seen) in cluster.list(&Target::all::<DaemonSet>()).await?.iter().filter_map(DaemonSet::rival) {
         let pods = cluster.list_quickly::<Tenant>(&pods).await?.into_iter().filter(|pod| pod.spec.peer.is_some());
-        sightings.extend(pods.map(|pod| (pod.spec.node_name, remark.clone())));
+        sightings.extend(pods.map(|pod| (pod.spec.node_name, seen.clone())));
     }
     Ok(sightings)
 }
@@ -138,7 +150,7 @@ impl Rivals {
         let pods = lock(&self.pods);
         let sighting = |node: &String| {
             let is_here = |pods: &Cache<Tenant>| pods.shelf(node).iter().any(|pod| pod.spec.peer.is_some());
-            pods.iter().find(|(_, pods)| is_here(pods)).map(|((_, remark), _)| (node.clone(), remark.clone()))
+            pods.iter().find(|(_, pods)| is_here(pods)).map(|((_, seen), _)| (node.clone(), seen.clone()))
         };
         nodes.filter_map(sighting).collect()
     }

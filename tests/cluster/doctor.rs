@@ -12,6 +12,8 @@ async fn a_sound_install_passes_and_each_fault_comes_with_its_fix() {
     world.budget("also", "web", json!({"maxUnavailable": 1})).await;
     world.policy("all", json!({"nodeSelector": {"matchLabels": {"kubernetes.io/hostname": "node-1"}}})).await;
     world.add_machine("node-3").await;
+    let windows = json!({"name": "windows-1", "labels": {"kubernetes.io/os": "windows"}});
+    world.api.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": windows})).await;
     drop(operator);
     world.vacate_lease("reboot").await;
     let older =
@@ -35,4 +37,7 @@ async fn a_sound_install_passes_and_each_fault_comes_with_its_fix() {
     ];
     assert!(expected.iter().all(|problem| ran.stdout.contains(problem)), "{}", ran.stdout);
     assert_eq!((ran.code, ran.stdout.matches("fix: ").count()), (1, expected.len()));
+
+    let ran = world.keelson_as(&world.account("agent").await, &["doctor"]).await;
+    assert!(ran.stdout.contains("PROBLEM  rival tools: not checked"), "{ran:?}");
 }
