@@ -87,7 +87,7 @@ impl Seen {
 
 impl Cached for Seen {
     fn from_raw(raw: &Raw) -> Result<Self, Unreadable> {
-        raw.parse().map(Self::of)
+        raw.parse_whole().map(Self::of)
     }
 
     fn remains(self) -> Option<Self> {

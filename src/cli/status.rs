@@ -118,7 +118,10 @@ async fn read(cluster: &Cluster, namespace: &str, only: Option<&str>) -> Result<
         output::warn(&format!("the order and the blockers of waiting nodes are not known: {error}"));
         BTreeMap::new()
     });
-    Ok(report(&fleet, blockers, leader.ok(), Timestamp::now()))
+    let report = report(&fleet, blockers, leader.ok(), Timestamp::now());
+    // The command is about to end, and freeing thousands of nodes would only hold up its answer.
+    std::mem::forget(fleet);
+    Ok(report)
 }
 
 type Blockers = BTreeMap<String, Vec<PodForecast>>;

@@ -9,7 +9,6 @@ use http::{
 use kube::Resource;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-
 use tokio::sync::Semaphore;
 
 use super::{
@@ -17,6 +16,7 @@ use super::{
     error::Cause,
     write::{Verb, Write},
 };
+use crate::text::causes;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 const FIELD_MANAGER: (&str, &str) = ("fieldManager", "keelson");
@@ -195,8 +195,14 @@ impl Cluster {
         let request = Request::builder().method(method).uri(url).header(header, media_type).body(body);
         let request = request.map_err(|error| Cause::Unreachable(error.to_string()))?;
         let _lane = futures::future::OptionFuture::from(self.lanes.as_deref().map(Semaphore::acquire)).await;
-        let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
-        Ok(answer.map_err(|_| Cause::silence(DEADLINE))??)
+        tokio::time::timeout(DEADLINE, self.answer(request)).await.map_err(|_| Cause::silence(DEADLINE))?
+    }
+
+    /// Read as it comes, since kube's own text holds a long list three times over.
+    async fn answer(&self, request: Request<Vec<u8>>) -> Result<String, Cause> {
+        let (body, mut bytes) = (self.client.request_stream(request).await?, Vec::new());
+        futures::io::copy_buf(body, &mut bytes).await.map_err(|error| Cause::Unreachable(causes(&error)))?;
+        String::from_utf8(bytes).map_err(|error| Cause::Unreadable(error.to_string()))
     }
 }
 

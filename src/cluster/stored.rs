@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, OwnerReference, Time};
 use kube::{
     Resource,
     core::{Selector, SelectorExt},
@@ -40,10 +40,31 @@ pub fn selects(selector: &Selector, meta: &ObjectMeta) -> bool {
     selector.matches(meta.labels.as_ref().unwrap_or(&BTreeMap::new()))
 }
 
+#[derive(Deserialize)]
+#[serde(remote = "ObjectMeta", rename_all = "camelCase")]
+struct WithoutManagedFields {
+    name: Option<String>,
+    generate_name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    generation: Option<i64>,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
+    labels: Option<BTreeMap<String, String>>,
+    annotations: Option<BTreeMap<String, String>>,
+    finalizers: Option<Vec<String>>,
+    owner_references: Option<Vec<OwnerReference>>,
+    #[serde(skip)]
+    self_link: Option<String>,
+    #[serde(skip)]
+    managed_fields: Option<Vec<ManagedFieldsEntry>>,
+}
+
 /// Metadata for a cache: without managed fields, and with only the annotations that Keelson reads.
 pub fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
-    let mut meta = ObjectMeta::deserialize(deserializer)?;
-    meta.managed_fields = None;
+    let mut meta = WithoutManagedFields::deserialize(deserializer)?;
     if let Some(annotations) = &mut meta.annotations {
         annotations.retain(|key, value| marks::is_read(key, value));
     }

@@ -31,13 +31,21 @@ fn status_of<K: Resource<DynamicType = ()>>(seen: &K, status: &impl serde::Seria
     Write::swap_status(&Target::of(seen), seen.meta().resource_version.as_deref(), status)
 }
 
+/// Clears the managed fields for good. On Keelson's own objects they only double the size, and the cost of each call.
+fn untracked(mut write: Write) -> Write {
+    write.body["metadata"]["managedFields"] = json!([{}]);
+    write
+}
+
 /// `None` for a step that writes nothing, or whose writes depend on an answer.
 pub fn of_step(step: &Step) -> Option<Write> {
     Some(match step {
         Step::Report { request, status } => status_of(&**request, status),
         Step::Finalizer { request, present } => {
             let finalizers = marks::finalizers(&request.metadata, marks::TURN_FINALIZER, *present);
-            Write::swap(&**request, json!({"metadata": {"finalizers": finalizers}}))
+            let write = Write::swap(&**request, json!({"metadata": {"finalizers": finalizers}}));
+            // A person's request may be kept by server-side apply.
+            if request.is_automatic() { untracked(write) } else { write }
         }
         Step::Fence { agent, turn } => fence(agent, true, json!({"turn": turn, "ping": turn, "snoozedUntil": null})),
         Step::Order { agent, order } => {
@@ -66,7 +74,7 @@ pub fn of_step(step: &Step) -> Option<Write> {
 /// The finalizer keeps the record of a claim from being deleted while it matters.
 fn fence(agent: &NodeAgent, is_up: bool, spec: Value) -> Write {
     let finalizers = marks::finalizers(&agent.metadata, marks::TURN_FINALIZER, is_up);
-    Write::swap(agent, json!({"metadata": {"finalizers": finalizers}, "spec": spec}))
+    untracked(Write::swap(agent, json!({"metadata": {"finalizers": finalizers}, "spec": spec})))
 }
 
 pub fn eviction(pod: &Pod) -> Write {
@@ -117,9 +125,7 @@ pub fn amend_ledger(seen: &Ledger, latest: &Ledger, slots: BTreeMap<String, Slot
     match &if latest.has_only_freed_since(seen) { latest } else { seen }.0 {
         Some(ledger) => {
             let failures: BTreeMap<_, _> = forgotten.iter().map(|turn| (turn, ())).collect();
-            // This clears the managed fields for good. They would double the ledger, and the cost of each write.
-            let metadata = json!({"managedFields": [{}]});
-            Write::swap(&**ledger, json!({"metadata": metadata, "spec": {"slots": slots, "failures": failures}}))
+            untracked(Write::swap(&**ledger, json!({"spec": {"slots": slots, "failures": failures}})))
         }
         None => {
             Write::create(&RebootLedger::new(reboot_ledger::NAME, RebootLedgerSpec { slots, ..Default::default() }))
@@ -140,7 +146,9 @@ pub fn of_chore(chore: &Chore, now: jiff::Timestamp) -> Write {
         }
         Chore::Mirror { node, patch } => Write::swap(&**node, patch.clone()),
         Chore::DeleteAgent(agent) => Write::delete(&**agent),
-        Chore::Announce { agent, report, .. } => Write::swap(&**agent, json!({"spec": {"announced": report}})),
+        Chore::Announce { agent, report, .. } => {
+            untracked(Write::swap(&**agent, json!({"spec": {"announced": report}})))
+        }
         Chore::LiftQuarantine(agent) => Write::swap(&**agent, json!({"spec": {"quarantinedBootID": null}})),
         Chore::CreateRequest { name, node, reason } => {
             let spec = NodeRebootSpec { node_name: node.clone(), reason: reason.clone(), ..NodeRebootSpec::default() };

@@ -163,7 +163,7 @@ impl Crowd {
         Self { shared, _agents: agents }
     }
 
-    /// Each node comes with this many finished NodeReboots.
+    /// Each node comes with this many finished NodeReboots, which like the operator's own have no managed fields.
     pub async fn add(&self, numbers: std::ops::Range<usize>, history: usize) {
         let shared = &self.shared;
         let add = async |number| {
@@ -179,9 +179,9 @@ impl Crowd {
                     "message": format!("{node} rebooted into boot {}, is Ready, and its workloads are back", boot_id(0)),
                     "startedAt": format!("{day}T00:00:00Z"), "finishedAt": format!("{day}T00:01:00Z"),
                 });
-                shared
-                    .insist(Method::PATCH, &format!("{REQUESTS}/{node}-{nth}/status"), json!({"status": status}))
-                    .await;
+                let path = format!("{REQUESTS}/{node}-{nth}");
+                shared.insist(Method::PATCH, &path, json!({"metadata": {"managedFields": [{}]}})).await;
+                shared.insist(Method::PATCH, &format!("{path}/status"), json!({"status": status})).await;
             }
         };
         stream::iter(numbers).for_each_concurrent(AT_ONCE, add).await;

@@ -22,6 +22,8 @@ async fn three_nodes_reboot_one_at_a_time_and_say_so() {
     assert_rebooted_once(&world, 1..=3);
     assert_eq!(world.peak_cordoned(), 1);
     assert_eq!(operator.metric("keelson_turns_ended_total{outcome=\"succeeded\"}"), Some(3.0));
+    let records = ["get", "nodereboots,nodeagents,rebootledgers", "--show-managed-fields", "--output=json"];
+    assert!(!world.plane().kubectl(&records).unwrap().contains("managedFields"));
     assert_says(&world.plane().kubectl(&["events", "--for", "node/node-2"]).unwrap(), &["RebootSucceeded"]);
     assert_says(&world.plane().kubectl(&["describe", "node", "node-2"]).unwrap(), &["RebootSucceeded"]);
     assert_eq!(world.audit().into_iter().find(|call| call["responseStatus"]["code"] == 403), None);

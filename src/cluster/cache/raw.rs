@@ -1,6 +1,6 @@
 //! An object as the API server sent it. Slim types are read straight from the text, so no tree of the whole is built.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use kube::{
     Resource,
@@ -15,6 +15,8 @@ pub struct Raw {
     /// Name, namespace, UID and version only.
     pub metadata: ObjectMeta,
     json: Box<RawValue>,
+    /// Where they stand in the text.
+    managed_fields: Option<Range<usize>>,
 }
 
 #[derive(Clone, Debug)]
@@ -24,11 +26,23 @@ pub struct Unreadable {
 }
 
 impl Raw {
-    /// If that fails, the object is kept whole, with the field at fault.
+    /// Without its managed fields, which take longer to read than all the rest.
     pub fn parse<K: DeserializeOwned>(&self) -> Result<K, Unreadable> {
-        serde_json::from_str(self.json.get()).or_else(|_| {
-            let mut tree = serde_json::from_str::<serde_json::Value>(self.json.get()).unwrap_or_default();
-            tree.pointer_mut("/metadata/managedFields").map(serde_json::Value::take);
+        let whole = self.json.get();
+        match &self.managed_fields {
+            Some(span) => self.parse_text(&[&whole[..span.start], "null", &whole[span.end..]].concat()),
+            None => self.parse_text(whole),
+        }
+    }
+
+    pub fn parse_whole<K: DeserializeOwned>(&self) -> Result<K, Unreadable> {
+        self.parse_text(self.json.get())
+    }
+
+    /// If that fails, the object is kept, with the field at fault.
+    fn parse_text<K: DeserializeOwned>(&self, text: &str) -> Result<K, Unreadable> {
+        serde_json::from_str(text).or_else(|_| {
+            let tree = serde_json::from_str::<serde_json::Value>(text).unwrap_or_default();
             serde_path_to_error::deserialize(&tree).map_err(|error| {
                 let bare = DynamicObject { types: None, metadata: self.metadata.clone(), data: Default::default() };
                 let object = Arc::new(DynamicObject::deserialize(&tree).unwrap_or(bare));
@@ -41,21 +55,29 @@ impl Raw {
 impl<'de> Deserialize<'de> for Raw {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
-        struct Head {
-            metadata: Identity,
+        struct Head<'a> {
+            #[serde(borrow)]
+            metadata: Identity<'a>,
         }
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
-        struct Identity {
+        struct Identity<'a> {
             name: Option<String>,
             namespace: Option<String>,
             uid: Option<String>,
             resource_version: Option<String>,
+            #[serde(borrow)]
+            managed_fields: Option<&'a RawValue>,
         }
         let json = Box::<RawValue>::deserialize(deserializer)?;
-        let Head { metadata: Identity { name, namespace, uid, resource_version } } =
+        let Head { metadata: Identity { name, namespace, uid, resource_version, managed_fields } } =
             serde_json::from_str(json.get()).map_err(serde::de::Error::custom)?;
-        Ok(Self { metadata: ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() }, json })
+        let managed_fields = managed_fields.map(|part| {
+            let start = part.get().as_ptr().addr() - json.get().as_ptr().addr();
+            start..start + part.get().len()
+        });
+        let metadata = ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() };
+        Ok(Self { metadata, json, managed_fields })
     }
 }
 
@@ -85,5 +107,21 @@ impl Resource for Raw {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_the_objects_own_managed_fields_are_left_out() {
+        let text = r#"{"spec": {"managedFields": ["é"]}, "metadata": {"managedFields" : [{"a": "]"}] , "name": "n"}}"#;
+        let raw: Raw = serde_json::from_str(text).unwrap();
+        let expected = json!({"spec": {"managedFields": ["é"]}, "metadata": {"managedFields": null, "name": "n"}});
+        assert_eq!(raw.parse::<Value>().unwrap(), expected);
+        assert_eq!(raw.parse_whole::<Value>().unwrap(), serde_json::from_str::<Value>(text).unwrap());
     }
 }
