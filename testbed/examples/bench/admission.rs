@@ -11,8 +11,10 @@ use serde_json::{Value, json};
 use crate::Scores;
 
 const STEPS: [&str; 3] = ["a", "b", "c"];
-const ROUNDS: usize = 6;
-const CREATES_PER_ROUND: usize = 500;
+const WARM_UP: usize = 1000;
+const CREATES: usize = 6000;
+/// Well short of one of the API server's garbage collections. Those make the p99, and must fall on both ways alike.
+const CREATES_PER_ROUND: usize = 5;
 
 /// The same three webhooks, as steps for one label and registered natively for another. Rounds of each alternate.
 pub async fn latency(binary: &str, scores: &mut Scores) {
@@ -42,16 +44,14 @@ pub async fn latency(binary: &str, scores: &mut Scores) {
     };
     until("the native webhooks", async || create("native").await).await;
 
-    let mut times = [Vec::new(), Vec::new()];
-    for round in 0..2 * (ROUNDS + 1) {
-        let (way, began) = (["native", "chain"][round % 2], tokio::time::Instant::now());
-        let paced = (0..CREATES_PER_ROUND).map(async |index| {
-            tokio::time::sleep_until(began + Duration::from_millis(10) * index as u32).await;
-            create(way).await.expect("all three steps to run")
-        });
-        let measured: Vec<f64> = paced.collect::<FuturesUnordered<_>>().collect().await;
-        // The first round of each warms up.
-        times[round % 2].extend(measured.into_iter().filter(|_| round >= 2));
+    let (mut times, began) = ([Vec::new(), Vec::new()], tokio::time::Instant::now());
+    let paced = (0..WARM_UP + CREATES).map(async |index| {
+        tokio::time::sleep_until(began + Duration::from_millis(10) * index as u32).await;
+        let way = index / CREATES_PER_ROUND % 2;
+        (way, create(["native", "chain"][way]).await.expect("all three steps to run"))
+    });
+    for (way, time) in paced.collect::<FuturesUnordered<_>>().collect::<Vec<_>>().await.split_off(WARM_UP) {
+        times[way].push(time);
     }
     times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
     for (name, share, target) in [("median", 0.5, 2.0), ("p99", 0.99, 10.0)] {
