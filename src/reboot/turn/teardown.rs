@@ -208,6 +208,19 @@ fn retry_wait(first: Duration, setbacks: i32) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::reboot::fixtures::{fleet, give_slots, node};
+
+    /// Another leader may be starting that request at this moment, and would go on with no slot.
+    #[test]
+    fn a_slot_is_revoked_before_it_is_freed_while_its_request_may_still_start() {
+        let mut fleet = fleet(vec![node("a")], Vec::new());
+        give_slots(&mut fleet, &["a".into()]);
+        let swept = |requests| {
+            sweep(&Records { name: "a".into(), ledger: fleet.ledger.clone(), requests, ..Records::default() }, "a")
+        };
+        assert!(matches!(swept(fleet.requests.clone()), Some(Step::Revoke { .. })));
+        assert!(matches!(swept(Vec::new()), Some(Step::Settle { .. })));
+    }
 
     #[test]
     fn the_wait_doubles_up_to_a_day() {
