@@ -34,9 +34,9 @@ impl Prometheus {
 
     /// It also scrapes these ports.
     pub async fn scraping(world: &World, ports: &[u16]) -> Option<Self> {
-        let binary = assets::program("prometheus", "prometheus")
-            .inspect_err(|error| crate::say_skipped(&format!("{error:#}")))
-            .ok()?;
+        // An install can take a minute, and the world's kubelets must keep up their heartbeats meanwhile.
+        let binary = tokio::task::spawn_blocking(|| assets::program("prometheus", "prometheus")).await.unwrap();
+        let binary = binary.inspect_err(|error| crate::say_skipped(&format!("{error:#}"))).ok()?;
         let (trouble, listener) =
             (Arc::<AtomicU8>::default(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
         let targets = ports.iter().copied().chain([listener.local_addr().unwrap().port()]);
