@@ -29,9 +29,19 @@ spec:
         labelSelector:
           matchLabels:
             app.kubernetes.io/name: keelson-reboot
+      # It tolerates the cordon, so only this keeps it from coming back to a node in its turn, which has this label.
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - weight: 100
+            preference:
+              matchExpressions:
+              - {key: node.kubernetes.io/exclude-from-external-load-balancers, operator: DoesNotExist}
       tolerations:
       # On a one-node cluster it must be able to start under its own cordon, or nobody would lift it.
       - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
+      # A node that waits for its turn is still better than the one in its turn.
+      - {key: keelson.dev/reboot-pending, operator: Exists, effect: PreferNoSchedule}
       - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
       securityContext:
         runAsNonRoot: true

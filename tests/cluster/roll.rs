@@ -12,6 +12,8 @@ async fn three_nodes_reboot_one_at_a_time_and_say_so() {
     for machine in &world.machines {
         let request = world.reaches(&machine.name, "Succeeded").await;
         world.event("NodeReboot", name(&request), "RebootSucceeded").await;
+        // The operator's own pods tolerate the cordon.
+        assert!(!world.event("Node", &machine.name, "RebootStarted").await.contains("came back"));
         for (kind, object) in [("Node", machine.name.as_str()), ("NodeReboot", name(&request))] {
             let mut told = reasons(&world, kind, object).await;
             told.retain(|reason| reason != "EvictionBlocked");
