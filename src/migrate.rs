@@ -93,7 +93,11 @@ pub fn migrate(tool: Tool, objects: &[Value]) -> Result<Migration, String> {
     };
     let install = match main[..] {
         [install] => install,
-        [] => return Err(format!("found no {kind}; name its namespace with -n, or its manifest with -f")),
+        [] => {
+            return Err(format!(
+                "found no {kind} in what was read; check -n, and give -f its manifest or leave it out"
+            ));
+        }
         _ => {
             let labels = Vec::from_iter(main.iter().map(Install::label)).join(", ");
             return Err(format!("found more than one {kind}: {labels}; pick one with -n or -f"));

@@ -182,7 +182,8 @@ fn print(plan: &Plan) {
         output::say_all(output::table(&Vec::from_iter(node.pods.iter().map(pod_row))));
         output::say("");
     }
-    let is_obstructed = plan.nodes.iter().flat_map(|node| &node.pods).any(|pod| pod.outcome == Outcome::Blocked);
+    let is_obstructed = (plan.nodes.iter())
+        .any(|node| node.held_by.is_some() || node.pods.iter().any(|pod| pod.outcome == Outcome::Blocked));
     match plan.estimated_finish {
         Some(end) => output::say(format!(
             "Estimated finish{}: {end}, from {}.",

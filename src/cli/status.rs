@@ -233,7 +233,8 @@ fn node_report(standing: &Standing, latest: Option<&NodeReboot>, waiting: Option
         None => {
             let remark = agent_report.map(|report| report.message.clone());
             let restraint = standing.restraint().filter(|_| report.need == Need::Required);
-            report.message = absence.or(restraint).or(remark).unwrap_or_default();
+            let dispute = standing.dispute().map(|hold| hold.message);
+            report.message = absence.or(restraint).or(dispute).or(remark).unwrap_or_default();
         }
     }
     if let Some((position, entry)) = waiting {

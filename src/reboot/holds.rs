@@ -116,9 +116,9 @@ impl Standing<'_> {
         self.hold_under(|| on_policy(self.governor.policy, self.ledger, Some(request), self.now))
     }
 
-    pub fn hold_under(&self, policy_hold: impl FnOnce() -> Option<Hold>) -> Option<Hold> {
-        let Governor { policy, tied_with } = self.governor;
-        let name = self.node.title();
+    /// Who else claims the node: a second policy, or another tool. It is worth saying before any reboot is due.
+    pub fn dispute(&self) -> Option<Hold> {
+        let (Governor { policy, tied_with }, name) = (self.governor, self.node.title());
         if let Some(other) = tied_with {
             let message = format!(
                 "{} and {} both select {name} at priority {}; raise one priority or narrow one selector",
@@ -128,8 +128,13 @@ impl Standing<'_> {
             );
             return Some(Hold::node(reasons::POLICY_TIE, message));
         }
-        if let Some(rival) = self.rival {
-            return Some(Hold::node(reasons::RIVAL, format!("{name}: {rival}")));
+        self.rival.map(|rival| Hold::node(reasons::RIVAL, format!("{name}: {rival}")))
+    }
+
+    pub fn hold_under(&self, policy_hold: impl FnOnce() -> Option<Hold>) -> Option<Hold> {
+        let (policy, name) = (self.governor.policy, self.node.title());
+        if let Some(dispute) = self.dispute() {
+            return Some(dispute);
         }
         if let Some(key) = mirror::pause(self.node, policy) {
             return Some(Hold::node(

@@ -38,6 +38,7 @@ async fn keelson_only_observes_until_kured_is_gone_and_then_keeps_its_blockers_a
     world.node(1).restart_agent_with(&flags).await;
     let _operator = world.start_operator().await;
     assert!(migrate(&world, "kured").await.stderr.contains("--force-reboot: it is unsafe"));
+    until("status to name it", async || keelson(&world, &["status"]).await.contains("node-2: kured still runs")).await;
 
     world.node(1).need_reboot();
     assert!(world.event("Node", "node-1", "RebootRequired").await.contains("Nothing will happen: kured still runs"));
