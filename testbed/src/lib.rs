@@ -30,11 +30,15 @@ pub use world::World;
 
 /// Public test data, which is kept beside the checkout. Without it, this says that the caller is skipped.
 pub fn outside_data(path: &str) -> Option<std::path::PathBuf> {
-    let found = repository().join("../shared/data").join(path).canonicalize().ok();
+    let found = find_outside_data(path);
     if found.is_none() {
         say_skipped(&format!("the outside data {path} is absent"));
     }
     found
+}
+
+fn find_outside_data(path: &str) -> Option<std::path::PathBuf> {
+    repository().join("../shared/data").join(path).canonicalize().ok()
 }
 
 /// Past the test harness, which would swallow `eprintln!`.

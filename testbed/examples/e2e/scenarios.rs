@@ -184,9 +184,8 @@ pub async fn helm_installs_upgrades_in_a_roll_and_uninstalls(cluster: &RealClust
     };
     let flags = "agent.flags={--sentinel=/host/run/reboot-required,--boot-id-file=/host/run/stand-ins/boot_id}";
     let (repository, tag) = keelson_testbed::real::KEELSON.split_once(':').unwrap();
-    helm(&format!(
-        "install keelson charts/keelson --create-namespace --set={flags},image.repository={repository},image.tag={tag}"
-    ));
+    cluster.kubectl("apply -f deploy/namespace.yaml");
+    helm(&format!("install keelson charts/keelson --set={flags},image.repository={repository},image.tag={tag}"));
     set_policy(cluster, json!({})).await;
     until("a clean bill of health", async || cluster.keelson("doctor").code == 0).await;
 

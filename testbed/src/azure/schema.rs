@@ -17,7 +17,7 @@ const KINDS: [&str; 5] = [
 type Compiled = (boon::Schemas, BTreeMap<&'static str, boon::SchemaIndex>);
 
 static SCHEMAS: LazyLock<Option<Compiled>> = LazyLock::new(|| {
-    let file = crate::outside_data("azure/schema/Microsoft.Network.NRP.2025-05-01.json")?;
+    let file = crate::find_outside_data("azure/schema/Microsoft.Network.NRP.2025-05-01.json")?;
     let mut schema: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     tighten(&mut schema);
     schema.as_object_mut().unwrap().remove("id");
