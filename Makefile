@@ -1,4 +1,4 @@
-.PHONY: test test-azure soak simulate chaos e2e lint demo release bench crds image dist
+.PHONY: test test-azure soak simulate chaos explore e2e e2e-vm lint demo release bench crds image dist
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 IMAGE ?= keelson:$(VERSION)
@@ -25,10 +25,21 @@ chaos: release
 	cargo build --workspace --locked --bins --examples
 	exec $(TARGET)/debug/examples/chaos $(TARGET)/release/keelson $(MINUTES)
 
+# Seeded rolls on a real control plane. SEED=7 replays one, FROM=100 starts there, and BINARY= judges another build.
+explore:
+	cargo build --workspace --locked --bins --examples
+	exec $(TARGET)/debug/examples/explore $(or $(BINARY),$(TARGET)/debug/keelson) --minutes=$(MINUTES) \
+		$(if $(SEED),--seed=$(SEED)) $(if $(FROM),--from=$(FROM)) $(if $(JOBS),--jobs=$(JOBS))
+
 # Needs Docker. ONLY=name runs one scenario.
 e2e:
 	cargo build --workspace --locked --bins --examples
 	exec $(TARGET)/debug/examples/e2e $(TARGET)/debug/keelson $(ONLY)
+
+# Needs root and Docker on Debian, and installs QEMU. ONLY=name runs one scenario.
+e2e-vm:
+	cargo build --workspace --locked --bins --examples
+	exec $(TARGET)/debug/examples/e2e-vm $(TARGET)/debug/keelson $(ONLY)
 
 lint:
 	cargo fmt --all --check
