@@ -107,6 +107,10 @@ spec:
                 description: When that boot began.
                 format: date-time
                 type: string
+              cannotReboot:
+                description: Why logind would not reboot the host. It is looked for at the same times.
+                maxLength: 512
+                type: string
               claim:
                 description: The order that the agent took on.
                 properties:
@@ -126,6 +130,12 @@ spec:
                 - attempts
                 - turn
                 type: object
+              inhibitedBy:
+                description: >-
+                  Who holds a block shutdown inhibitor. The agent looks only while a reboot is
+                  needed or asked for.
+                maxLength: 512
+                type: string
               message:
                 description: Why a reboot is required, and what the agent cannot do or tell.
                 maxLength: 2048

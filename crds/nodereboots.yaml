@@ -156,7 +156,7 @@ spec:
                 description: What the turn waits for or why it ended, in one word.
                 type: string
               refusals:
-                description: "With drain.force: since when budgets have refused each pod."
+                description: "With drain.force: since when a budget or a failed surge has kept each pod."
                 items:
                   properties:
                     since:
@@ -223,6 +223,11 @@ spec:
                         kind:
                           description: The owner's kind.
                           type: string
+                        minReadySeconds:
+                          description: How long one of its pods must be ready to count.
+                          format: uint32
+                          minimum: 0
+                          type: integer
                         name:
                           description: The owner's name.
                           type: string
@@ -258,6 +263,11 @@ spec:
                         kind:
                           description: The owner's kind.
                           type: string
+                        minReadySeconds:
+                          description: How long one of its pods must be ready to count.
+                          format: uint32
+                          minimum: 0
+                          type: integer
                         name:
                           description: The owner's name.
                           type: string
@@ -286,6 +296,9 @@ spec:
                   ending:
                     description: How the attempt ends, once its marks are undone.
                     properties:
+                      keepsCordon:
+                        description: The node failed its own checks, and stays cordoned until it is released.
+                        type: boolean
                       message:
                         description: Becomes status.message.
                         type: string
@@ -309,8 +322,8 @@ spec:
                     type: object
                   evictOnce:
                     description: >-
-                      UIDs of pods whose replacements can land on the cordoned node. These are
-                      evicted; the replacements stay.
+                      UIDs of the pods that were on the node when it was cordoned. These must go; a
+                      later one may have to stay.
                     items:
                       type: string
                     type: array
@@ -357,6 +370,9 @@ spec:
                   needSurvived:
                     description: One of them still asked after the reboot.
                     type: boolean
+                  podsListed:
+                    description: evictOnce is from a live list, made after the latest cordon.
+                    type: boolean
                   reopenedSince:
                     description: When it was told to rejoin them.
                     properties:
@@ -371,6 +387,9 @@ spec:
                     - lease
                     - millis
                     type: object
+                  returnedLate:
+                    description: The turn has failed on rebootTimeout, and the node has booted since.
+                    type: boolean
                   since:
                     description: When the running timeout began.
                     properties:
@@ -410,13 +429,18 @@ spec:
                     - Returning
                     - Soaking
                     type: string
+                  staticPods:
+                    description: The static pods that were ready on the node, as NAMESPACE/NAME.
+                    items:
+                      type: string
+                    type: array
                   triggers:
                     description: The triggers that asked for the reboot, and must stop asking after it.
                     items:
                       type: string
                     type: array
                   unsurged:
-                    description: UIDs of the Deployments whose surge timed out.
+                    description: UIDs of the Deployments whose pods are evicted without a replacement.
                     items:
                       type: string
                     type: array

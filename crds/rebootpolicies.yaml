@@ -114,7 +114,7 @@ spec:
                 description: How pods leave the node.
                 properties:
                   force:
-                    description: "Deletes pods that a budget has refused for too long. Absent: never."
+                    description: "Removes pods that a budget or a failed surge has kept for too long. Absent: never."
                     properties:
                       after:
                         description: From the pod's first refusal, over all attempts that time out.
@@ -215,7 +215,9 @@ spec:
                     type: string
                   surgeTimeout:
                     default: 3m
-                    description: After this long the surge is undone, and the pod is evicted as usual.
+                    description: >-
+                      How long a replacement has to become ready. If the scheduler refused it, the
+                      pod is then evicted; otherwise the turn steps back.
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -444,6 +446,12 @@ spec:
                       maxLength: 317
                       minLength: 1
                       pattern: ^([a-z0-9.-]+/)?[A-Za-z0-9][-A-Za-z0-9_.]*$
+                      type: string
+                    failOn:
+                      description: "A value of the annotation that ends the wait at once, as the timeout would. Absent: only \"true\" is an answer."
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[ !#-\[\]-~]+$
                       type: string
                     stage:
                       description: The node is labelled keelson.dev/stage with this while the turn waits.

@@ -20,6 +20,14 @@ spec:
       priorityClassName: system-node-critical
       nodeSelector:
         kubernetes.io/os: linux
+      # Such nodes have no host to reboot, and a pod that waits for one would stall every rollout.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+              - {key: type, operator: NotIn, values: [virtual-kubelet]}
       tolerations:
       - operator: Exists
       securityContext:
@@ -60,7 +68,8 @@ spec:
           capabilities: {drop: [ALL]}
         volumeMounts:
         # The folder, not the file: the sentinel does not exist yet when the pod starts.
-        - {name: run, mountPath: /host/run, readOnly: true}
+        # Without propagation the pod would keep copies of other pods' mounts, and could leave them Terminating.
+        - {name: run, mountPath: /host/run, readOnly: true, mountPropagation: HostToContainer}
       volumes:
       - name: run
         hostPath: {path: /run, type: Directory}

@@ -17,11 +17,13 @@ spec:
   variables:
   - name: annotationMarks
     expression: >-
-      ['keelson.dev/turn', 'keelson.dev/cordoned', 'keelson.dev/restore', 'keelson.dev/mirrored',
+      ['keelson.dev/turn', 'keelson.dev/cordoned', 'keelson.dev/restore', 'keelson.dev/mirrored', 'keelson.dev/failed',
        'flatcar-linux-update.v1.flatcar-linux.net/reboot-needed', 'container-linux-update.v1.coreos.com/reboot-needed',
        'cluster-autoscaler.kubernetes.io/scale-down-disabled', 'karpenter.sh/do-not-disrupt']
   - name: labelMarks
-    expression: "['keelson.dev/stage', 'node.kubernetes.io/exclude-from-external-load-balancers']"
+    expression: >-
+      ['keelson.dev/stage', 'node.kubernetes.io/exclude-from-external-load-balancers',
+       'remediation.medik8s.io/exclude-from-remediation']
   - name: mirroredLabel
     expression: >-
       '^(flatcar-linux-update[.]v1[.]flatcar-linux[.]net|container-linux-update[.]v1[.]coreos[.]com)/' +
@@ -36,10 +38,12 @@ spec:
     expression: >-
       [object, oldObject].map(o, o.spec.?taints.orValue([])
         .filter(t, t.key != 'keelson.dev/reboot-pending' || t.effect != 'PreferNoSchedule'))
-  # A hook may answer in any key, so any "true" outside the reserved domains can be cleared.
+  # A hook may answer in any key outside the reserved domains: with "true", or with a failOn that the turn has recorded.
   - name: clearedAnswers
     expression: >-
-      variables.annotations[1].filter(key, !(key in variables.annotations[0]) && variables.annotations[1][key] == 'true' &&
+      variables.annotations[1].filter(key, !(key in variables.annotations[0]) &&
+        (variables.annotations[1][key] == 'true' || variables.annotations.exists(a, 'keelson.dev/restore' in a &&
+          a['keelson.dev/restore'].contains('"' + key + '=' + variables.annotations[1][key] + '"'))) &&
         !key.matches('(^|[.])(kubernetes[.]io|k8s[.]io|karpenter[.]sh|keelson[.]dev)/'))
   validations:
   - message: the reboot controller may change only the cordon and its own taint in a node's spec
@@ -88,15 +92,39 @@ spec:
     expression: "[object, oldObject].map(o, o.metadata.?annotations.orValue({}))"
   - name: labels
     expression: "[object, oldObject].map(o, o.metadata.?labels.orValue({}))"
+  - name: owners
+    expression: "[object, oldObject].map(o, o.metadata.?ownerReferences.orValue([]))"
+  - name: controllers
+    expression: "variables.owners.map(list, list.filter(o, o.?controller.orValue(false)))"
+  # Of the new and the old pod, the one that is detached and the one that is not.
+  - name: detached
+    expression: "'keelson.dev/surged' in variables.labels[0] ? 0 : 1"
+  - name: attached
+    expression: "1 - variables.detached"
+  # Any other owner could get the pod deleted by garbage collection.
+  - name: swapsController
+    expression: >-
+      variables.owners[0].filter(o, !o.?controller.orValue(false)) == variables.owners[1].filter(o, !o.?controller.orValue(false)) &&
+      variables.controllers.all(list, list.size() == 1 && list[0].apiVersion == 'apps/v1') &&
+      !variables.controllers[0][0].?blockOwnerDeletion.orValue(false) &&
+      'keelson.dev/surged' in variables.labels[variables.detached] && !('pod-template-hash' in variables.labels[variables.detached]) &&
+      'pod-template-hash' in variables.labels[variables.attached] && !('keelson.dev/surged' in variables.labels[variables.attached]) &&
+      'keelson.dev/detachment' in variables.annotations[variables.detached] &&
+      variables.controllers[variables.detached].all(d, variables.controllers[variables.attached].all(r,
+        d.kind == 'Deployment' && r.kind == 'ReplicaSet' &&
+        r.name == d.name + '-' + variables.labels[variables.attached]['pod-template-hash'] &&
+        [d, r].all(o, variables.annotations[variables.detached]['keelson.dev/detachment'].contains('"' + o.uid + '"'))))
   validations:
+  - message: the reboot controller may only move a pod between its ReplicaSet and that one's Deployment
+    reason: Forbidden
+    expression: variables.owners[0] == variables.owners[1] || variables.swapsController
   - message: the reboot controller may change only the marks of a surge on a pod
     reason: Forbidden
     expression: >-
       object.spec == oldObject.spec &&
       object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([]) &&
-      object.metadata.?ownerReferences.orValue([]) == oldObject.metadata.?ownerReferences.orValue([]) &&
       variables.annotations.all(a, variables.annotations.all(b,
-        a.all(key, key == 'keelson.dev/detachment' || (key in b && a[key] == b[key])))) &&
+        a.all(key, key in ['keelson.dev/detachment', 'argocd.argoproj.io/sync-options'] || (key in b && a[key] == b[key])))) &&
       variables.labels.all(a, variables.labels.all(b,
         a.all(key, key in ['keelson.dev/surged', 'pod-template-hash'] || (key in b && a[key] == b[key]))))
 ---

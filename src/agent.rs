@@ -4,6 +4,7 @@
 pub mod boot;
 pub mod command;
 mod host;
+pub mod logind;
 mod os;
 mod reboot;
 pub mod report;
@@ -18,6 +19,7 @@ use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 pub use self::boot::KERNEL_BOOT_ID;
 use self::{
     command::CommandLine,
+    logind::Obstacles,
     report::{Errand, Sight},
     triggers::{TriggerOptions, Triggers},
 };
@@ -50,6 +52,12 @@ pub struct Agent {
     bell: Bell,
     cache: Arc<Cache<NodeAgent>>,
     required: Gauge,
+}
+
+/// How long a claimed order waits for an inhibitor. It leaves the host most of its time to reboot in.
+fn patience(object: &NodeAgent, now: jiff::Timestamp) -> Duration {
+    let left = object.spec.order.as_ref().and_then(|order| order.expires_at.0.duration_since(now).try_into().ok());
+    left.map_or(Duration::ZERO, |left: Duration| (left / 4).min(Duration::from_secs(20)))
 }
 
 impl Agent {
@@ -89,7 +97,15 @@ impl Agent {
             let mut wait = options.interval;
             match (self.cache.get(node).filter(|_| self.cache.is_current()), triggers.answers()) {
                 (Some(object), Some(answers)) => {
-                    let sight = Sight { boot: &boot, answers, errand: errand.as_ref(), now: jiff::Timestamp::now() };
+                    let obstacles = match report::needs_obstacles(&object, &answers, errand.as_ref()) {
+                        true => logind::obstacles(self.options.reboot_command.is_none()).await,
+                        false => Obstacles::default(),
+                    };
+                    if obstacles != Obstacles::default() || object.spec.turn.is_some() {
+                        wait = wait.min(logind::RECHECK);
+                    }
+                    let now = jiff::Timestamp::now();
+                    let sight = Sight { boot: &boot, answers, errand: errand.as_ref(), obstacles, now };
                     let (mut status, claimed) = report::decide(&object, sight);
                     status.os = self.options.os_root.as_deref().map(|root| os::read(root).into());
                     self.required.set((status.need == Need::Required).into());
@@ -98,8 +114,9 @@ impl Agent {
                             backoff.reset();
                             if let Some(claim) = status.claim.filter(|_| claimed) {
                                 tracing::info!(turn = claim.turn, attempt = claim.attempts, "rebooting");
-                                rebooting = reboot::reboot(self.options.reboot_command.as_ref(), claim.attempts > 1)
-                                    .boxed_local();
+                                let command = self.options.reboot_command.as_ref();
+                                rebooting =
+                                    reboot::reboot(command, claim.attempts > 1, patience(&object, now)).boxed_local();
                                 errand = Some(Errand { turn: claim.turn, refusal: None });
                             }
                         }

@@ -21,6 +21,8 @@ pub struct CommandLine {
     program: String,
     arguments: Vec<String>,
     is_on_host: bool,
+    /// As it was given.
+    shown: String,
 }
 
 impl FromStr for CommandLine {
@@ -37,14 +39,14 @@ impl FromStr for CommandLine {
         if words.is_empty() {
             return Err("it is empty".into());
         }
-        Ok(Self { program: words.remove(0), arguments: words, is_on_host: false })
+        let shown = clip(&shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(), 160);
+        Ok(Self { program: words.remove(0), arguments: words, is_on_host: false, shown })
     }
 }
 
 impl fmt::Display for CommandLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let words = std::iter::once(&self.program).chain(&self.arguments).map(String::as_str);
-        write!(f, "`{}`", clip(&shlex::try_join(words).unwrap_or_default(), 160))
+        write!(f, "`{}`", self.shown)
     }
 }
 
@@ -74,6 +76,24 @@ impl Drop for Leash {
 impl CommandLine {
     pub fn on_host(self, is_on_host: bool) -> Self {
         Self { is_on_host, ..self }
+    }
+
+    /// For a check of the form `sh -c '! TOOL'`, in which the shell would turn every error into a yes.
+    pub fn with_strict_negation(mut self) -> Self {
+        if let [flag, script] = &mut self.arguments[..]
+            && (flag == "-c" && self.program.ends_with("sh"))
+            && let Some(tool) =
+                script.trim().strip_prefix("! ").filter(|tool| !tool.contains(|c| ";&|<>#\n".contains(c)))
+        {
+            *script = match tool.contains("needs-restarting") {
+                // dnf exits 1 both for "reboot" and for any error, so only its words tell them apart.
+                true => format!(
+                    r#"out=$(LC_ALL=C {tool} 2>&1) && exit 1; case $out in *"Reboot is required"*) exit 0;; esac; echo "$out" >&2; exit 2"#
+                ),
+                false => format!("{tool}; code=$?; [ $code = 0 ] && exit 1; [ $code -lt 126 ] || exit $code"),
+            };
+        }
+        self
     }
 
     /// If `leashed`, dropping the future ends the command. An error means that it did not start.

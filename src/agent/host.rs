@@ -1,6 +1,11 @@
 //! Runs a command on the host, as a transient systemd unit, so that the agent's pod needs no privilege for it.
 
-use std::{os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
+use std::{
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    process::ExitStatus,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use tokio::{io::AsyncReadExt, net::unix::pipe};
 use zbus::{Connection, Fd, OwnedVariant, Variant};
@@ -14,41 +19,31 @@ const LONGEST_POLL: Duration = Duration::from_millis(500);
 const EXITED: i32 = 1;
 /// The status with which systemd says that it could not execute the program.
 const CANNOT_EXECUTE: i32 = 203;
+/// Finds a program by its name, which systemd does only from version 247.
+const ENV: &str = "/usr/bin/env";
+const NOT_FOUND: i32 = 127;
 /// As if by SIGKILL: how it ended is not known, which is what a shutdown looks like.
 const LOST: i32 = 9;
 
+/// Set once the bus has refused a descriptor, as SELinux makes dbus-broker do.
+static TAKES_NO_DESCRIPTOR: AtomicBool = AtomicBool::new(false);
+
 /// How it ended, and up to `kept` bytes of its standard error. An error means that it did not start.
 pub async fn run(words: &[String], limit: Option<Duration>, kept: u64) -> Result<(ExitStatus, Vec<u8>), String> {
-    let bus = system_bus().await.map_err(|error| format!("cannot reach the system bus: {error}; check its mount"))?;
+    let connect =
+        async || system_bus().await.map_err(|error| format!("cannot reach the system bus: {error}; check its mount"));
     let (writer, mut reader) = pipe::pipe().map_err(|error| error.to_string())?;
     let writer = writer.into_blocking_fd().map_err(|error| error.to_string())?;
-    let unit = format!("keelson{}", random_id());
-    // systemd would expand `$NAME`.
-    let arguments: Vec<_> = words.iter().map(|word| word.replace('$', "$$")).collect();
-    // Otherwise systemd would skip a program that is missing, and say that it exited 0.
-    let ignores_failure = false;
-    let properties = vec![
-        ("Description", Variant::from("A command of Keelson's agent")),
-        ("Type", Variant::from("oneshot")),
-        ("ExecStart", Variant::from(vec![(words[0].clone(), arguments, ignores_failure)])),
-        ("TimeoutStartUSec", Variant::from(limit.map_or(u64::MAX, |limit| limit.as_micros() as u64))),
-        ("StandardOutput", Variant::from("null")),
-        ("StandardErrorFileDescriptor", Variant::from(Fd::from(writer))),
-        // The unit stays for as long as this connection does, and no longer.
-        ("AddRef", Variant::from(true)),
-        ("CollectMode", Variant::from("inactive-or-failed")),
-    ];
-    let body = (format!("{unit}.service"), "fail", properties, Vec::<(&str, Vec<(&str, Variant)>)>::new());
-    let started = bus
-        .call_method(
-            Some(SYSTEMD),
-            "/org/freedesktop/systemd1",
-            Some("org.freedesktop.systemd1.Manager"),
-            "StartTransientUnit",
-            &body,
-        )
-        .await;
-    if let Some(refusal) = started.err().as_ref().and_then(as_refusal) {
+    let writer = (!TAKES_NO_DESCRIPTOR.load(Ordering::Relaxed)).then_some(writer);
+    let (unit, has_descriptor, mut bus) = (format!("keelson{}", random_id()), writer.is_some(), connect().await?);
+    let mut started = start(&bus, &unit, words, limit, writer).await;
+    // The bus may refuse by hanging up. The unit's name keeps the command from running twice.
+    if started.is_err() && has_descriptor {
+        let Ok(again) = connect().await else { return Ok((ExitStatus::from_raw(LOST), Vec::new())) };
+        (started, bus) = (start(&again, &unit, words, limit, None).await, again);
+        TAKES_NO_DESCRIPTOR.store(started.is_ok(), Ordering::Relaxed);
+    }
+    if let Some(refusal) = started.err().as_ref().and_then(as_refusal).filter(|it| !it.contains("UnitExists")) {
         return Err(format!("systemd answered {refusal}"));
     }
 
@@ -64,11 +59,46 @@ pub async fn run(words: &[String], limit: Option<Duration>, kept: u64) -> Result
         end = await_end(&bus, &unit) => end,
     };
     match end {
-        Some((EXITED, CANNOT_EXECUTE)) => Err("the host has no such program; give its absolute path".into()),
+        Some((EXITED, code)) if code == CANNOT_EXECUTE || (code == NOT_FOUND && stderr.starts_with(ENV.as_bytes())) => {
+            Err("the host has no such program; give its absolute path".into())
+        }
         Some((EXITED, code)) => Ok((ExitStatus::from_raw(code << 8), stderr)),
         Some((_, signal)) => Ok((ExitStatus::from_raw(signal), stderr)),
         None => Ok((ExitStatus::from_raw(LOST), stderr)),
     }
+}
+
+async fn start(
+    bus: &Connection,
+    unit: &str,
+    words: &[String],
+    limit: Option<Duration>,
+    stderr: Option<OwnedFd>,
+) -> zbus::Result<()> {
+    let finder = (!words[0].starts_with('/')).then_some(ENV);
+    let program = finder.unwrap_or(&words[0]).to_owned();
+    // systemd would expand `$NAME`.
+    let arguments: Vec<_> =
+        finder.into_iter().chain(words.iter().map(String::as_str)).map(|word| word.replace('$', "$$")).collect();
+    // Otherwise systemd would skip a program that is missing, and say that it exited 0.
+    let ignores_failure = false;
+    let mut properties = vec![
+        ("Description", Variant::from("A command of Keelson's agent")),
+        ("Type", Variant::from("oneshot")),
+        ("ExecStart", Variant::from(vec![(program, arguments, ignores_failure)])),
+        ("TimeoutStartUSec", Variant::from(limit.map_or(u64::MAX, |limit| limit.as_micros() as u64))),
+        ("StandardOutput", Variant::from("null")),
+        // The unit stays for as long as this connection does, and no longer.
+        ("AddRef", Variant::from(true)),
+        ("CollectMode", Variant::from("inactive-or-failed")),
+    ];
+    properties.push(match stderr {
+        Some(pipe) => ("StandardErrorFileDescriptor", Variant::from(Fd::from(pipe))),
+        None => ("StandardError", Variant::from("journal")),
+    });
+    let body = (format!("{unit}.service"), "fail", properties, Vec::<(&str, Vec<(&str, Variant)>)>::new());
+    let (path, manager) = ("/org/freedesktop/systemd1", Some("org.freedesktop.systemd1.Manager"));
+    bus.call_method(Some(SYSTEMD), path, manager, "StartTransientUnit", &body).await.map(drop)
 }
 
 /// `ExecMainCode` and `ExecMainStatus`, or `None` if systemd stops answering.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use zbus::DBusError;
 
-use super::command::CommandLine;
+use super::{command::CommandLine, logind};
+use crate::api::node_agent::Claim;
 
 const BUS_DEADLINE: Duration = Duration::from_secs(25);
 /// A command can fail because the shutdown has begun. If so, the agent is gone before it would say so.
@@ -21,17 +22,36 @@ pub async fn system_bus() -> zbus::Result<zbus::Connection> {
         .map_err(|_| zbus::Error::Failure("the bus does not answer".into()))?
 }
 
-/// Returns the host's refusal, if it gave one.
-pub async fn reboot(command: Option<&CommandLine>, is_repeat: bool) -> Option<String> {
-    let refusal = match command {
-        Some(command) => by_command(command).await,
-        None => by_logind().await,
-    }?;
+/// Returns the host's refusal, if it gave one. An inhibitor that came after the claim is waited for, up to `patience`.
+pub async fn reboot(command: Option<&CommandLine>, is_repeat: bool, patience: Duration) -> Option<String> {
+    let began = tokio::time::Instant::now();
+    let refusal = loop {
+        let refusal = attempt(command).await?;
+        if !Claim::blames_inhibitor(&refusal) || began.elapsed() >= patience {
+            break refusal;
+        }
+        tokio::time::sleep(logind::RECHECK).await;
+    };
     if is_repeat {
         tracing::warn!("the repeat was refused, but the first attempt may still reboot the host: {refusal}");
         return None;
     }
     Some(refusal)
+}
+
+async fn attempt(command: Option<&CommandLine>) -> Option<String> {
+    let inhibited = async || {
+        let holder = logind::obstacles(command.is_none()).await.inhibited_by?;
+        Some(format!("a block inhibitor is held by {holder}"))
+    };
+    if let Some(refusal) = inhibited().await {
+        return Some(refusal);
+    }
+    let refusal = match command {
+        Some(command) => by_command(command).await,
+        None => by_logind().await,
+    }?;
+    inhibited().await.or(Some(refusal))
 }
 
 async fn by_command(command: &CommandLine) -> Option<String> {
@@ -49,10 +69,7 @@ async fn by_logind() -> Option<String> {
         Ok(bus) => bus,
         Err(error) => return Some(format!("cannot reach the system bus: {error}; check its mount")),
     };
-    let (name, path, interface) =
-        ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager");
-    let interactive = false;
-    let error = bus.call_method(Some(name), path, Some(interface), "Reboot", &interactive).await.err()?;
+    let error = logind::call(&bus, "Reboot", Some(false)).await.err()?;
     let refusal = as_refusal(&error).map(|refusal| format!("logind answered {refusal}"));
     if refusal.is_none() {
         tracing::warn!("logind gave no clear answer, so the host may be going down: {error}");
@@ -60,12 +77,17 @@ async fn by_logind() -> Option<String> {
     refusal
 }
 
+/// `None` unless the other side answered.
+pub fn error_name(error: &zbus::Error) -> Option<String> {
+    match error {
+        zbus::Error::MethodError(name, ..) => Some(name.to_string()),
+        zbus::Error::FDO(error) if !matches!(**error, zbus::fdo::Error::ZBus(_)) => Some(error.name().to_string()),
+        _ => None,
+    }
+}
+
 pub fn as_refusal(error: &zbus::Error) -> Option<String> {
-    let name = match error {
-        zbus::Error::MethodError(name, ..) => name.to_string(),
-        zbus::Error::FDO(error) if !matches!(**error, zbus::fdo::Error::ZBus(_)) => error.name().to_string(),
-        _ => return None,
-    };
+    let name = error_name(error)?;
     (!NOT_REFUSALS.iter().any(|word| name.ends_with(word))).then(|| error.to_string())
 }
 

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 
-use super::boot::Boot;
+use super::{boot::Boot, logind::Obstacles};
 use crate::{
     api::{
         NodeAgent,
@@ -24,7 +24,15 @@ pub struct Sight<'a> {
     pub boot: &'a Result<Boot, String>,
     pub answers: Vec<TriggerAnswer>,
     pub errand: Option<&'a Errand>,
+    pub obstacles: Obstacles,
     pub now: Timestamp,
+}
+
+/// An idle host is not asked, so that a package run on it costs no write. Nor is one that is going down.
+pub fn needs_obstacles(object: &NodeAgent, answers: &[TriggerAnswer], errand: Option<&Errand>) -> bool {
+    let had_one = object.status.as_ref().is_some_and(|it| it.inhibited_by.is_some() || it.cannot_reboot.is_some());
+    let is_going_down = errand.is_some_and(|it| it.refusal.is_none() && object.spec.turn.as_ref() == Some(&it.turn));
+    (had_one || object.spec.turn.is_some() || Need::of_all(answers.iter()) == Need::Required) && !is_going_down
 }
 
 /// The status to hold, and whether to reboot once it is written.
@@ -55,6 +63,8 @@ pub fn decide(object: &NodeAgent, sight: Sight) -> (NodeAgentStatus, bool) {
         pong: object.spec.ping.clone(),
         claim,
         triggers: sight.answers,
+        inhibited_by: sight.obstacles.inhibited_by,
+        cannot_reboot: sight.obstacles.cannot_reboot,
         os: None,
     };
     (status, new_claim.is_some())
@@ -65,7 +75,7 @@ fn claim(object: &NodeAgent, boot_id: &str, sight: &Sight) -> Option<Claim> {
     let is_for_us = spec.turn.as_ref() == Some(&order.turn) && order.node_uid == spec.node_uid;
     let ends_this_boot = !boot_id.is_empty() && order.boot_id == boot_id;
     let under_way = sight.errand.is_some_and(|errand| errand.turn == order.turn);
-    if !is_for_us || !ends_this_boot || under_way {
+    if !is_for_us || !ends_this_boot || under_way || sight.obstacles.inhibited_by.is_some() {
         return None;
     }
     let attempts = match object.claim() {
@@ -91,7 +101,14 @@ mod tests {
         change(&mut object);
         let boot = Ok(Boot { id: "b".into(), began: None });
         let now = format!("2027-01-01T00:{minute:02}:00Z").parse().unwrap();
-        decide(&serde_json::from_value(object).unwrap(), Sight { boot: &boot, answers: Vec::new(), errand, now }).1
+        let obstacles = Obstacles { inhibited_by: object["inhibitor"].as_str().map(Into::into), cannot_reboot: None };
+        let sight = Sight { boot: &boot, answers: Vec::new(), errand, obstacles, now };
+        decide(&serde_json::from_value(object).unwrap(), sight).1
+    }
+
+    #[test]
+    fn no_order_is_claimed_under_an_inhibitor() {
+        assert!(!reboots(|object| object["inhibitor"] = json!("APT"), None, 1));
     }
 
     #[test]

@@ -59,7 +59,7 @@ impl Triggers {
             background.push((name, heard));
             Voice { answer, bell: bell.clone() }
         };
-        if let Some(command) = options.command.clone() {
+        if let Some(command) = options.command.clone().map(CommandLine::with_strict_negation) {
             let voice = voice("sentinel-command");
             tasks.spawn(async move {
                 loop {
@@ -170,6 +170,22 @@ mod tests {
         ];
         for (command, need) in cases {
             assert_eq!(ask_command(&command.parse().unwrap()).await.0, need, "{command}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_negated_tool_says_yes_only_when_it_ran_and_dnf_only_in_its_own_words() {
+        let cases = [
+            ("true", Need::NotRequired),
+            ("false", Need::Required),
+            ("keelson-no-such-tool", Need::Unknown),
+            ("true needs-restarting", Need::NotRequired),
+            ("false needs-restarting", Need::Unknown),
+            (r#"ls needs-restarting "Reboot is required""#, Need::Required),
+        ];
+        for (tool, need) in cases {
+            let command: CommandLine = format!("/bin/sh -c '! {tool}'").parse().unwrap();
+            assert_eq!(ask_command(&command.with_strict_negation()).await.0, need, "{tool}");
         }
     }
 

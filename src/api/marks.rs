@@ -10,6 +10,12 @@ pub const TURN: &str = "keelson.dev/turn";
 pub const CORDONED: &str = "keelson.dev/cordoned";
 /// Node annotation: what other controllers' keys held before the turn set them, as JSON.
 pub const RESTORE: &str = "keelson.dev/restore";
+/// Node annotation: the check that the node failed after its reboot. It stays cordoned until it is released.
+pub const FAILED: &str = "keelson.dev/failed";
+/// Node label that keeps medik8s from remediating a node that is only rebooting.
+pub const EXCLUDE_FROM_REMEDIATION: &str = "remediation.medik8s.io/exclude-from-remediation";
+/// Other controllers' labels that a turn sets, and puts back.
+pub const BORROWED_LABELS: [&str; 2] = [EXCLUDE_FROM_BALANCERS, EXCLUDE_FROM_REMEDIATION];
 /// Node label: the stage whose hooks the turn waits for.
 pub const STAGE: &str = "keelson.dev/stage";
 /// Node taint, PreferNoSchedule: the node waits in a roll that is under way.
@@ -23,6 +29,10 @@ pub const SURGE: &str = "keelson.dev/surge";
 pub const SURGED: &str = "keelson.dev/surged";
 /// Pod annotation: what it takes to undo that, as JSON.
 pub const DETACHMENT: &str = "keelson.dev/detachment";
+/// Pod annotation through which Argo CD is told not to prune a detached pod.
+pub const ARGO_SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
+/// Label on a Job of system-upgrade-controller: the node that it drains and upgrades.
+pub const UPGRADE_JOB_NODE: &str = "upgrade.cattle.io/node";
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
 /// Node annotation: Keelson keeps an update operator's keys here. It says whose `reboot-needed` is: `agent`, `nobody`,
 /// or a person's, as the boot in which it was seen.
@@ -96,7 +106,18 @@ pub mod initializers {
 /// Lease annotation: for how many milliseconds, in total, the Lease has had a working holder.
 pub const SERVED: &str = "keelson.dev/served-ms";
 
-pub const CONTROL_PLANE_ROLES: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+/// The labels of a node that runs an API server: kubeadm's, k3s's and RKE2's; their older one; RKE's; MicroK8s's.
+pub const CONTROL_PLANE_ROLES: [&str; 4] = [
+    "node-role.kubernetes.io/control-plane",
+    "node-role.kubernetes.io/master",
+    "node-role.kubernetes.io/controlplane",
+    "node.kubernetes.io/microk8s-controlplane",
+];
+/// The label of an etcd member in k3s, RKE and RKE2.
+pub const ETCD_ROLE: &str = "node-role.kubernetes.io/etcd";
+/// Label and value of nodes that have no host of their own.
+pub const VIRTUAL_NODES: [(&str, &str); 2] =
+    [("eks.amazonaws.com/compute-type", "fargate"), ("type", "virtual-kubelet")];
 pub const MIRROR_POD: &str = "kubernetes.io/config.mirror";
 pub const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// The label that `deploy/` puts on the reboot controller's pods, and its value.
@@ -104,11 +125,16 @@ pub const REBOOT_CONTROLLER_POD: (&str, &str) = ("app.kubernetes.io/name", "keel
 
 /// Whether caches must keep this annotation. Any "true" may be a hook's answer.
 pub fn is_read(key: &str, value: &str) -> bool {
-    let mut prefixes = [PREFIX, BALANCER_PREFIX, SERVICE_SETTING_PREFIX, MIRROR_POD]
+    let mut prefixes = [PREFIX, BALANCER_PREFIX, SERVICE_SETTING_PREFIX, MIRROR_POD, ARGO_SYNC_OPTIONS]
         .into_iter()
         .chain(AUTOSCALERS_KEEP_OFF)
         .chain(super::peers::Interface::ALL.map(|it| it.prefix()));
     (value == "true" && !is_reserved(key)) || prefixes.any(|prefix| key.starts_with(prefix))
+}
+
+/// The same for a node, where any short value may be a hook's `failOn`.
+pub fn is_read_on_node(key: &str, value: &str) -> bool {
+    is_read(key, value) || (value.len() <= super::reboot_gates::LONGEST_ANSWER && !is_reserved(key))
 }
 
 /// Keys of Kubernetes, the autoscalers and Keelson, which no hook may answer in: answers are cleared.
@@ -127,6 +153,11 @@ pub fn balancer_mark(provider: &str) -> String {
 pub fn is_excluded_from_balancers(node: &ObjectMeta) -> bool {
     label(node, EXCLUDE_FROM_BALANCERS)
         .is_some_and(|value| !["false", "False", "FALSE", "f", "F", "0"].contains(&value))
+}
+
+/// Controllers disagree on whether such a node is in their balancers.
+pub fn has_false_exclusion(node: &ObjectMeta) -> bool {
+    label(node, EXCLUDE_FROM_BALANCERS).is_some() && !is_excluded_from_balancers(node)
 }
 
 pub fn annotation<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {

@@ -92,6 +92,14 @@ pub struct NodeAgentStatus {
     /// The order that the agent took on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<Claim>,
+    /// Who holds a block shutdown inhibitor. The agent looks only while a reboot is needed or asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub inhibited_by: Option<String>,
+    /// Why logind would not reboot the host. It is looked for at the same times.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub cannot_reboot: Option<String>,
     /// With --os-root: what the host runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub os: Option<Box<Os>>,
@@ -159,6 +167,13 @@ impl NodeAgent {
 
     pub fn has_answered(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.running && status.pong == self.spec.ping)
+    }
+}
+
+impl Claim {
+    /// How logind (from systemd 257), `systemctl` and the agent say that an inhibitor stands in the way.
+    pub fn blames_inhibitor(refusal: &str) -> bool {
+        ["BlockedByInhibitorLock", "block inhibitor", "Operation inhibited by \""].iter().any(|it| refusal.contains(it))
     }
 }
 

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -101,7 +103,7 @@ pub struct NodeRebootStatus {
     /// Pods that cannot leave the node; the first 20.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocked_pods: Vec<BlockedPod>,
-    /// With drain.force: since when budgets have refused each pod.
+    /// With drain.force: since when a budget or a failed surge has kept each pod.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Refusal>,
     /// The attempt under way: all that another operator needs to carry it on.
@@ -174,7 +176,7 @@ pub struct Turn {
     /// The stages whose hooks have answered.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hooks_passed: Vec<HookStage>,
-    /// UIDs of the Deployments whose surge timed out.
+    /// UIDs of the Deployments whose pods are evicted without a replacement.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unsurged: Vec<String>,
     /// The boot that the order ends.
@@ -191,9 +193,18 @@ pub struct Turn {
     /// The DaemonSets that had a ready pod on the node.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub daemons: Vec<Workload>,
-    /// UIDs of pods whose replacements can land on the cordoned node. These are evicted; the replacements stay.
+    /// The static pods that were ready on the node, as NAMESPACE/NAME.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub static_pods: Vec<String>,
+    /// UIDs of the pods that were on the node when it was cordoned. These must go; a later one may have to stay.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub evict_once: Vec<String>,
+    /// evictOnce is from a live list, made after the latest cordon.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pods_listed: bool,
+    /// The turn has failed on rebootTimeout, and the node has booted since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub returned_late: bool,
     /// How the attempt ends, once its marks are undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
@@ -238,6 +249,9 @@ pub struct Workload {
     /// It is of a kind that has no replica counts, and said Ready before the drain.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_ready: bool,
+    /// How long one of its pods must be ready to count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_ready_seconds: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -248,6 +262,9 @@ pub struct Ending {
     pub reason: String,
     /// Becomes status.message.
     pub message: String,
+    /// The node failed its own checks, and stays cordoned until it is released.
+    #[serde(rename = "keepsCordon", default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_cordon: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -258,6 +275,35 @@ pub enum Outcome {
     TimedOut,
     Held,
     Cancelled,
+}
+
+impl Action {
+    /// The `keelson` command that asks for it.
+    pub fn command(self) -> &'static str {
+        match self {
+            Self::Reboot => "reboot",
+            Self::Drain => "drain",
+        }
+    }
+}
+
+impl Turn {
+    /// It has given no order, and its node is not released.
+    pub fn is_draining(&self) -> bool {
+        matches!(self.stage, Stage::Starting | Stage::Evicting | Stage::Drained)
+    }
+}
+
+impl Workload {
+    pub fn min_ready(&self) -> Duration {
+        Duration::from_secs(self.min_ready_seconds.unwrap_or(0).into())
+    }
+}
+
+impl std::fmt::Display for Workload {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}/{}", self.kind, self.namespace, self.name)
+    }
 }
 
 impl NodeReboot {

@@ -1,5 +1,7 @@
 //! The tools that Keelson replaces: how their containers are known, and the keys that Flatcar's operator keeps on nodes.
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,10 +19,33 @@ pub enum Interface {
 
 /// As much of a container as tells what it runs.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Program {
     image: String,
     command: Vec<String>,
+    security_context: Option<SecurityContext>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct SecurityContext {
+    privileged: bool,
+}
+
+/// Whether a pod could reboot its host: by privilege, by signalling init, or through systemd's sockets.
+/// Any tenant can choose an image and a command, but not these.
+pub fn can_reboot_host<'a>(
+    containers: &[Program],
+    host_pid: bool,
+    mut host_paths: impl Iterator<Item = &'a str>,
+) -> bool {
+    let reaches_init = |path: &str| {
+        let path = Path::new(path);
+        let sockets = ["/run/dbus", "/run/systemd", "/var/run/dbus", "/var/run/systemd", "/proc/sysrq-trigger"];
+        sockets.iter().any(|socket| path.starts_with(socket) || Path::new(socket).starts_with(path))
+    };
+    let is_privileged = |container: &Program| container.security_context.as_ref().is_some_and(|it| it.privileged);
+    host_pid || containers.iter().any(is_privileged) || host_paths.any(reaches_init)
 }
 
 impl Program {
@@ -76,8 +101,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_a_way_to_the_hosts_init_can_reboot_it() {
+        let mounting = |path| can_reboot_host(&[], false, [path].into_iter());
+        assert!(["/", "/run", "/var/run/dbus", "/run/dbus/system_bus_socket", "/proc"].into_iter().all(mounting));
+        assert!(!["/var/log", "/run/containerd", "/running"].into_iter().any(mounting));
+        let privileged = Program { security_context: Some(SecurityContext { privileged: true }), ..Program::default() };
+        assert!(can_reboot_host(&[privileged], false, [].into_iter()) && can_reboot_host(&[], true, [].into_iter()));
+    }
+
+    #[test]
     fn a_peer_is_known_in_any_registry_and_its_neighbours_are_not() {
-        let peer = |image: &str, command: &str| Program { image: image.into(), command: vec![command.into()] }.peer();
+        let peer = |image: &str, command: &str| {
+            Program { image: image.into(), command: vec![command.into()], ..Program::default() }.peer()
+        };
         assert_eq!(peer("mirror:5000/kubereboot/kured:1.20@sha256:ab", "sh"), Some(Peer::Kured));
         assert_eq!(peer("own/build", "/usr/bin/kured"), Some(Peer::Kured));
         assert_eq!(

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::values::DurationText;
 
+pub const LONGEST_ANSWER: usize = 63;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.resource) != has(self.prometheus)", "message": "set one of resource and prometheus"}]))]
 pub struct Gate {
@@ -91,6 +93,10 @@ pub struct Hook {
     /// Then the turn steps back, or after the reboot fails.
     #[serde(default = "ten_minutes")]
     pub timeout: DurationText,
+    /// A value of the annotation that ends the wait at once, as the timeout would. Absent: only "true" is an answer.
+    #[serde(rename = "failOn", default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = LONGEST_ANSWER), regex(pattern = r"^[ !#-\[\]-~]+$"))]
+    pub fail_on: Option<String>,
 }
 
 fn ten_minutes() -> DurationText {

@@ -179,7 +179,7 @@ pub struct Drain {
     pub unmanaged_pods: UnmanagedPods,
     /// Auto starts a Deployment's replacement first, where eviction would leave it no ready pod or a budget refuses.
     pub surge: Automatic,
-    /// After this long the surge is undone, and the pod is evicted as usual.
+    /// How long a replacement has to become ready. If the scheduler refused it, the pod is then evicted; otherwise the turn steps back.
     pub surge_timeout: DurationText,
     /// Auto gives nodes that wait in a roll a soft taint, so that evicted pods prefer nodes that are done.
     pub steering: Automatic,
@@ -188,7 +188,7 @@ pub struct Drain {
     /// Pods that are not evicted, but finish under the cordon.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_for_pods: Option<LabelSelector>,
-    /// Deletes pods that a budget has refused for too long. Absent: never.
+    /// Removes pods that a budget or a failed surge has kept for too long. Absent: never.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub force: Option<Force>,
 }

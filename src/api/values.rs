@@ -52,6 +52,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 }
 
 /// A duration as a policy would spell it, to the second.
+/// For showing a duration that was computed.
+pub fn whole_seconds(duration: Duration) -> Duration {
+    Duration::from_secs(duration.as_secs_f64().round() as u64).max(duration.min(Duration::from_secs(1)))
+}
+
 pub fn show_duration(duration: Duration) -> String {
     let seconds = duration.as_secs();
     if seconds == 0 {

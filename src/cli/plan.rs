@@ -149,7 +149,10 @@ fn estimate(survey: &Survey, nodes: &[NodePlan]) -> (Option<Timestamp>, String) 
 }
 
 fn describe(pod: &PodForecast) -> String {
+    let outage =
+        pod.takes_down.as_ref().map(|workload| format!("{workload} will be down until a pod of it is ready again"));
     let remarks = [
+        (true, outage.as_deref().unwrap_or_default()),
         (true, pod.message.as_str()),
         (pod.loses_empty_dir, "it loses its emptyDir"),
         (pod.no_room_elsewhere, "it has no room elsewhere"),

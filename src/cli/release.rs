@@ -1,4 +1,4 @@
-//! `keelson release`: hands back a drained node, calls off a turn that has given no order, or abandons one that has.
+//! `keelson release`: hands back a node that is drained or has failed its checks, calls off a turn that has given no order, or abandons one that has.
 
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -12,10 +12,10 @@ use super::{
 use crate::{
     api::{
         NodeReboot, marks,
-        node_reboot::{Action, Phase},
+        node_reboot::{Action, Phase, Stage},
     },
     cluster::{Cluster, Target, stored::Stored},
-    reboot::fleet::Fleet,
+    reboot::{fleet::Fleet, marking, records},
 };
 
 #[derive(clap::Args)]
@@ -45,6 +45,22 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
     if refusals.is_empty() { Ok(()) } else { Err(Failure::Failed(refusals.join("\n"))) }
 }
 
+/// Returns whether Keelson was keeping the node cordoned. A turn that is under way lifts the cordon at its own end.
+async fn forget_failed_check(cluster: &Cluster, name: &str, is_in_turn: bool) -> Result<bool, Failure> {
+    loop {
+        let Some(node) = records::node(cluster, name).await? else { return Ok(false) };
+        let patch = match is_in_turn || node.marked_by().is_some() {
+            true => node.failed_check().map(|_| json!({"metadata": {"annotations": {marks::FAILED: null}}})),
+            false => marking::release(&node).filter(|_| node.failed_check().is_some() || node.has_our_cordon()),
+        };
+        let Some(patch) = patch else { return Ok(false) };
+        match cluster.swap(&*node, patch).await {
+            Err(error) if error.is_race() => {}
+            written => return Ok(written.map(|_| true)?),
+        }
+    }
+}
+
 /// Returns the request that now recovers, if there is one.
 async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) -> Result<Option<NodeReboot>, Failure> {
     let requests = || fleet.requests.iter().filter(|request| request.spec.node_name == node);
@@ -53,8 +69,9 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
     // With no request, a claim is all that is left of a turn whose record was deleted by force.
     let claimed = agent.filter(|_| in_turn.is_none()).and_then(|agent| agent.claim()).map(|claim| &claim.turn);
     let phase = in_turn.map(|request| request.phase());
-    let ordered =
-        in_turn.filter(|_| matches!(phase, Some(Phase::Rebooting | Phase::Failed))).and_then(|request| request.turn());
+    let ordered = in_turn
+        .and_then(|request| request.turn())
+        .filter(|turn| turn.stage == Stage::Ordered || (abandon && turn.returned_late));
 
     if let Some((agent, turn)) = agent.zip(ordered.map(|turn| &turn.id).or(claimed)) {
         if !abandon {
@@ -68,9 +85,14 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
         output::say(format!("{node}: its turn is abandoned"));
         return Ok(None);
     }
-    if let Some(request) =
-        in_turn.filter(|request| request.spec.action == Action::Reboot && phase == Some(Phase::Recovering))
-    {
+    let had_failed = forget_failed_check(cluster, node, fleet.busy_nodes().contains_key(node)).await?;
+    if had_failed && in_turn.is_none() {
+        output::say(format!("{node} is released, although it failed its checks"));
+        return Ok(None);
+    }
+    if let Some(request) = in_turn.filter(|request| {
+        request.spec.action == Action::Reboot && matches!(phase, Some(Phase::Recovering | Phase::Failed))
+    }) {
         output::say(format!("{node} has rebooted, and its turn ends by itself once everything is back"));
         return Ok(Some((**request).clone()));
     }

@@ -234,7 +234,9 @@ fn node_report(standing: &Standing, latest: Option<&NodeReboot>, waiting: Option
             let remark = agent_report.map(|report| report.message.clone());
             let restraint = standing.restraint().filter(|_| report.need == Need::Required);
             let dispute = standing.dispute().map(|hold| hold.message);
-            report.message = absence.or(restraint).or(dispute).or(remark).unwrap_or_default();
+            let release = format!("It stays cordoned until `keelson release {}`", report.name);
+            let failure = standing.node.failed_check().map(|check| format!("{check}. {release}"));
+            report.message = failure.or(absence).or(restraint).or(dispute).or(remark).unwrap_or_default();
         }
     }
     if let Some((position, entry)) = waiting {

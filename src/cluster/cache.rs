@@ -108,6 +108,11 @@ impl<K: Cached> Cache<K> {
         lock(&self.state).has_listed
     }
 
+    /// Its first list has ended, one way or the other.
+    pub fn has_tried(&self) -> bool {
+        lock(&self.state).health.is_some()
+    }
+
     pub fn fault(&self) -> Option<ApiError> {
         lock(&self.state).health.clone()?.err()
     }

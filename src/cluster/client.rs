@@ -19,7 +19,8 @@ use super::{
 use crate::text::causes;
 
 const DEADLINE: Duration = Duration::from_secs(15);
-const FIELD_MANAGER: (&str, &str) = ("fieldManager", "keelson");
+pub const MANAGER: &str = "keelson";
+const FIELD_MANAGER: (&str, &str) = ("fieldManager", MANAGER);
 const JSON: &str = "application/json";
 
 #[derive(Clone)]

@@ -1,6 +1,7 @@
 //! Events, posted in order from a bounded queue. Nothing waits for one, and nothing fails because one did.
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -91,6 +92,7 @@ impl Recorder {
             component: component.into(),
             instance: clip(instance, 128),
             faults: Backoff::default(),
+            throttled: BTreeSet::new(),
         };
         tokio::spawn(async move {
             while let Some(next) = queued.recv().await {
@@ -139,19 +141,26 @@ struct Poster {
     component: String,
     instance: String,
     faults: Backoff,
+    /// Namespaces whose last Event got only 429s. The next gets one attempt, so that it holds up no other.
+    throttled: BTreeSet<String>,
 }
 
 impl Poster {
     async fn post(&mut self, notice: &Notice, at: Timestamp) {
         for about in &notice.about {
             // kubectl looks for the Events of cluster-scoped objects in `default`.
-            let target = Target::all::<Event>().within(about.namespace.as_deref().unwrap_or("default"));
+            let namespace = about.namespace.as_deref().unwrap_or("default");
+            let (target, was_throttled) = (Target::all::<Event>().within(namespace), self.throttled.remove(namespace));
             let event = self.event(notice, about, at);
             let mut backoff = Backoff::default();
-            for _ in 0..ATTEMPTS {
+            for attempt in 1..=ATTEMPTS {
                 let Err(error) = self.create_or_count(&target, &event, notice.cause.is_some()).await else { break };
                 if !error.is_race() && self.faults.is_news(error.class()) {
                     tracing::warn!("{error}");
+                }
+                if error.code() == 429 && (was_throttled || attempt == ATTEMPTS) {
+                    self.throttled.insert(namespace.into());
+                    break;
                 }
                 if matches!(error.code(), 400..=428) {
                     break;

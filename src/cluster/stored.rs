@@ -64,10 +64,22 @@ struct WithoutManagedFields {
 
 /// Metadata for a cache: without managed fields, and with only the annotations that Keelson reads.
 pub fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
-    let mut meta = WithoutManagedFields::deserialize(deserializer)?;
+    WithoutManagedFields::deserialize(deserializer).map(|meta| keep_annotations(meta, marks::is_read))
+}
+
+pub fn slim_node_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    WithoutManagedFields::deserialize(deserializer).map(|meta| keep_annotations(meta, marks::is_read_on_node))
+}
+
+fn keep_annotations(mut meta: ObjectMeta, is_kept: fn(&str, &str) -> bool) -> ObjectMeta {
     if let Some(annotations) = &mut meta.annotations {
-        annotations.retain(|key, value| marks::is_read(key, value));
+        annotations.retain(|key, value| is_kept(key, value));
     }
     meta.annotations.take_if(|annotations| annotations.is_empty());
-    Ok(meta)
+    meta
+}
+
+/// Caches and answers arrive out of step, and the higher version is the later state.
+pub fn version(meta: &ObjectMeta) -> u64 {
+    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
 }

@@ -12,6 +12,7 @@ use super::{
     rivals::{Sighting, Sightings},
 };
 use crate::{
+    api::marks,
     cluster::stored::Stored,
     text::{counted, some_of},
 };
@@ -47,6 +48,9 @@ pub fn agents(survey: &Survey) -> Vec<Finding> {
             "see `kubectl get pods -A -o wide -l app.kubernetes.io/name=keelson-agent`",
             |it| it.agent_absence().is_some(),
         ),
+        nodes_where(survey, "a host that cannot be rebooted", "`keelson why node/NAME` says why", |it| {
+            it.host_objection().is_some_and(|hold| hold.reason == super::reasons::CANNOT_REBOOT)
+        }),
         nodes_where(
             survey,
             "a trigger that cannot tell",
@@ -58,6 +62,24 @@ pub fn agents(survey: &Survey) -> Vec<Finding> {
             &format!("an agent of another version than this command's {ours}"),
             "upgrade the one that is older",
             is_other,
+        ),
+    ];
+    findings.into_iter().flatten().collect()
+}
+
+pub fn nodes(survey: &Survey) -> Vec<Finding> {
+    let findings = [
+        nodes_where(
+            survey,
+            "a check that failed after a reboot",
+            "`keelson why node/NAME` says which; mend the node, then run `keelson release NAME`",
+            |it| it.node.failed_check().is_some(),
+        ),
+        nodes_where(
+            survey,
+            &format!("the label {} set to false", marks::EXCLUDE_FROM_BALANCERS),
+            "remove the label: Azure's controller, and others before Kubernetes 1.34, exclude a node whatever its value",
+            |it| marks::has_false_exclusion(&it.node.metadata),
         ),
     ];
     findings.into_iter().flatten().collect()
@@ -92,8 +114,11 @@ pub fn policies(survey: &Survey) -> Vec<Finding> {
 
 pub fn rivals(sightings: &Sightings) -> Vec<Finding> {
     let mut by_rival: BTreeMap<&Sighting, Vec<&str>> = BTreeMap::new();
-    sightings.iter().for_each(|(node, sighting)| by_rival.entry(sighting).or_default().push(node));
-    let finding = |(Sighting { problem, fix }, nodes): (&Sighting, Vec<&str>)| {
+    sightings
+        .iter()
+        .filter(|(_, sighting)| sighting.is_lasting)
+        .for_each(|(node, sighting)| by_rival.entry(sighting).or_default().push(node));
+    let finding = |(Sighting { problem, fix, .. }, nodes): (&Sighting, Vec<&str>)| {
         Finding::new(format!("{}: {problem}", some_of(nodes)), format!("`keelson migrate` writes the policy; {fix}"))
     };
     by_rival.into_iter().map(finding).collect()

@@ -35,7 +35,9 @@ pub fn untidy_nodes(fleet: &Fleet) -> BTreeSet<&str> {
     let tainted = fleet
         .nodes
         .values()
-        .filter(|node| marking::is_steered_from(node) || mirror::removal(node).is_some())
+        .filter(|node| {
+            marking::is_steered_from(node) || node.failed_check().is_some() || mirror::removal(node).is_some()
+        })
         .map(|node| node.title());
     fleet
         .busy_nodes()
@@ -54,7 +56,10 @@ pub struct Findings {
 }
 
 fn findings(records: &Records) -> Findings {
-    let node = records.node.as_ref().filter(|node| node.marked_by().is_some());
+    let node = records
+        .node
+        .as_ref()
+        .filter(|node| node.marked_by().is_some() || node.failed_check().is_some() || node.has_our_cordon());
     let mut items: Vec<String> = [
         (records.agent.as_ref().is_some_and(|agent| agent.spec.turn.is_some()), "the turn on its NodeAgent"),
         (node.is_some_and(|node| node.has_our_cordon()), "Keelson's cordon"),
@@ -101,7 +106,7 @@ fn next(records: &Records) -> Option<Step> {
     let undo = |turn: &str| Undo::step(teardown::undo(records, turn, &Parting::default()));
     let release = |request: &Arc<NodeReboot>| Step::Finalizer { request: request.clone(), present: false };
     (teardown::traces(records).into_iter().find_map(undo))
-        .or_else(|| records.node.clone().filter(|node| marking::is_steered_from(node)).map(Step::Unmark))
+        .or_else(|| records.node.clone().and_then(|node| Some(Step::Mark { patch: marking::release(&node)?, node })))
         .or_else(|| records.node.clone().and_then(|node| Some(Step::Mark { patch: mirror::removal(&node)?, node })))
         .or_else(|| records.requests.iter().find(|request| is_guarded(request)).map(release))
 }

@@ -17,11 +17,13 @@ use tokio::{sync::watch, time::Instant};
 use super::{
     agenda::{Agenda, Surroundings},
     census::{self, Census},
+    contention::Contention,
     fleet::{Fleet, Ledger},
     gatekeeper::Gatekeeper,
     intake::Chore,
     jobs::Jobs,
     metrics::RebootMetrics,
+    notices,
     notifier::Notifier,
     patches,
     queue::{Entry, Place, Survey},
@@ -36,7 +38,7 @@ use crate::{
     api::reboot_gates::Gate,
     cluster::{
         ApiError, Cluster, discovery::Directory, events::Recorder, http::Http, lease::ServiceClock,
-        metrics::ControllerMetrics, random_id, ration::Ration,
+        metrics::ControllerMetrics, random_id, ration::Ration, stored::Stored,
     },
 };
 
@@ -82,7 +84,7 @@ impl Context<'_> {
             None
         };
         self.absorb(writes::step(self.cluster, step).await)?;
-        if let Step::Report { request, status } = step {
+        if let Step::Report { request, status, .. } = step {
             self.reboot_metrics.count_outcome(request, status);
         }
         Ok(())
@@ -130,6 +132,7 @@ struct Dispatcher<'a> {
     workers: Jobs<'a>,
     gates: Gatekeeper<'a>,
     censuses: Censuses,
+    contention: Rc<RefCell<Contention>>,
     was_busy: BTreeSet<String>,
     last_ledger: Ledger,
 }
@@ -179,6 +182,7 @@ impl<'a> Dispatcher<'a> {
             workers,
             gates,
             censuses,
+            contention: Rc::default(),
             was_busy,
             last_ledger,
         }
@@ -188,16 +192,20 @@ impl<'a> Dispatcher<'a> {
     fn survey(&mut self, missing_rights: Option<String>) -> Instant {
         let (watches, began) = (self.context.watches, Instant::now());
         self.backlog = Default::default();
-        if !watches.fleet_is_current() || !watches.rivals.keep_up() {
+        if !watches.fleet_is_current() || !watches.static_pods.has_tried() || !watches.rivals.keep_up() {
             return began + FULL_SURVEY_EVERY;
         }
         match watches.news.collect().filter(|_| began < self.next_full_survey) {
             Some(changed) => changed.iter().for_each(|node| self.roster.wake(node)),
-            None => (self.roster, self.next_full_survey) = (Roster::default(), began + FULL_SURVEY_EVERY),
+            None => {
+                (self.roster, self.next_full_survey) = (Roster::default(), began + FULL_SURVEY_EVERY);
+                self.contention.borrow_mut().forget_old(self.began.elapsed());
+            }
         }
         let fleet = self.roster.fleet(watches, watches.policies(), watches.ledger());
         let rivals = watches.rivals.on(fleet.nodes.keys());
-        let fleet = self.complete(Fleet { missing_rights, rivals, surged: watches.surged.all(), ..fleet });
+        let (surged, static_pods) = (watches.surged.all(), watches.static_pods.all());
+        let fleet = self.complete(Fleet { missing_rights, rivals, surged, static_pods, ..fleet });
         self.brief_workers(&fleet);
 
         let retries = [self.chores.next_retry(), self.errands.next_retry()];
@@ -236,13 +244,21 @@ impl<'a> Dispatcher<'a> {
     /// Returns whether something was left for later.
     fn dispatch(&mut self, survey: &Survey) -> bool {
         let (context, queue) = (self.context, survey.queue());
-        let is_failing = |chore: &Chore| self.chores.is_failing(&chore.key());
+        let is_contested = |chore: &Chore| {
+            chore.contestable().is_some_and(|(node, what, content)| {
+                self.contention.borrow().is_contested(&format!("{what} {}", node.id()), &content, self.began.elapsed())
+            })
+        };
+        let is_failing = |chore: &Chore| self.chores.is_failing(&chore.key()) || is_contested(chore);
         let mut is_paced = false;
         let new_turn = || {
             is_paced = self.errands.keys.contains(LEDGER) || !self.starts.allows((), self.began.elapsed());
             (!is_paced).then(random_id)
         };
         let Agenda { workers, mut chores, slots, forgotten } = Agenda::of(survey, &queue, is_failing, new_turn);
+        chores.retain(|chore| !is_contested(chore));
+        // Thousands that keep failing must not keep the others from their turn.
+        chores.sort_by_cached_key(is_failing);
         self.roster.dismiss(survey, chores.iter());
         for name in workers {
             self.workers.start(name.clone(), async move {
@@ -277,7 +293,17 @@ impl<'a> Dispatcher<'a> {
         while self.chores.keys.len() < CHORES_AT_ONCE
             && let Some(chore) = self.backlog.next()
         {
-            self.chores.start(chore.key(), async move { context.absorb(writes::chore(context.cluster, chore).await) });
+            let (contention, began) = (self.contention.clone(), self.began);
+            self.chores.start(chore.key(), async move {
+                let contestable = chore.contestable().map(|(node, what, content)| (node.clone(), what, content));
+                let is_shown = context.absorb(writes::chore(context.cluster, chore).await)?;
+                if let Some((node, what, content)) = contestable
+                    && contention.borrow_mut().note(&format!("{what} {}", node.id()), content, began.elapsed())
+                {
+                    context.recorder.record(notices::marks_undone(&node, what, "does without for an hour"));
+                }
+                Ok(is_shown)
+            });
         }
     }
 

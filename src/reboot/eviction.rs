@@ -46,6 +46,15 @@ struct Attempt {
     circumstances: Circumstances,
     count: u32,
     again_at: i64,
+    first_refused_at: Option<i64>,
+}
+
+/// A write to a pod, other than its eviction, that failed.
+#[derive(Clone, Debug)]
+struct FailedWrite {
+    error: String,
+    count: u32,
+    again_at: i64,
 }
 
 /// The latest attempt for each pod, by UID. Losing it costs one more request per pod.
@@ -54,6 +63,18 @@ pub struct Attempts {
     evictions: BTreeMap<String, Attempt>,
     /// Pods that the API server would not let a surge detach.
     pub undetachable: BTreeSet<String>,
+    /// Each waits by itself, so that one pod's errors hold up nothing else.
+    failed_writes: BTreeMap<String, FailedWrite>,
+    /// Something keeps taking the turn's marks off the node, so only those that safety needs are put back.
+    pub marks_are_contested: bool,
+}
+
+fn growing_wait(failures: u32) -> Duration {
+    Duration::from_millis(250 << failures.min(7)).min(RECHECK)
+}
+
+fn until(then_millis: i64, now_millis: i64) -> Duration {
+    Duration::from_millis((then_millis - now_millis).max(0) as u64)
 }
 
 pub fn interpret(result: &Result<(), ApiError>) -> Answer {
@@ -76,15 +97,41 @@ pub fn interpret(result: &Result<(), ApiError>) -> Answer {
 
 impl Attempts {
     pub fn note(&mut self, pod: &Pod, circumstances: Circumstances, answer: Answer, now_millis: i64) {
-        let count = self.evictions.get(pod.id()).map_or(0, |attempt| attempt.count);
-        let growing = Duration::from_millis(250 << count.min(7));
+        let earlier = self.evictions.get(pod.id());
+        let count = earlier.map_or(0, |attempt| attempt.count);
+        let first_refused_at =
+            (answer != Answer::Leaving).then(|| earlier.and_then(|it| it.first_refused_at).unwrap_or(now_millis));
         let wait = match answer {
             Answer::Leaving | Answer::Budget => RECHECK,
-            Answer::Later(hinted) => hinted.max(growing).min(RECHECK),
-            Answer::Refused(_) => growing.min(RECHECK),
+            Answer::Later(hinted) => hinted.max(growing_wait(count)).min(RECHECK),
+            Answer::Refused(_) => growing_wait(count),
         };
         let again_at = now_millis + wait.as_millis() as i64;
-        self.evictions.insert(pod.id().into(), Attempt { answer, circumstances, count: count + 1, again_at });
+        self.evictions
+            .insert(pod.id().into(), Attempt { answer, circumstances, count: count + 1, again_at, first_refused_at });
+    }
+
+    /// Returns whether it is the pod's first.
+    pub fn note_failed_write(&mut self, pod: &Pod, error: &ApiError, now_millis: i64) -> bool {
+        let count = self.failed_writes.get(pod.id()).map_or(0, |write| write.count);
+        let again_at = now_millis + growing_wait(count).as_millis() as i64;
+        self.failed_writes
+            .insert(pod.id().into(), FailedWrite { error: error.to_string(), count: count + 1, again_at });
+        count == 0
+    }
+
+    /// The error of the pod's last write, while it is too soon for the next.
+    pub fn write_error(&self, pod: &Pod, now_millis: i64) -> Option<&str> {
+        self.failed_writes.get(pod.id()).filter(|write| write.again_at > now_millis).map(|write| write.error.as_str())
+    }
+
+    pub fn next_write_retry(&self, now_millis: i64) -> Option<Duration> {
+        self.failed_writes.values().map(|write| until(write.again_at, now_millis)).filter(|wait| !wait.is_zero()).min()
+    }
+
+    /// For how long every attempt to evict the pod has failed.
+    pub fn refused_for(&self, pod: &Pod, now_millis: i64) -> Option<Duration> {
+        Some(until(now_millis, self.evictions.get(pod.id())?.first_refused_at?))
     }
 
     /// The pods to ask for now: one per budget, since the server handles a budget's evictions one by one anyway.
@@ -105,7 +152,7 @@ impl Attempts {
     pub fn next_due(&self, pods: &[&Arc<Pod>], now_millis: i64) -> Option<Duration> {
         let soonest =
             pods.iter().filter_map(|pod| self.evictions.get(pod.id())).map(|attempt| attempt.again_at).min()?;
-        Some(Duration::from_millis((soonest - now_millis).max(0) as u64))
+        Some(until(soonest, now_millis))
     }
 
     /// Whether its budget has said no, and has not changed since.
@@ -115,27 +162,8 @@ impl Attempts {
         })
     }
 
-    /// Why the pod's latest eviction was refused, with what a person can do.
-    pub fn refusal(&self, pod: &Pod, budgets: &[Arc<Budget>]) -> Option<String> {
-        match &self.evictions.get(pod.id())?.answer {
-            Answer::Refused(message) => Some(message.clone()),
-            Answer::Budget => Some(covering(pod, budgets).next().map_or_else(
-                || "a PodDisruptionBudget allows no disruption".into(),
-                |budget| {
-                    let counts = &budget.status;
-                    format!(
-                        "PodDisruptionBudget {}/{} allows {} disruptions ({} healthy, {} required). \
-                         Keelson tries again when it changes; to hurry it, add a replica or relax the budget",
-                        budget.home(),
-                        budget.title(),
-                        counts.disruptions_allowed,
-                        counts.current_healthy,
-                        counts.desired_healthy,
-                    )
-                },
-            )),
-            Answer::Leaving | Answer::Later(_) => None,
-        }
+    pub fn last_answer(&self, pod: &Pod) -> Option<&Answer> {
+        self.evictions.get(pod.id()).map(|attempt| &attempt.answer)
     }
 }
 

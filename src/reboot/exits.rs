@@ -1,12 +1,13 @@
 //! How and when each pod that must go leaves its node. Pure, and shared by the turn and by `keelson plan`.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
+    eviction::Attempts,
     objects::Pod,
     pods::{Fate, Sorter, covering},
-    surge::{self, Detachment, Family, Named, Progress},
-    turn::Tenants,
+    surge::{self, Detachment, Family, Progress},
+    turn::{Clock, Tenants},
 };
 use crate::{api::marks, cluster::stored::Stored};
 
@@ -50,40 +51,40 @@ pub struct Exits<'a> {
     pub busy: BTreeSet<&'a str>,
     pub has_other_node: bool,
     pub may_surge: bool,
-    /// UIDs of Deployments whose surge timed out in this turn.
+    /// UIDs of Deployments for whose replacements there was no room in this turn.
     pub given_up: &'a [String],
-    /// UIDs of pods whose detaching patch was refused.
-    pub undetachable: &'a BTreeSet<String>,
+    pub attempts: &'a Attempts,
+    pub clock: &'a Clock,
+    /// How long a pod that is refused holds back the later waves. Its budget may be waiting for one of them.
+    pub wave_patience: Duration,
 }
 
 impl<'a> Exits<'a> {
-    pub fn deployment(&self, pod: &Pod) -> Option<Named> {
-        Detachment::of(pod)
-            .map(|detachment| detachment.deployment)
-            .or_else(|| self.sorter.owner(pod)?.deployment.clone())
-    }
-
     pub fn family(&self, pod: &Pod) -> Option<&'a Family> {
-        self.tenants.families.get(&self.deployment(pod)?.uid)
+        self.tenants.families.get(&self.tenants.deployment(pod)?.uid)
     }
 
     /// `None` for a pod that is not detached.
     pub fn progress(&self, pod: &Pod) -> Option<Progress> {
         let detachment = Detachment::of(pod)?;
-        Some(self.family(pod).map_or(Progress::Starting, |family| family.progress(pod, &detachment)))
+        Some(self.family(pod).map_or(Progress::Starting, |family| family.progress(pod, &detachment, self.clock.now)))
     }
 
-    fn has_given_up_on(&self, pod: &Pod) -> bool {
-        self.deployment(pod).is_some_and(|deployment| self.given_up.contains(&deployment.uid))
+    pub fn has_given_up_on(&self, pod: &Pod) -> bool {
+        self.tenants.deployment(pod).is_some_and(|deployment| self.given_up.contains(&deployment.uid))
     }
 
     fn is_safe(&self, pod: &Pod) -> bool {
         pod.is_serving() && !self.busy.contains(pod.spec.node_name.as_str())
     }
 
-    /// Whether eviction would leave its Deployment no ready pod, or its budget refuses it.
+    /// Whether eviction would leave its Deployment no available pod, or its budget refuses it.
     pub fn needs_surge(&self, pod: &Pod, is_refused: bool) -> bool {
-        let is_alone = |family: &Family| !family.serving().any(|sibling| self.is_safe(sibling));
+        let is_alone = |family: &Family| {
+            !family
+                .serving()
+                .any(|sibling| self.is_safe(sibling) && sibling.is_available(family.min_ready, self.clock.now))
+        };
         pod.is_serving()
             && surge::hash_of(pod).is_some()
             && self.family(pod).is_some_and(|family| is_refused || is_alone(family))
@@ -104,14 +105,17 @@ impl<'a> Exits<'a> {
             ),
             (self.sorter.returns(pod), "its replacement could land on this node"),
             (covering(pod, &self.tenants.budgets).any(selects_hash), "its budget selects its hash"),
-            (self.has_given_up_on(pod), "its surge timed out"),
-            (self.undetachable.contains(pod.id()), "the API server refused the patch; the operator's log says why"),
+            (self.has_given_up_on(pod), "there was no room for its replacement"),
+            (
+                self.attempts.undetachable.contains(pod.id()),
+                "the API server refused the patch; the operator's log says why",
+            ),
         ];
         vetoes.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why)
     }
 
     pub fn veto(&self, pod: &Pod) -> Option<String> {
-        self.own_veto(pod).map(Into::into).or_else(|| self.tenants.vetoes.get(pod.id()).cloned().flatten())
+        self.own_veto(pod).map(Into::into).or_else(|| self.tenants.vetoes.get(pod.id()).cloned())
     }
 
     /// The webhook of which it is the last ready backend. Of several on busy nodes, the first by name stays.
@@ -134,9 +138,15 @@ impl<'a> Exits<'a> {
         }
     }
 
+    /// How much longer a pod that is being refused holds back the later waves.
+    pub fn holds_waves_for(&self, pod: &Pod) -> Option<Duration> {
+        let refused = self.attempts.refused_for(pod, self.clock.served.millis).filter(|_| !pod.is_terminating())?;
+        Some(self.wave_patience.saturating_sub(refused))
+    }
+
     /// For a pod whose fate is to be evicted. `is_refused`: its budget, as it is now, has said no.
     pub fn exit(&self, pod: &Pod, is_refused: bool) -> Exit {
-        if self.progress(pod) == Some(Progress::Starting) {
+        if self.progress(pod) == Some(Progress::Starting) && !self.has_given_up_on(pod) {
             return Exit::AwaitReplacement;
         }
         if self.needs_surge(pod, is_refused) && self.veto(pod).is_none() {
@@ -148,7 +158,10 @@ impl<'a> Exits<'a> {
         }
         let wave = self.wave(pod);
         let goes_first = |other: &Arc<Pod>| {
-            !other.is_finished() && self.sorter.fate(other) != Fate::Stays && self.wave(other) < wave
+            !other.is_finished()
+                && self.sorter.fate(other) != Fate::Stays
+                && self.wave(other) < wave
+                && self.holds_waves_for(other) != Some(Duration::ZERO)
         };
         let is_needed_here = !pod.is_finished() && (self.progress(pod).is_none() || wave == Wave::LastBackend);
         if wave != Wave::Ordinary && is_needed_here && self.tenants.pods.iter().any(goes_first) {
@@ -164,8 +177,6 @@ impl<'a> Exits<'a> {
         let expects_another = |backends: &&Backends| {
             workload.is_some_and(|workload| workload.ready > 1) || backends.pods.iter().any(is_sibling)
         };
-        // Just after a surge is undone, the pod has no owner yet and its replacement is on the way out.
-        let is_undone = self.has_given_up_on(pod) || (pod.controller().is_none() && !self.given_up.is_empty());
-        self.last_backend_of(pod).filter(expects_another).filter(|_| self.has_other_node && !is_undone)
+        self.last_backend_of(pod).filter(expects_another).filter(|_| self.has_other_node && !self.has_given_up_on(pod))
     }
 }

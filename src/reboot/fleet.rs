@@ -12,6 +12,7 @@ use super::{
     gates::Reading,
     objects::{Node, Pod},
     policy::Policies,
+    quorum::{self, ControlPlane},
     rivals::{self, Sightings},
     roster::Rest,
     surge::surged_by,
@@ -108,6 +109,8 @@ pub struct Fleet {
     /// Set while the operator lacks a right that a turn would need.
     pub missing_rights: Option<String>,
     pub surged: Vec<Arc<Pod>>,
+    /// Those of etcd and the API servers.
+    pub static_pods: Vec<Arc<Pod>>,
     pub gates: GateReadings,
     pub rivals: Sightings,
     /// By node.
@@ -160,7 +163,7 @@ impl Fleet {
         let all_nodes = Target::all::<Node>();
         let nodes =
             async { if quickly { cluster.list_quickly(&all_nodes).await } else { cluster.list(&all_nodes).await } };
-        let (policies, nodes, (agents, _), (requests, _), ledger, rivals) = futures::try_join!(
+        let (policies, nodes, (agents, _), (requests, _), ledger, rivals, static_pods) = futures::try_join!(
             read_policies(cluster),
             nodes,
             list_leniently(cluster, quickly),
@@ -168,8 +171,14 @@ impl Fleet {
             Ledger::read(cluster),
             // A caller may lack the right to look for them.
             async { Ok(rivals::read(cluster).await.unwrap_or_default()) },
+            async { Ok(cluster.list(&quorum::static_pods()).await.unwrap_or_default()) },
         )?;
-        Ok(Self { gates: published_gates(&policies), rivals, ..Self::new(nodes, agents, requests, policies, ledger) })
+        Ok(Self {
+            gates: published_gates(&policies),
+            rivals,
+            static_pods,
+            ..Self::new(nodes, agents, requests, policies, ledger)
+        })
     }
 
     pub fn new(
@@ -180,8 +189,21 @@ impl Fleet {
         ledger: Ledger,
     ) -> Self {
         let (nodes, agents, requests) = (by_name(nodes), by_name(agents), oldest_first(requests));
-        let (rest, missing_rights, surged, gates, rivals, censuses) = Default::default();
-        Self { rest, nodes, agents, requests, policies, ledger, missing_rights, surged, gates, rivals, censuses }
+        let (rest, missing_rights, surged, static_pods, gates, rivals, censuses) = Default::default();
+        Self {
+            rest,
+            nodes,
+            agents,
+            requests,
+            policies,
+            ledger,
+            missing_rights,
+            surged,
+            static_pods,
+            gates,
+            rivals,
+            censuses,
+        }
     }
 
     /// Every name that has a Node, a NodeAgent or a request.
@@ -207,8 +229,8 @@ impl Fleet {
             .filter(|node| !node.is_empty())
     }
 
-    pub fn control_plane(&self) -> Vec<Arc<Node>> {
-        self.nodes.values().filter(|node| node.is_control_plane()).cloned().collect()
+    pub fn control_plane(&self) -> ControlPlane {
+        ControlPlane::of(self.nodes.values(), &self.static_pods)
     }
 
     /// The nodes that a turn has touched or may touch, with the UID of the policy that gave the slot.

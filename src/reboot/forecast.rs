@@ -11,13 +11,13 @@ use super::{
     eviction::Attempts,
     exits::{Exit, Exits},
     fleet::Fleet,
-    kin::Kin,
+    kin::{Cached, Kin},
     objects::{Budget, Pod, Webhooks},
-    owners::Owners,
     pods::{Fate, covering},
     policy::Policy,
     room::{Room, Taken},
     turn::{Clock, Records, Tenants, View},
+    workload_reader::WorkloadReader,
 };
 use crate::{
     api::{NodeReboot, values::show_duration},
@@ -46,6 +46,12 @@ pub struct PodForecast {
     pub message: String,
     pub loses_empty_dir: bool,
     pub no_room_elsewhere: bool,
+    /// The workload that has no ready pod from when this one goes until its replacement is ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub takes_down: Option<String>,
+    /// The same, if its surge finds no room.
+    #[serde(skip)]
+    takes_down_without_room: Option<String>,
     /// It cannot leave until another pod is ready elsewhere.
     #[serde(skip)]
     needs_room: bool,
@@ -102,13 +108,31 @@ impl<'a> Forecaster<'a> {
         let (attempts, clock) =
             (Attempts::default(), Clock { now: Timestamp::now(), served: Default::default(), stage_seen: 0 });
         let nodes = Vec::from_iter(fleet.nodes.values().cloned());
-        let view = View::new(records, fleet.policies.clone(), &nodes, self.operator_namespace, &attempts, clock);
+        let view = View::new(
+            records,
+            fleet.policies.clone(),
+            &nodes,
+            &fleet.static_pods,
+            self.operator_namespace,
+            &attempts,
+            clock,
+        );
 
         let mut tenants = Tenants { budgets: self.budgets_beside(&pods), pods, ..Tenants::default() };
-        let owners = Owners { cluster: self.cluster, directory: &self.directory, rules: self.rules.clone() };
-        owners.resolve_new(&tenants.pods, &view.policy().recovery_namespaces, &mut tenants.owners).await?;
+        let mut workloads = WorkloadReader::new(self.cluster, &self.directory);
+        workloads.resolve_new(&tenants.pods, &view.policy().recovery_namespaces, &self.rules).await;
+        tenants
+            .pods
+            .iter()
+            .filter_map(|pod| pod.controller())
+            .try_for_each(|owner| workloads.result(&owner.uid).map(drop))?;
+        tenants.owners = workloads.owners.clone();
+        let cached = Cached { webhooks: &self.webhooks, nodes: &|| nodes.clone(), surged: &[] };
         let may_be_refused = |pod: &Pod, tenants: &Tenants| covering(pod, &tenants.budgets).next().is_some();
-        Kin::new(self.cluster, None).learn(&view, None, &mut tenants, &self.webhooks, may_be_refused).await?;
+        Kin::new(self.cluster, None).learn(&view, None, &mut tenants, &mut workloads, &cached, may_be_refused).await?;
+        if let Some((_, error)) = tenants.unread.pop_first() {
+            return Err(error);
+        }
         Ok(foresee(&view.exits(&tenants, None), view.policy(), view.evicts_for(request)))
     }
 }
@@ -134,7 +158,7 @@ fn foresee(exits: &Exits, policy: &Policy, evicts: bool) -> Vec<PodForecast> {
         let budget = tenants.budgets.iter().find(|budget| budget.guards(pod));
         let refuser =
             budget.filter(|budget| evicted.get(budget.id()).unwrap_or(&0) >= &budget.status.disruptions_allowed);
-        let deployment = exits.deployment(pod).map(|deployment| deployment.uid).unwrap_or_default();
+        let deployment = tenants.deployment(pod).map(|deployment| deployment.uid).unwrap_or_default();
         let exit = exits.exit(pod, refuser.is_some());
         // One surge leaves its Deployment a ready pod elsewhere, so the rest go as usual.
         if matches!(exit, Exit::Surge | Exit::AwaitSibling | Exit::AwaitReplacement)
@@ -189,7 +213,14 @@ fn foresee(exits: &Exits, policy: &Policy, evicts: bool) -> Vec<PodForecast> {
             || (outcome == Outcome::Evicted && exits.awaited_webhook(pod).is_some());
         let has_scratch = !pod.is_finished() && pod.spec.volumes.iter().any(|volume| volume.empty_dir.is_some());
         let loses_empty_dir = has_scratch && !matches!(outcome, Outcome::Left | Outcome::Awaited);
+        let only_here = exits.sorter.owner(pod).and_then(|owner| owner.only_here.clone()).filter(|_| pod.is_serving());
+        let is_protected = tenants.budgets.iter().any(|budget| budget.guards(pod) && budget.status.desired_healthy > 0);
+        let is_surged = || exits.needs_surge(pod, false) && exits.veto(pod).is_none();
+        let is_lost =
+            !evicts || (outcome == Outcome::Evicted && !is_surged() && (!is_protected || exits.sorter.returns(pod)));
         PodForecast {
+            takes_down: only_here.clone().filter(|_| is_lost),
+            takes_down_without_room: only_here.filter(|_| !is_protected),
             namespace: pod.home().into(),
             name: pod.title().into(),
             outcome,
@@ -246,6 +277,8 @@ impl Inventory {
                 forecast.no_room_elsewhere = pod.is_some_and(|pod| !room.place(pod, &mut taken));
                 if forecast.no_room_elsewhere && forecast.needs_room {
                     forecast.outcome = Outcome::Blocked;
+                } else if forecast.no_room_elsewhere && forecast.outcome == Outcome::Surged {
+                    forecast.takes_down = forecast.takes_down_without_room.take();
                 }
             }
         }

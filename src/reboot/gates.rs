@@ -66,13 +66,18 @@ pub fn judge_objects(gate: &ResourceGate, objects: &[Value], rules: &Rules) -> R
 /// Why this answer from Prometheus closes its gate. Values are left out: they change with every scrape.
 pub fn judge_query(reply: &Reply) -> Result<(), String> {
     let body = reply.json();
-    let result = &body["data"]["result"];
+    let (result, warnings) = (&body["data"]["result"], items(&body["warnings"]));
     let series = |series: &Value| {
         let labels = &series["metric"];
         labels["alertname"].as_str().or(labels["__name__"].as_str()).map_or_else(|| labels.to_string(), Into::into)
     };
     let why = match (text(&body["status"]), text(&body["data"]["resultType"])) {
         _ if reply.is_cut => "the query has more results than can be read".into(),
+        // Thanos and Mimir warn of a store that is away, and VictoriaMetrics says `isPartial`.
+        ("success", _) if !warnings.is_empty() => {
+            format!("the answer may be partial: {}", some_of(warnings.iter().map(text)))
+        }
+        ("success", _) if body["isPartial"] == true => "the answer is partial".into(),
         ("success", "vector" | "matrix") if result.as_array().is_some_and(Vec::is_empty) => return Ok(()),
         ("success", "vector" | "matrix") => {
             format!(
@@ -115,6 +120,19 @@ mod tests {
                 .iter()
                 .all(|body| judged(body).is_err())
         );
+    }
+
+    #[test]
+    fn an_answer_that_may_be_partial_closes_it() {
+        let with = |key: &str, value| {
+            judged(&json!({"status": "success", key: value, "data": {"resultType": "vector", "result": []}}))
+        };
+        assert_eq!(
+            with("warnings", json!(["store a is down"])),
+            Err("the answer may be partial: store a is down".into())
+        );
+        assert!(with("isPartial", json!(true)).is_err());
+        assert_eq!([with("warnings", json!([])), with("infos", json!(["a hint"]))], [Ok(()), Ok(())]);
     }
 
     proptest! {

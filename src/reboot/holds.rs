@@ -1,8 +1,6 @@
 //! Everything but the budget that keeps a node from being drained. The queue asks before a turn starts, and the
 //! turn asks again at every step up to the order.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 
 use super::{
@@ -10,6 +8,7 @@ use super::{
     mirror,
     objects::Node,
     policy::{Governor, Policy},
+    quorum::ControlPlane,
     reasons,
     rivals::Sighting,
 };
@@ -51,7 +50,7 @@ pub struct Standing<'a> {
     /// What is said of another tool that runs on it.
     pub rival: Option<&'a Sighting>,
     pub ledger: &'a Ledger,
-    pub control_plane: &'a [Arc<Node>],
+    pub control_plane: &'a ControlPlane,
     pub now: Timestamp,
 }
 
@@ -74,15 +73,16 @@ pub fn on_policy(policy: &Policy, ledger: &Ledger, request: Option<&NodeReboot>,
     if policy.spec().mode == Mode::Observe {
         return hold(reasons::OBSERVING, format!("{label} only observes; set its mode to Reboot to let turns start"));
     }
+    let command = request.map_or(Action::Reboot, |request| request.spec.action).command();
     let heeds = |part| request.is_none_or(|request| !request.spec.ignore.contains(&part));
     if let Some(freeze) = policy.calendar.freeze_at(now).filter(|_| heeds(Ignore::Freeze)) {
         let why = if freeze.reason.is_empty() { String::new() } else { format!(" ({})", freeze.reason) };
-        let way_out = "`keelson reboot NODE --ignore freeze` does not wait";
+        let way_out = format!("`keelson {command} NODE --ignore freeze` does not wait");
         return hold(reasons::FROZEN, format!("{label} is in a freeze{why} until {}; {way_out}", freeze.until));
     }
     if heeds(Ignore::Window) && !policy.calendar.in_window(now) {
         let next = policy.calendar.next_open(now).map_or_else(|| "no later date".into(), |time| time.to_string());
-        let way_out = "`keelson reboot NODE --ignore window` does not wait";
+        let way_out = format!("`keelson {command} NODE --ignore window` does not wait");
         return hold(
             reasons::OUTSIDE_WINDOW,
             format!("{label} is outside its windows, and the next opens at {next}; {way_out}"),
@@ -158,10 +158,11 @@ impl Standing<'_> {
             let message = format!("{name} is not Ready; it waits until it is, or for `keelson reboot {name}`");
             return Some(Hold::node(reasons::NODE_NOT_READY, message));
         }
-        if request.spec.action == Action::Reboot
-            && let Some(message) = self.agent_absence()
+        let absence = || self.agent_absence().map(|message| Hold::node(reasons::NO_AGENT, message));
+        if let Some(hold) =
+            absence().or_else(|| self.host_objection()).filter(|_| request.spec.action == Action::Reboot)
         {
-            return Some(Hold::node(reasons::NO_AGENT, message));
+            return Some(hold);
         }
         let report = self.agent.and_then(|agent| agent.report_for(self.node.boot_id()));
         let unsure = report.filter(|_| request.is_automatic() && self.need() == Some(Need::Unknown))?;
@@ -169,6 +170,22 @@ impl Standing<'_> {
             reasons::NEED_UNKNOWN,
             format!("the agent cannot tell whether {name} needs a reboot: {}", unsure.message),
         ))
+    }
+
+    /// Why the host, by its agent's word, must not or cannot reboot now.
+    pub fn host_objection(&self) -> Option<Hold> {
+        let (name, report) = (self.node.title(), self.agent?.report_for(self.node.boot_id())?);
+        let inhibited = report.inhibited_by.as_ref().map(|holder| {
+            let message =
+                format!("a shutdown inhibitor on {name} is held by {holder}; the reboot waits until it is released");
+            Hold::node(reasons::INHIBITED, message)
+        });
+        inhibited.or_else(|| {
+            Some(Hold::node(
+                reasons::CANNOT_REBOOT,
+                format!("{name} could not be rebooted: {}", report.cannot_reboot.as_ref()?),
+            ))
+        })
     }
 
     /// Why the node's agent cannot be counted on.
@@ -191,24 +208,16 @@ impl Standing<'_> {
     }
 
     fn quorum(&self) -> Option<Hold> {
-        let members = self.control_plane.len();
-        if !self.node.is_control_plane() || members <= 1 || self.governor.policy.spec().allow_control_plane_outage {
-            return None;
-        }
-        let others = self.control_plane.iter().filter(|other| other.id() != self.node.id());
-        let (up, needed) = (others.filter(|other| other.status.ready).count(), members / 2 + 1);
-        let message = format!(
-            "without {} only {up} of {members} control-plane nodes would be up, and quorum needs {needed}; \
-             bring the others back, or set allowControlPlaneOutage",
-            self.node.title(),
-        );
-        (up < needed).then(|| Hold::node(reasons::QUORUM, message))
+        let allows_outage = self.governor.policy.spec().allow_control_plane_outage;
+        let objection =
+            (self.node.is_control_plane() && !allows_outage).then(|| self.control_plane.objection(self.node))?;
+        objection.map(|message| Hold::node(reasons::QUORUM, message))
     }
 
     /// Why the operator does not ask for a reboot of its own accord, whatever the agent reports.
     pub fn restraint(&self) -> Option<String> {
         let (policy, name) = (self.governor.policy, self.node.title());
-        if let Some(rival) = self.rival {
+        if let Some(rival) = self.rival.filter(|rival| rival.is_lasting) {
             return Some(rival.to_string());
         }
         if policy.name().is_none() {

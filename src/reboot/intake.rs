@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{
     holds::Standing,
-    mirror, notices,
+    marking, mirror, notices,
     objects::Node,
     queue::{Entry, NEWS_LASTS, Place, Survey},
     reasons,
@@ -34,15 +34,42 @@ const EXPLAINED_AT_ONCE: usize = 256;
 pub enum Chore {
     CreateAgent(Arc<Node>),
     DeleteAgent(Arc<NodeAgent>),
-    Steer { node: Arc<Node>, steers: bool },
-    Mirror { node: Arc<Node>, patch: serde_json::Value },
-    Announce { agent: Arc<NodeAgent>, report: String, notice: Notice },
+    Steer {
+        node: Arc<Node>,
+        steers: bool,
+    },
+    Mirror {
+        node: Arc<Node>,
+        patch: serde_json::Value,
+    },
+    /// Somebody has uncordoned a node that failed its checks, which releases it.
+    Release {
+        node: Arc<Node>,
+        patch: serde_json::Value,
+    },
+    Announce {
+        agent: Arc<NodeAgent>,
+        report: String,
+        notice: Notice,
+    },
     LiftQuarantine(Arc<NodeAgent>),
-    CreateRequest { name: String, node: String, reason: String },
+    CreateRequest {
+        name: String,
+        node: String,
+        reason: String,
+    },
     DeleteRequest(Arc<NodeReboot>),
-    Report { request: Arc<NodeReboot>, status: Box<NodeRebootStatus>, notices: Vec<Notice> },
+    Report {
+        request: Arc<NodeReboot>,
+        status: Box<NodeRebootStatus>,
+        notices: Vec<Notice>,
+    },
     FailForMissingNode(Arc<NodeReboot>),
-    ReportPolicy { policy: Arc<RebootPolicy>, status: Box<RebootPolicyStatus>, notice: Option<Notice> },
+    ReportPolicy {
+        policy: Arc<RebootPolicy>,
+        status: Box<RebootPolicyStatus>,
+        notice: Option<Notice>,
+    },
 }
 
 impl Chore {
@@ -54,7 +81,10 @@ impl Chore {
     /// The node that it is about.
     pub fn node(&self) -> Option<&str> {
         match self {
-            Self::CreateAgent(node) | Self::Steer { node, .. } | Self::Mirror { node, .. } => Some(node.title()),
+            Self::CreateAgent(node)
+            | Self::Steer { node, .. }
+            | Self::Mirror { node, .. }
+            | Self::Release { node, .. } => Some(node.title()),
             Self::DeleteAgent(agent) | Self::Announce { agent, .. } | Self::LiftQuarantine(agent) => {
                 Some(agent.title())
             }
@@ -79,6 +109,15 @@ impl Chore {
         }
     }
 
+    /// For a write that a tool which manages the Node could undo: the node, what is written, and its content.
+    pub fn contestable(&self) -> Option<(&Arc<Node>, &'static str, String)> {
+        match self {
+            Self::Steer { node, steers } => Some((node, "the steering taint", steers.to_string())),
+            Self::Mirror { node, patch } => Some((node, "the update operator's keys", patch.to_string())),
+            _ => None,
+        }
+    }
+
     /// Chores with the same key write the same object, and run one at a time.
     pub fn key(&self) -> String {
         match self {
@@ -86,7 +125,9 @@ impl Chore {
             Self::DeleteAgent(agent) | Self::Announce { agent, .. } | Self::LiftQuarantine(agent) => {
                 format!("agent/{}", agent.title())
             }
-            Self::Steer { node, .. } | Self::Mirror { node, .. } => format!("node/{}", node.title()),
+            Self::Steer { node, .. } | Self::Mirror { node, .. } | Self::Release { node, .. } => {
+                format!("node/{}", node.title())
+            }
             Self::CreateRequest { node, .. } => format!("need/{node}"),
             Self::DeleteRequest(request) | Self::Report { request, .. } | Self::FailForMissingNode(request) => {
                 format!("request/{}", request.title())
@@ -105,6 +146,9 @@ pub fn chores(survey: &Survey, queue: &[Entry]) -> Vec<Chore> {
     let mut chores = Vec::new();
     for (name, node) in &fleet.nodes {
         let standing = survey.standing(node);
+        if node.failed_check().is_some() && !node.spec.unschedulable && !survey.busy.contains_key(name.as_str()) {
+            chores.extend(marking::release(node).map(|patch| Chore::Release { node: node.clone(), patch }));
+        }
         match fleet.agents.get(name) {
             None => chores.push(Chore::CreateAgent(node.clone())),
             Some(agent) if agent.metadata.deletion_timestamp.is_some() => {}

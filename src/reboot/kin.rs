@@ -1,17 +1,9 @@
 //! Reads what decides how a node's pods may leave: their Deployments' other pods, webhooks' backends, and neighbours.
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::{
-        apps::v1::{Deployment, ReplicaSet},
         core::v1::{PersistentVolumeClaim, Service},
         networking::v1::NetworkPolicy,
     },
@@ -23,47 +15,58 @@ use tokio::time::Instant;
 
 use super::{
     exits::Backends,
-    objects::{Pod, Webhooks},
-    owners,
-    pods::Fate,
-    surge::{Detachment, Family, Named, Neighbours},
+    objects::{Budget, Node, Pod, Webhooks},
+    pods::{Fate, covering},
+    surge::{Detachment, Family, Neighbours},
     turn::{Tenants, View},
+    workload_reader::{self, RETRY, Since, Watch, WorkloadReader},
 };
 use crate::{
     api::node_reboot::Turn,
     cluster::{
         ApiError, Cluster, Target,
-        cache::{Bell, Cache},
-        stored::{Stored, selects},
+        cache::Bell,
+        stored::{Stored, selects, version},
     },
 };
 
-const GOOD_FOR: Duration = Duration::from_secs(1);
-const AT_ONCE: usize = 8;
+const BACKENDS_GOOD_FOR: Duration = Duration::from_secs(1);
+/// For what rarely changes, or only goes into a message.
+const GOOD_FOR: Duration = Duration::from_secs(30);
 
-/// Something that was read, and a watch on the pods that would change it.
+/// Something that was read, and when.
 struct Memo<T> {
     value: T,
     read: Instant,
-    watch: Option<(Cache<Pod>, Arc<AtomicBool>)>,
 }
 
 impl<T> Memo<T> {
-    fn is_stale(&self) -> bool {
-        self.read.elapsed() > GOOD_FOR
-            || self.watch.as_ref().is_some_and(|(_, changed)| changed.swap(false, Ordering::Relaxed))
+    fn new(value: T) -> Self {
+        Self { value, read: Instant::now() }
     }
+}
+
+/// What the caller knows of the rest of the cluster.
+pub struct Cached<'a> {
+    pub webhooks: &'a [Arc<Webhooks>],
+    pub nodes: &'a dyn Fn() -> Vec<Arc<Node>>,
+    /// Every detached pod, with this process's own writes.
+    pub surged: &'a [Arc<Pod>],
 }
 
 pub struct Kin<'a> {
     cluster: &'a Cluster,
     /// Rung when something that a drain waits for has changed. Without it nothing is watched.
     bell: Option<Bell>,
-    families: BTreeMap<String, Memo<Family>>,
     /// The selector of each webhook's Service, by namespace and name.
     selectors: BTreeMap<(String, String), Option<Selector>>,
-    backends: BTreeMap<String, Memo<Vec<Arc<Pod>>>>,
-    vetoes: BTreeMap<String, Option<String>>,
+    backends: BTreeMap<String, (Memo<Vec<Arc<Pod>>>, Option<Watch<Pod>>)>,
+    /// By namespace, and without claims.
+    neighbours: BTreeMap<String, Memo<Neighbours>>,
+    /// By pod UID.
+    vetoes: BTreeMap<String, Memo<Result<Option<String>, ApiError>>>,
+    /// By budget UID, with the budget's version.
+    covered: BTreeMap<String, Memo<(u64, Vec<Arc<Pod>>)>>,
     forcible: BTreeMap<String, bool>,
 }
 
@@ -71,63 +74,27 @@ fn pods_matching(namespace: &str, selector: &Selector) -> Target {
     Target::all::<Pod>().within(namespace).labelled(&selector.to_string())
 }
 
-fn is_alive(object: &Value, named: &Named) -> bool {
-    object["metadata"]["uid"] == named.uid && object["metadata"]["deletionTimestamp"].is_null()
-}
-
-/// The pod's family, and where its pods are listed.
-pub async fn read_family(
-    cluster: &Cluster,
-    pod: &Pod,
-    deployment: &Named,
-) -> Result<(Family, Option<Target>), ApiError> {
-    let read = async |kind: Target, named: &Named| {
-        let object = cluster.get::<Value>(&kind.within(pod.home()).named(&named.name)).await?;
-        Ok::<_, ApiError>(object.filter(|object| is_alive(object, named)))
-    };
-    let object = read(Target::all::<Deployment>(), deployment).await?.unwrap_or_default();
-    let selector = serde_json::from_value::<LabelSelector>(object["spec"]["selector"].clone()).ok();
-    let target = selector
-        .and_then(|selector| Selector::try_from(selector).ok())
-        .map(|selector| pods_matching(pod.home(), &selector));
-    let mut family = match &target {
-        Some(target) => Family::of(&object, cluster.list(target).await?),
-        None => Family::default(),
-    };
-    if let Some(detachment) = Detachment::of(pod) {
-        family.replica_set_is_gone = read(Target::all::<ReplicaSet>(), &detachment.replica_set).await?.is_none();
+/// Replaces each pod by a later state of it, where `later` has one.
+pub fn update(pods: &mut [Arc<Pod>], later: &[Arc<Pod>]) {
+    for pod in pods {
+        let is_later = |other: &&Arc<Pod>| other.id() == pod.id() && version(&other.metadata) > version(&pod.metadata);
+        if let Some(later) = later.iter().find(is_later) {
+            *pod = later.clone();
+        }
     }
-    Ok((family, target))
 }
 
 impl<'a> Kin<'a> {
     pub fn new(cluster: &'a Cluster, bell: Option<&Bell>) -> Self {
-        let (families, selectors, backends, vetoes, forcible) = Default::default();
-        Self { cluster, bell: bell.cloned(), families, selectors, backends, vetoes, forcible }
+        let (selectors, backends, neighbours, vetoes, covered, forcible) = Default::default();
+        Self { cluster, bell: bell.cloned(), selectors, backends, neighbours, vetoes, covered, forcible }
     }
 
-    /// Makes the next look read everything again.
+    /// Makes the next look read again what allows an eviction.
     pub fn doubt(&mut self) {
-        let long_ago = Instant::now() - 2 * GOOD_FOR;
-        self.families.values_mut().for_each(|memo| memo.read = long_ago);
-        self.backends.values_mut().for_each(|memo| memo.read = long_ago);
+        let long_ago = Instant::now() - 2 * BACKENDS_GOOD_FOR;
+        self.backends.values_mut().for_each(|(memo, _)| memo.read = long_ago);
         self.forcible.clear();
-    }
-
-    fn memo<T>(&self, value: T, earlier: Option<Memo<T>>, watched: Option<&Target>) -> Memo<T> {
-        let start = |(target, bell): (&Target, &Bell)| {
-            let (changed, bell) = (Arc::<AtomicBool>::default(), bell.clone());
-            let flag = changed.clone();
-            let listener = move |_: Option<(&str, &str)>| {
-                flag.store(true, Ordering::Relaxed);
-                bell.send_replace(());
-            };
-            (Cache::watch_with(self.cluster, target, Arc::new(listener)), changed)
-        };
-        let watch = watched
-            .zip(self.bell.as_ref())
-            .map(|to_watch| earlier.and_then(|memo| memo.watch).unwrap_or_else(|| start(to_watch)));
-        Memo { value, read: Instant::now(), watch }
     }
 
     /// Adds to `tenants`, which must have its pods, budgets and owners.
@@ -136,59 +103,102 @@ impl<'a> Kin<'a> {
         view: &View<'_>,
         turn: Option<&Turn>,
         tenants: &mut Tenants,
-        webhooks: &[Arc<Webhooks>],
+        workloads: &mut WorkloadReader<'_>,
+        cached: &Cached<'_>,
         is_refused: impl Fn(&Pod, &Tenants) -> bool,
     ) -> Result<(), ApiError> {
-        let exits = view.exits(tenants, turn);
+        let sorter = view.sorter(tenants, turn);
         let going: Vec<Arc<Pod>> = tenants
             .pods
             .iter()
-            .filter(|pod| exits.sorter.fate(pod) == Fate::Evicted && !pod.is_finished())
+            .filter(|pod| sorter.fate(pod) == Fate::Evicted && !pod.is_finished())
             .cloned()
             .collect();
-        let mut members: Vec<_> = going.iter().filter_map(|pod| Some((exits.deployment(pod)?, pod))).collect();
-        // A detached pod stands for its family, since its ReplicaSet must be read too.
-        members.sort_by_key(|(deployment, pod)| (deployment.uid.clone(), Detachment::of(pod).is_none()));
-        members.dedup_by(|a, b| a.0 == b.0);
-        self.learn_families(&members).await?;
-        tenants.families = self.families.iter().map(|(uid, memo)| (uid.clone(), memo.value.clone())).collect();
-        tenants.webhooks = self.learn_backends(webhooks, &going).await?;
+        self.learn_families(&going, tenants, workloads, cached.surged).await;
+        tenants.webhooks = self.learn_backends(cached.webhooks, &going).await?;
 
-        let exits = view.exits(tenants, turn);
         for pod in &going {
-            let is_candidate = exits.needs_surge(pod, is_refused(pod, tenants)) && exits.own_veto(pod).is_none();
-            if is_candidate && !self.vetoes.contains_key(pod.id()) {
-                self.vetoes.insert(pod.id().into(), self.read_neighbours(pod).await?.veto(pod));
+            let (exits, is_refused) = (view.exits(tenants, turn), is_refused(pod, tenants));
+            if exits.needs_surge(pod, is_refused) && exits.own_veto(pod).is_none() {
+                match self.veto(pod, &(cached.nodes)()).await {
+                    Ok(veto) => tenants.vetoes.extend(veto.map(|veto| (pod.id().into(), veto))),
+                    Err(error) => drop(tenants.unread.insert(pod.id().into(), error)),
+                }
+            }
+            if let Some(budget) = covering(pod, &tenants.budgets).next().filter(|_| is_refused && turn.is_some()) {
+                self.learn_covered(budget).await;
             }
             if let Some((_, namespaces)) =
                 view.policy().force.as_ref().filter(|_| !self.forcible.contains_key(pod.home()))
             {
-                self.forcible
-                    .insert(pod.home().into(), owners::namespace_matches(self.cluster, pod.home(), namespaces).await?);
+                let applies = workload_reader::namespace_matches(self.cluster, pod.home(), namespaces).await?;
+                self.forcible.insert(pod.home().into(), applies);
             }
         }
-        tenants.vetoes = self.vetoes.clone();
+        tenants.covered = self.covered.iter().map(|(uid, memo)| (uid.clone(), memo.value.1.clone())).collect();
         tenants.forcible =
             self.forcible.iter().filter(|(_, is)| **is).map(|(namespace, _)| namespace.clone()).collect();
         Ok(())
     }
 
-    async fn learn_families(&mut self, members: &[(Named, &Arc<Pod>)]) -> Result<(), ApiError> {
-        self.families.retain(|uid, _| members.iter().any(|(deployment, _)| deployment.uid == *uid));
-        let is_stale = |(deployment, pod): &&(Named, &Arc<Pod>)| {
-            self.families
-                .get(&deployment.uid)
-                .is_none_or(|memo| memo.is_stale() || (memo.watch.is_none() && Detachment::of(pod).is_some()))
-        };
-        for batch in Vec::from_iter(members.iter().filter(is_stale)).chunks(AT_ONCE) {
-            let read = batch.iter().map(|(deployment, pod)| read_family(self.cluster, pod, deployment));
-            for ((deployment, _), (family, target)) in batch.iter().zip(futures::future::try_join_all(read).await?) {
-                let (earlier, watched) =
-                    (self.families.remove(&deployment.uid), target.filter(|_| family.detached().is_some()));
-                self.families.insert(deployment.uid.clone(), self.memo(family, earlier, watched.as_ref()));
-            }
+    async fn learn_families(
+        &self,
+        going: &[Arc<Pod>],
+        tenants: &mut Tenants,
+        workloads: &mut WorkloadReader<'_>,
+        surged: &[Arc<Pod>],
+    ) {
+        let members: Vec<_> =
+            going.iter().filter_map(|pod| Some((tenants.deployment(pod)?.as_deployment_in(pod.home()), pod))).collect();
+        workloads.read(members.iter().map(|(deployment, _)| deployment), Since::Ever).await;
+        for (deployment, pod) in &members {
+            tenants.unread.extend(workloads.failure(&deployment.uid).map(|error| (pod.id().into(), error.clone())));
+            let Some(state) =
+                workloads.state(&deployment.uid).filter(|_| !tenants.families.contains_key(&deployment.uid))
+            else {
+                continue;
+            };
+            let mut pods = state.pods.clone();
+            let is_unlisted = |it: &&Arc<Pod>| {
+                Detachment::of(it).is_some_and(|it| it.deployment.uid == deployment.uid)
+                    && state.pods.iter().all(|listed| listed.id() != it.id())
+            };
+            pods.extend(surged.iter().filter(is_unlisted).cloned());
+            [surged, &tenants.pods].into_iter().for_each(|later| update(&mut pods, later));
+            tenants.families.insert(deployment.uid.clone(), Family::of(state.found.object(), pods));
         }
-        Ok(())
+        if let Some(bell) = &self.bell {
+            workloads
+                .watch_only(|uid| tenants.families.get(uid).is_some_and(|family| family.detached().is_some()), bell);
+        }
+    }
+
+    async fn veto(&mut self, pod: &Pod, nodes: &[Arc<Node>]) -> Result<Option<String>, ApiError> {
+        // A node that is in its own turn takes pods again soon.
+        let could_take_it = |node: &Arc<Node>| {
+            node.title() != pod.spec.node_name
+                && (node.is_available() || node.marked_by().is_some())
+                && pod.spec.placement.admits(&node.metadata, &node.spec.taints)
+        };
+        if !nodes.iter().any(could_take_it) {
+            return Ok(Some("its node selector, affinity and tolerations fit no other available node".into()));
+        }
+        if self.vetoes.get(pod.id()).is_none_or(|memo| memo.value.is_err() && memo.read.elapsed() >= RETRY) {
+            let veto = self.read_neighbours(pod).await.map(|neighbours| neighbours.veto(pod));
+            self.vetoes.insert(pod.id().into(), Memo::new(veto));
+        }
+        self.vetoes[pod.id()].value.clone()
+    }
+
+    /// They only explain a refusal, so a list that fails counts as empty.
+    async fn learn_covered(&mut self, budget: &Budget) {
+        let seen = version(&budget.metadata);
+        let is_stale =
+            self.covered.get(budget.id()).is_none_or(|memo| memo.value.0 != seen || memo.read.elapsed() > GOOD_FOR);
+        if let Some(selector) = budget.spec.selector.as_ref().filter(|_| is_stale) {
+            let pods = self.cluster.list(&pods_matching(budget.home(), selector)).await.unwrap_or_default();
+            self.covered.insert(budget.id().into(), Memo::new((seen, pods)));
+        }
     }
 
     async fn learn_backends(
@@ -220,23 +230,31 @@ impl<'a> Kin<'a> {
             };
             let Some(selector) = self.selectors[key].as_ref().filter(is_here) else { continue };
             let (service, target) = (format!("{namespace}/{name}"), pods_matching(namespace, selector));
-            if self.backends.get(&service).is_none_or(Memo::is_stale) {
+            let is_stale = |(memo, watch): &(Memo<_>, Option<Watch<Pod>>)| {
+                watch.as_ref().is_some_and(Watch::take_change) || memo.read.elapsed() > BACKENDS_GOOD_FOR
+            };
+            if self.backends.get(&service).is_none_or(is_stale) {
                 let mut pods: Vec<Arc<Pod>> = self.cluster.list(&target).await?;
                 pods.sort_by(|a, b| a.title().cmp(b.title()));
-                let earlier = self.backends.remove(&service);
-                self.backends.insert(service.clone(), self.memo(pods, earlier, Some(&target)));
+                let earlier = self.backends.remove(&service).and_then(|(_, watch)| watch);
+                let watch = earlier.or_else(|| Some(Watch::start(self.cluster, &target, self.bell.as_ref()?)));
+                self.backends.insert(service.clone(), (Memo::new(pods), watch));
             }
-            all.push(Backends { pods: self.backends[&service].value.clone(), service });
+            all.push(Backends { pods: self.backends[&service].0.value.clone(), service });
         }
         self.backends.retain(|service, _| all.iter().any(|backends| backends.service == *service));
         Ok(all)
     }
 
-    async fn read_neighbours(&self, pod: &Pod) -> Result<Neighbours, ApiError> {
-        let (services, policies) =
-            (Target::all::<Service>().within(pod.home()), Target::all::<NetworkPolicy>().within(pod.home()));
-        let (services, network_policies) =
-            futures::try_join!(self.cluster.list(&services), self.cluster.list(&policies))?;
+    async fn read_neighbours(&mut self, pod: &Pod) -> Result<Neighbours, ApiError> {
+        if self.neighbours.get(pod.home()).is_none_or(|memo| memo.read.elapsed() > GOOD_FOR) {
+            let (services, policies) =
+                (Target::all::<Service>().within(pod.home()), Target::all::<NetworkPolicy>().within(pod.home()));
+            let (services, network_policies) =
+                futures::try_join!(self.cluster.list(&services), self.cluster.list(&policies))?;
+            self.neighbours
+                .insert(pod.home().into(), Memo::new(Neighbours { services, network_policies, claims: Vec::new() }));
+        }
         let mut claims: Vec<Value> = Vec::new();
         for claim in pod.spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref()) {
             claims.extend(
@@ -245,6 +263,6 @@ impl<'a> Kin<'a> {
                     .await?,
             );
         }
-        Ok(Neighbours { services, network_policies, claims })
+        Ok(Neighbours { claims, ..self.neighbours[pod.home()].value.clone() })
     }
 }

@@ -13,27 +13,37 @@ use crate::api::{marks, peers::Interface, reboot_gates::HookStage};
 const TRUE: &str = "true";
 
 pub type Keys = BTreeMap<String, String>;
-/// The earlier value of each key that the turn has taken over.
+/// The earlier value of each key that the turn has taken over. A hook's `failOn` is there as `KEY=VALUE`.
 type Restore = BTreeMap<String, Option<String>>;
+
+/// A hook's annotation, and its `failOn`.
+pub type Answer<'a> = (&'a str, Option<&'a str>);
 
 pub struct Marks<'a> {
     pub turn: &'a str,
     pub is_cordoned: bool,
     pub is_out_of_balancers: bool,
     /// The stage whose hooks are awaited, and the annotations that answer.
-    pub hooks: Option<(HookStage, Vec<&'a str>)>,
+    pub hooks: Option<(HookStage, Vec<Answer<'a>>)>,
     pub interfaces: &'a [Interface],
 }
 
 fn restore_of(node: &Node) -> Restore {
+    let unrecorded = marks::BORROWED_LABELS.into_iter().zip(node.unrecorded.labels).filter(|(_, is_ours)| *is_ours);
     marks::annotation(&node.metadata, marks::RESTORE)
         .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default()
+        .unwrap_or_else(|| unrecorded.map(|(key, _)| (key.into(), None)).collect())
 }
 
 /// Whether the exclusion from load balancers is the turn's doing.
 pub fn has_our_exclusion(node: &Node) -> bool {
     restore_of(node).contains_key(marks::EXCLUDE_FROM_BALANCERS)
+}
+
+/// Whether the node had the exclusion label with a value that means "in" only to some controllers.
+pub fn found_false_exclusion(node: &Node) -> bool {
+    marks::has_false_exclusion(&node.metadata)
+        || restore_of(node).get(marks::EXCLUDE_FROM_BALANCERS).is_some_and(Option::is_some)
 }
 
 fn borrow(keys: &mut Keys, restore: &mut Restore, key: &str) {
@@ -43,8 +53,9 @@ fn borrow(keys: &mut Keys, restore: &mut Restore, key: &str) {
 
 /// A value that somebody has changed since is theirs.
 fn give_back(keys: &mut Keys, restore: &mut Restore, key: &str) {
-    if let Some(earlier) = restore.remove(key).filter(|_| keys.get(key).is_some_and(|value| value == TRUE)) {
-        set(keys, key, earlier);
+    let (name, ours) = key.split_once('=').unwrap_or((key, TRUE));
+    if let Some(earlier) = restore.remove(key).filter(|_| keys.get(name).is_some_and(|value| value == ours)) {
+        set(keys, name, earlier);
     }
 }
 
@@ -55,10 +66,35 @@ fn set(keys: &mut Keys, key: &str, value: Option<String>) {
     };
 }
 
-/// `None` takes every mark off. The patch is `None` if the node is already so.
+/// `None` takes the turn's marks off. The patch is `None` if the node is already so.
 pub fn patch(node: &Node, wanted: Option<&Marks>) -> Option<Value> {
+    patch_with(node, wanted, node.failed_check())
+}
+
+/// Takes the turn's marks off, but keeps the node cordoned and out of its load balancers.
+pub fn after_failed_check(node: &Node, check: &str) -> Option<Value> {
+    patch_with(node, None, Some(check))
+}
+
+/// Takes every mark off a node that is in no turn.
+pub fn release(node: &Node) -> Option<Value> {
+    patch_with(node, None, None)
+}
+
+/// Whether the patch changes what a drain or a hook depends on, and not only Keelson's own records.
+pub fn is_essential(patch: &Value) -> bool {
+    patch["spec"].get("unschedulable").is_some()
+        || [marks::EXCLUDE_FROM_BALANCERS, marks::STAGE]
+            .iter()
+            .any(|key| patch["metadata"]["labels"].get(key).is_some())
+}
+
+fn patch_with(node: &Node, wanted: Option<&Marks>, failed_check: Option<&str>) -> Option<Value> {
     let mut spec = Map::new();
-    let patch = amend(node, |labels, annotations| spec = place(node, wanted, labels, annotations));
+    let patch = amend(node, |labels, annotations| {
+        set(annotations, marks::FAILED, failed_check.map(Into::into));
+        spec = place(node, wanted, labels, annotations);
+    });
     if spec.is_empty() {
         return patch;
     }
@@ -81,7 +117,11 @@ pub fn amend(node: &Node, change: impl FnOnce(&mut Keys, &mut Keys)) -> Option<V
 /// Returns what changes in the spec.
 fn place(node: &Node, wanted: Option<&Marks>, labels: &mut Keys, annotations: &mut Keys) -> Map<String, Value> {
     let (mut spec, mut restore) = (Map::new(), restore_of(node));
-    match (wanted.is_some_and(|wanted| wanted.is_cordoned), node.spec.unschedulable) {
+    let has_failed = annotations.contains_key(marks::FAILED);
+    if node.unrecorded.cordon {
+        annotations.insert(marks::CORDONED.into(), TRUE.into());
+    }
+    match (has_failed || wanted.is_some_and(|wanted| wanted.is_cordoned), node.spec.unschedulable) {
         (true, false) => {
             spec.insert("unschedulable".into(), json!(true));
             annotations.insert(marks::CORDONED.into(), TRUE.into());
@@ -91,31 +131,33 @@ fn place(node: &Node, wanted: Option<&Marks>, labels: &mut Keys, annotations: &m
         }
         _ => {}
     }
-    if !wanted.is_some_and(|wanted| wanted.is_out_of_balancers) {
+    if !has_failed && !wanted.is_some_and(|wanted| wanted.is_out_of_balancers) {
         give_back(labels, &mut restore, marks::EXCLUDE_FROM_BALANCERS);
     } else if !marks::is_excluded_from_balancers(&node.metadata) {
         borrow(labels, &mut restore, marks::EXCLUDE_FROM_BALANCERS);
     }
-    for key in marks::AUTOSCALERS_KEEP_OFF {
-        if wanted.is_none() {
-            give_back(annotations, &mut restore, key);
-        } else if annotations.get(key).is_none_or(|value| value != TRUE) {
-            borrow(annotations, &mut restore, key);
-        }
-    }
+    let mut keep_off = |keys: &mut Keys, key: &str| match wanted {
+        None => give_back(keys, &mut restore, key),
+        Some(_) if keys.get(key).is_none_or(|value| value != TRUE) => borrow(keys, &mut restore, key),
+        Some(_) => {}
+    };
+    keep_off(labels, marks::EXCLUDE_FROM_REMEDIATION);
+    marks::AUTOSCALERS_KEEP_OFF.into_iter().for_each(|key| keep_off(annotations, key));
 
     let hooks = wanted.and_then(|wanted| wanted.hooks.as_ref());
     let stage = hooks.map(|(stage, _)| format!("{stage:?}"));
     let is_new_stage =
         labels.get(marks::STAGE) != stage.as_ref() || node.marked_by() != wanted.map(|wanted| wanted.turn);
     if is_new_stage {
-        let is_answer = |key: &str| key != marks::EXCLUDE_FROM_BALANCERS && !marks::AUTOSCALERS_KEEP_OFF.contains(&key);
+        let is_answer =
+            |key: &str| !marks::BORROWED_LABELS.contains(&key) && !marks::AUTOSCALERS_KEEP_OFF.contains(&key);
         let past: Vec<_> = restore.keys().filter(|key| is_answer(key)).cloned().collect();
         past.iter().for_each(|key| give_back(annotations, &mut restore, key));
         // An answer from an earlier turn must not pass for this one's.
-        for key in hooks.iter().flat_map(|(_, answers)| answers) {
-            annotations.retain(|held, value| held != key || value != TRUE);
+        for (key, fail_on) in hooks.iter().flat_map(|(_, answers)| answers) {
+            annotations.retain(|held, value| held != key || (value != TRUE && Some(value.as_str()) != *fail_on));
             restore.insert((*key).into(), None);
+            restore.extend(fail_on.map(|value| (format!("{key}={value}"), None)));
         }
         for (interface, (at, key)) in
             Interface::ALL.into_iter().flat_map(|it| mirror::hook_labels(it).map(|label| (it, label)))
@@ -190,12 +232,12 @@ mod tests {
             set(before.metadata.annotations.get_or_insert_default(), marks::AUTOSCALERS_KEEP_OFF[0], earlier[1].map(Into::into));
             let mut node = before.clone();
             for (is_cordoned, is_out_of_balancers, stage) in steps {
-                let wanted = Marks { turn: "t", is_cordoned, is_out_of_balancers, hooks: stage.map(|stage| (stage, vec!["a/done"])), interfaces: &[Interface::Flatcar] };
+                let wanted = Marks { turn: "t", is_cordoned, is_out_of_balancers, hooks: stage.map(|stage| (stage, vec![("a/done", Some("no"))])), interfaces: &[Interface::Flatcar] };
                 apply(&mut node, Some(&wanted));
                 prop_assert_eq!(node.spec.unschedulable, is_cordoned || cordoned);
                 prop_assert!(!is_out_of_balancers || marks::is_excluded_from_balancers(&node.metadata));
                 if stage.is_some() {
-                    node.metadata.annotations.get_or_insert_default().insert("a/done".into(), TRUE.into());
+                    node.metadata.annotations.get_or_insert_default().insert("a/done".into(), if is_cordoned { TRUE } else { "no" }.into());
                 }
                 prop_assert_eq!(patch(&node, Some(&wanted)), None);
             }

@@ -98,6 +98,13 @@ impl News {
         })
     }
 
+    pub fn for_all_awake(&self) -> Listener {
+        self.listener(|news, _, _| {
+            news.bell.send_replace(());
+            news.tell_workers(|_| true);
+        })
+    }
+
     pub fn for_workers(&self) -> Listener {
         self.listener(|news, _, _| news.tell_workers(|_| true))
     }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::ObjectReference};
 use kube::Resource;
 
 use super::{
@@ -12,6 +12,7 @@ use super::{
     pods::covering,
     policy::Policy,
     reasons, summary,
+    surge::Named,
 };
 use crate::{
     api::{
@@ -21,6 +22,7 @@ use crate::{
         reboot_policy::RebootPolicyStatus,
     },
     cluster::{
+        ApiError,
         events::{Notice, about, reference},
         stored::Stored,
     },
@@ -41,8 +43,11 @@ pub fn for_change(request: &NodeReboot, after: &NodeRebootStatus) -> Vec<Notice>
     }
 
     let message = after.message.as_str();
+    let keeps_cordon = request.turn().and_then(|turn| turn.ending.as_ref()).is_some_and(|ending| ending.keeps_cordon);
     let phase = match (request.phase(), after.phase, request.spec.action) {
+        (Phase::Failed, Phase::Failed, _) if after.turn.is_none() && keeps_cordon => Some((true, "RebootFailed")),
         (before, after, _) if before == after => None,
+        (Phase::Rebooting, Phase::Draining, _) => Some((true, "RebootBlocked")),
         (_, Phase::Draining, _) => Some((false, "DrainStarted")),
         (_, Phase::Drained, _) => Some((false, "Drained")),
         (_, Phase::Rebooting, _) => Some((false, "RebootStarted")),
@@ -62,16 +67,13 @@ pub fn for_change(request: &NodeReboot, after: &NodeRebootStatus) -> Vec<Notice>
 
     let never_cordoned = request.phase() == Phase::Pending && after.phase == Phase::Pending;
     let new_reason = before.is_none_or(|before| before.reason != after.reason);
-    let set_back =
-        [reasons::PODS_BLOCK, reasons::DRAIN_TIMED_OUT, reasons::HOOK_TIMED_OUT].contains(&after.reason.as_str());
-    let agent_silent = request.turn().is_some() && after.reason == reasons::NO_AGENT;
-    if never_cordoned && new_reason && (set_back || agent_silent) {
+    let set_back = [reasons::PODS_BLOCK, reasons::DRAIN_TIMED_OUT, reasons::HOOK_TIMED_OUT, reasons::HOOK_FAILED]
+        .contains(&after.reason.as_str());
+    let host_objects = request.turn().is_some()
+        && request.phase() == after.phase
+        && [reasons::NO_AGENT, reasons::INHIBITED, reasons::CANNOT_REBOOT].contains(&after.reason.as_str());
+    if new_reason && ((never_cordoned && set_back) || host_objects) {
         notices.push(Notice::warning(about.clone(), "RebootBlocked", message));
-    }
-
-    let given_up = |status: &NodeRebootStatus| status.turn.as_ref().map_or(0, |turn| turn.unsurged.len());
-    if given_up(after) > before.map_or(0, given_up) {
-        notices.push(Notice::warning(about.clone(), "SurgeAborted", message));
     }
 
     let known =
@@ -111,6 +113,36 @@ fn eviction_blocked(request: &NodeReboot, pod: &BlockedPod, about: &[ObjectRefer
 pub fn surge_started(request: &NodeReboot, status: &NodeRebootStatus, pod: &Pod) -> Notice {
     let message = format!("starting the replacement of pod {} before it leaves {}", pod.path(), request.spec.node_name);
     Notice::normal([subjects(request, status), about(pod)].concat(), "SurgeStarted", message)
+}
+
+/// The Deployment hears of it too, since its pods' Events go when they do.
+pub fn surge_aborted(
+    request: &NodeReboot,
+    status: &NodeRebootStatus,
+    pod: &Pod,
+    deployment: &Named,
+    message: &str,
+) -> Notice {
+    let deployment = reference::<Deployment>(Some(pod.home()), &deployment.name, Some(&deployment.uid));
+    Notice::warning([subjects(request, status), about(pod), vec![deployment]].concat(), "SurgeAborted", message)
+}
+
+pub fn undo_refused(pod: &Pod, error: &ApiError) -> Notice {
+    let message = format!(
+        "pod {} cannot be given back to its ReplicaSet: {error}. It keeps serving, and Keelson tries again; \
+         it evicts the pod once a replacement is available",
+        pod.path()
+    );
+    let node = reference::<Node>(None, &pod.spec.node_name, None);
+    Notice::warning([about(pod), vec![node]].concat(), "SurgeAborted", message)
+}
+
+pub fn marks_undone(node: &Node, what: &str, consequence: &str) -> Notice {
+    let message = format!(
+        "something keeps removing {what} from {}, so Keelson {consequence}. If a GitOps tool manages this Node, have it ignore them",
+        node.title()
+    );
+    Notice::warning(about(node), "MarksUndone", message)
 }
 
 pub fn forced(

@@ -3,20 +3,19 @@
 
 use k8s_openapi::{
     api::{admissionregistration::v1 as admission, core::v1 as core, policy::v1 as policy, storage::v1 as storage},
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference, Time},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
 };
 use kube::{Resource, core::Selector};
 use serde::{Deserialize, Deserializer};
 
+pub use super::pod::Pod;
 use crate::{
-    api::{
-        NodeReboot, RebootLedger, RebootPolicy, marks,
-        peers::{Peer, Program},
-    },
+    api::{NodeReboot, RebootLedger, RebootPolicy, marks},
     cluster::{
         Target,
-        cache::Cached,
-        stored::{Stored, selects, slim_metadata},
+        cache::{Cached, Raw, Unreadable},
+        client::MANAGER,
+        stored::{Stored, selects, slim_metadata, slim_node_metadata},
     },
 };
 
@@ -36,26 +35,48 @@ fn count_csi_volumes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize
     Ok(volumes.iter().flatten().filter(|volume| volume.name.starts_with("kubernetes.io/csi/")).count())
 }
 
-pub fn peer_among<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Peer>, D::Error> {
-    Ok(Option::<Vec<Program>>::deserialize(deserializer)?.iter().flatten().find_map(Program::peer))
-}
-
-fn running_since<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Time>, D::Error> {
-    let containers = Option::<Vec<serde_json::Value>>::deserialize(deserializer)?;
-    // Virtual kubelets have no runtime ids, and no containers that a reboot would restart.
-    let of_a_runtime =
-        containers.iter().flatten().filter(|status| status["containerID"].as_str().is_some_and(|id| id.len() >= 64));
-    Ok(of_a_runtime.filter_map(|status| status["state"]["running"]["startedAt"].as_str()?.parse().ok()).min().map(Time))
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
 #[resource(inherit = core::Node)]
 #[serde(default)]
 pub struct Node {
-    #[serde(deserialize_with = "slim_metadata")]
+    #[serde(deserialize_with = "slim_node_metadata")]
     pub metadata: ObjectMeta,
     pub spec: NodeSpec,
     pub status: NodeStatus,
+    #[serde(skip)]
+    pub unrecorded: UnrecordedMarks,
+}
+
+/// What the API server's managed fields say that Keelson set, although the annotations that record it are gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct UnrecordedMarks {
+    pub cordon: bool,
+    /// For each of [`marks::BORROWED_LABELS`].
+    pub labels: [bool; 2],
+}
+
+impl UnrecordedMarks {
+    /// Managed fields are slow to read, so they are left alone wherever the annotations account for everything.
+    fn of(node: &Node, raw: &Raw) -> Self {
+        let has = |key| marks::annotation(&node.metadata, key).is_some();
+        let cordon = node.spec.unschedulable && !has(marks::CORDONED);
+        let labels =
+            marks::BORROWED_LABELS.map(|key| marks::label(&node.metadata, key).is_some() && !has(marks::RESTORE));
+        if (Self { cordon, labels }) == Self::default() {
+            return Self::default();
+        }
+        let entries = raw.managed_fields();
+        let is_only_ours = |pointer: &str| {
+            let mut managers =
+                entries.iter().filter(|it| it.fields_v1.as_ref().is_some_and(|it| it.0.pointer(pointer).is_some()));
+            managers.next().is_some_and(|it| it.manager.as_deref() == Some(MANAGER)) && managers.next().is_none()
+        };
+        let is_our_label = |index: usize| {
+            labels[index]
+                && is_only_ours(&format!("/f:metadata/f:labels/f:{}", marks::BORROWED_LABELS[index].replace('/', "~1")))
+        };
+        Self { cordon: cordon && is_only_ours("/f:spec/f:unschedulable"), labels: std::array::from_fn(is_our_label) }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -93,11 +114,20 @@ impl Node {
     }
 
     pub fn is_control_plane(&self) -> bool {
+        self.runs_api_server() || self.has_etcd_role()
+    }
+
+    pub fn runs_api_server(&self) -> bool {
         marks::CONTROL_PLANE_ROLES.iter().any(|role| marks::label(&self.metadata, role).is_some())
+    }
+
+    pub fn has_etcd_role(&self) -> bool {
+        marks::is_on(marks::label(&self.metadata, marks::ETCD_ROLE))
     }
 
     pub fn can_have_agent(&self) -> bool {
         marks::label(&self.metadata, "kubernetes.io/os").is_none_or(|os| os == "linux")
+            && marks::VIRTUAL_NODES.iter().all(|(key, value)| marks::label(&self.metadata, key) != Some(value))
     }
 
     pub fn is_held(&self) -> bool {
@@ -110,84 +140,12 @@ impl Node {
     }
 
     pub fn has_our_cordon(&self) -> bool {
-        marks::annotation(&self.metadata, marks::CORDONED).is_some()
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
-#[resource(inherit = core::Pod)]
-#[serde(default)]
-pub struct Pod {
-    #[serde(deserialize_with = "slim_metadata")]
-    pub metadata: ObjectMeta,
-    pub spec: PodSpec,
-    pub status: PodStatus,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodSpec {
-    pub node_name: String,
-    pub priority: i64,
-    pub restart_policy: String,
-    pub tolerations: Vec<core::Toleration>,
-    pub volumes: Vec<Volume>,
-    #[serde(rename = "containers", deserialize_with = "peer_among")]
-    pub peer: Option<Peer>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Volume {
-    pub name: String,
-    pub persistent_volume_claim: Option<core::PersistentVolumeClaimVolumeSource>,
-    pub ephemeral: Option<Present>,
-    pub empty_dir: Option<Present>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Present {}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct PodStatus {
-    pub phase: String,
-    /// When the oldest of its running containers started.
-    #[serde(rename = "containerStatuses", deserialize_with = "running_since")]
-    pub running_since: Option<Time>,
-    #[serde(rename = "conditions", deserialize_with = "ready_condition")]
-    pub ready: bool,
-}
-
-impl Pod {
-    /// Those that a surge has detached.
-    pub fn surged() -> Target {
-        Target::all::<Self>().labelled(marks::SURGED)
+        marks::annotation(&self.metadata, marks::CORDONED).is_some() || self.unrecorded.cordon
     }
 
-    pub fn path(&self) -> String {
-        format!("{}/{}", self.home(), self.title())
-    }
-
-    pub fn daemon_set(&self) -> Option<&OwnerReference> {
-        self.controller().filter(|owner| owner.kind == "DaemonSet" && owner.api_version == "apps/v1")
-    }
-
-    pub fn is_finished(&self) -> bool {
-        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
-    }
-
-    pub fn is_serving(&self) -> bool {
-        self.status.ready && !self.is_terminating() && !self.is_finished()
-    }
-
-    /// The names of the PersistentVolumeClaims that it mounts.
-    pub fn claims(&self) -> impl Iterator<Item = String> {
-        self.spec.volumes.iter().filter_map(|volume| match (&volume.persistent_volume_claim, &volume.ephemeral) {
-            (Some(claim), _) => Some(claim.claim_name.clone()),
-            (_, Some(_)) => Some(format!("{}-{}", self.title(), volume.name)),
-            _ => None,
-        })
+    /// The check that it failed after a reboot, for which it stays cordoned.
+    pub fn failed_check(&self) -> Option<&str> {
+        marks::annotation(&self.metadata, marks::FAILED)
     }
 }
 
@@ -206,9 +164,15 @@ pub struct Budget {
 pub struct BudgetSpec {
     #[serde(rename = "unhealthyPodEvictionPolicy")]
     pub unhealthy_pods: String,
+    #[serde(rename = "maxUnavailable", deserialize_with = "is_present")]
+    pub has_max_unavailable: bool,
     /// `None` covers no pod; an empty one covers the namespace.
     #[serde(deserialize_with = "parsed_selector")]
     pub selector: Option<Selector>,
+}
+
+fn is_present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Ok(Option::<serde::de::IgnoredAny>::deserialize(deserializer)?.is_some())
 }
 
 fn parsed_selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Selector>, D::Error> {
@@ -279,11 +243,22 @@ pub struct BalancedService {
 #[serde(default, rename_all = "camelCase")]
 pub struct BalancedServiceSpec {
     pub load_balancer_class: String,
+    pub external_traffic_policy: String,
+    pub selector: std::collections::BTreeMap<String, String>,
 }
 
 impl BalancedService {
     pub fn target() -> Target {
         Target::all::<Self>().with_field("spec.type", "LoadBalancer")
+    }
+
+    /// Whether the balancer reaches this pod only through the pod's own node.
+    pub fn routes_locally_to(&self, pod: &Pod) -> bool {
+        let selector = &self.spec.selector;
+        self.spec.external_traffic_policy == "Local"
+            && self.home() == pod.home()
+            && !selector.is_empty()
+            && selector.iter().all(|(key, value)| marks::label(&pod.metadata, key) == Some(value))
     }
 
     pub fn has_address(&self) -> bool {
@@ -327,6 +302,10 @@ impl Webhooks {
 impl Cached for BalancedService {}
 impl Cached for Webhooks {}
 impl Cached for Node {
+    fn from_raw(raw: &Raw) -> Result<Self, Unreadable> {
+        raw.parse().map(|node| Self { unrecorded: UnrecordedMarks::of(&node, raw), ..node })
+    }
+
     fn slim(&mut self) {
         self.spec.taints.shrink_to_fit();
     }
@@ -335,8 +314,6 @@ impl Cached for Node {
 impl Cached for Budget {}
 impl Cached for RebootLedger {}
 impl Cached for RebootPolicy {}
-
-impl Cached for Pod {}
 
 impl Cached for NodeReboot {
     fn shelf(&self) -> &str {

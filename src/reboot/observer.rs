@@ -1,22 +1,23 @@
-//! Builds the view of one node, from caches or live. It watches that node's pods, and at most one workload.
+//! Builds the view of one node, from caches or live. It watches that node's pods, and the workloads that it waits for.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::api::DynamicObject;
+use tokio::time::Instant;
 
 use super::{
     census,
     controller::Context,
     eviction::Attempts,
     fleet::{oldest_first, read_policies},
-    kin::Kin,
+    kin::{self, Kin},
     news::Interest,
     objects::{Attachment, Node, Pod},
-    owners::{self, Owner, Owners, Reading, Sight},
+    owners::Reading,
     pods::{Arrivals, Fate},
-    records,
+    quorum, records,
     turn::{Blindness, Clock, Records, Tenants, View, balancers::Balancers, recovery},
+    workload_reader::{Since, WorkloadReader},
 };
 use crate::{
     api::node_reboot::{Stage, Stamp, Turn, Workload},
@@ -25,7 +26,6 @@ use crate::{
         cache::{Bell, Cache, Cached},
         stored::Stored,
     },
-    readiness::rules::Rules,
 };
 
 /// They cannot be listed by node. Past this many, the live Node vouches for the cache instead.
@@ -37,26 +37,6 @@ pub enum Source {
     Live,
 }
 
-/// The watch on a workload that is not back yet. The others are read again when this one is.
-struct Laggard {
-    object: Option<Cache<DynamicObject>>,
-    pods: Option<Cache<Pod>>,
-}
-
-impl Laggard {
-    fn reading(&self, workload: &Workload, rules: &Rules) -> Result<Reading, Blindness> {
-        let pods = self.pods.as_ref().map(usable).transpose()?.map(Cache::all).unwrap_or_default();
-        let object = self
-            .object
-            .as_ref()
-            .map(usable)
-            .transpose()?
-            .map(|cache| cache.all().pop().map(|object| serde_json::json!(object)));
-        let sight = object.as_ref().map_or(Sight::Closed, |object| Sight::Object(object.as_ref()));
-        Ok(Reading::of(workload, &sight, pods.iter().map(Arc::as_ref), rules))
-    }
-}
-
 pub struct Observer<'a> {
     context: &'a Context<'a>,
     name: String,
@@ -65,18 +45,19 @@ pub struct Observer<'a> {
     has_backends: bool,
     memory: Memory,
     kin: Kin<'a>,
+    workloads: WorkloadReader<'a>,
+    /// When the step began for which the workloads' watches were last taken in.
+    followed_for: Option<Instant>,
 }
 
 /// What was learnt during the current turn.
 #[derive(Default)]
 struct Memory {
     turn: Option<String>,
-    stage: Option<(Stage, i64)>,
-    owners: BTreeMap<String, Owner>,
+    /// With when it was first seen, on the Lease's clock and on this process's.
+    stage: Option<(Stage, i64, Instant)>,
     arrivals: Arrivals,
     volumes: BTreeMap<(String, String), String>,
-    readings: BTreeMap<String, Reading>,
-    laggard: Option<(String, Laggard)>,
 }
 
 impl From<ApiError> for Blindness {
@@ -107,6 +88,8 @@ impl<'a> Observer<'a> {
             context,
             name: name.into(),
             kin: Kin::new(context.cluster, Some(&bell)),
+            workloads: WorkloadReader::new(context.cluster, &context.directory),
+            followed_for: None,
             bell,
             pods: None,
             has_backends: false,
@@ -114,7 +97,13 @@ impl<'a> Observer<'a> {
         }
     }
 
-    pub async fn view<'v>(&mut self, source: Source, attempts: &'v Attempts) -> Result<View<'v>, ApiError>
+    /// What has been read since `began` counts as live.
+    pub async fn view<'v>(
+        &mut self,
+        source: Source,
+        began: Instant,
+        attempts: &'v Attempts,
+    ) -> Result<View<'v>, ApiError>
     where
         'a: 'v,
     {
@@ -128,14 +117,21 @@ impl<'a> Observer<'a> {
             }
         }
         let clock = self.clock(records.current().and_then(|request| request.turn()));
-        let nodes = self.context.surroundings.borrow().nodes.clone();
-        let mut view = View::new(records, policies, &nodes, namespace, attempts, clock);
+        let may_order = records
+            .current()
+            .is_some_and(|it| it.turn().is_none_or(|turn| turn.ending.is_none() && turn.is_draining()));
+        let (nodes, static_pods) = self.control_plane(source, records.node.as_deref().filter(|_| may_order)).await?;
+        let mut view = View::new(records, policies, &nodes, &static_pods, namespace, attempts, clock);
+        view.upgrade = watches.rivals.upgrades().remove(&self.name);
         view.balancers = Balancers::of(&watches.balanced.all());
         let current = view.records.current().cloned();
         match current.filter(|request| request.turn().is_none_or(|turn| turn.ending.is_none())) {
             // Each watch takes a connection, and no pod matters until the node is back.
-            Some(request) if request.turn().is_some_and(|turn| turn.stage == Stage::Ordered) => self.pods = None,
-            Some(request) => view.tenants = self.tenants(source, &view, request.turn()).await,
+            Some(request) if request.turn().is_some_and(|turn| turn.stage == Stage::Ordered) => {
+                self.pods = None;
+                self.workloads.watch_only(|_| false, &self.bell);
+            }
+            Some(request) => view.tenants = self.tenants(source, began, &view, request.turn()).await,
             None => {}
         }
         self.has_backends = view.tenants.as_ref().is_ok_and(|tenants| !tenants.webhooks.is_empty());
@@ -148,11 +144,6 @@ impl<'a> Observer<'a> {
         let pods = self.pods.iter().flat_map(Cache::all).chain(watches.surged.all());
         let namespaces = pods.filter(|pod| pod.spec.node_name == self.name).map(|pod| pod.home().into()).collect();
         watches.news.follow(&self.name, &self.bell, Interest { namespaces, follows_other_turns: self.has_backends });
-    }
-
-    fn owners(&self) -> Owners<'a> {
-        let Context { cluster, directory, watches, .. } = self.context;
-        Owners { cluster, directory, rules: watches.rules.compiled() }
     }
 
     fn cached_records(&self) -> Records {
@@ -172,44 +163,85 @@ impl<'a> Observer<'a> {
         if self.memory.turn.as_ref() != turn.map(|turn| &turn.id) {
             self.memory = Memory { turn: turn.map(|turn| turn.id.clone()), ..Memory::default() };
             self.kin = Kin::new(self.context.cluster, Some(&self.bell));
+            self.forget_workloads();
         }
         let stage = turn.map(|turn| turn.stage).unwrap_or_default();
-        self.memory.stage.take_if(|(seen, _)| *seen != stage);
-        let (_, stage_seen) = *self.memory.stage.get_or_insert((stage, served.millis));
+        self.memory.stage.take_if(|(seen, ..)| *seen != stage);
+        let (_, stage_seen, _) = *self.memory.stage.get_or_insert((stage, served.millis, Instant::now()));
         Clock { now: jiff::Timestamp::now(), served, stage_seen }
     }
 
-    async fn tenants(&mut self, source: Source, view: &View<'_>, turn: Option<&Turn>) -> Result<Tenants, Blindness> {
-        let watches = self.context.watches;
-        let mut tenants = Tenants { pods: self.pods(source).await?, ..Tenants::default() };
+    /// Returns whether that may have changed the view.
+    pub async fn list_pods_of(&mut self, deployments: &[Workload], began: Instant) -> bool {
+        self.workloads.read(deployments, Since::Pods(began)).await
+    }
+
+    async fn tenants(
+        &mut self,
+        source: Source,
+        began: Instant,
+        view: &View<'_>,
+        turn: Option<&Turn>,
+    ) -> Result<Tenants, Blindness> {
+        let (watches, node) = (self.context.watches, view.records.node.as_deref());
+        let are_pods_live = source == Source::Live || view.needs_live_pods();
+        let mut tenants = Tenants { pods: self.pods(are_pods_live).await?, are_pods_live, ..Tenants::default() };
         let budgets = usable(&watches.budgets)?;
         tenants.budgets = census::budgets_beside(&tenants.pods, |namespace| budgets.shelf(namespace));
         usable(&watches.balanced)?;
+        // A watch is never ahead of a list that this step has made.
+        if self.followed_for.replace(began) != Some(began) {
+            self.workloads.follow_watches().await;
+        }
 
-        match turn {
+        match turn.zip(node) {
             // What owners have ready is read after the hooks, which may take minutes.
-            Some(turn) if turn.stage == Stage::Starting && turn.hook.is_some() => self.memory.owners.clear(),
-            Some(turn) if matches!(turn.stage, Stage::Starting | Stage::Evicting | Stage::Drained) => {
-                let counted = &view.policies.governing(view.records.node.as_deref()).policy.recovery_namespaces;
-                self.owners().resolve_new(&tenants.pods, counted, &mut self.memory.owners).await?;
-                self.memory.arrivals.note(&tenants.pods);
-                (tenants.owners, tenants.arrivals) = (self.memory.owners.clone(), self.memory.arrivals.clone());
+            Some((turn, _)) if turn.stage == Stage::Starting && turn.hook.is_some() => self.forget_workloads(),
+            Some((turn, _)) if turn.is_draining() => {
+                self.learn_owners(view, turn, &mut tenants).await?;
                 if turn.stage != Stage::Starting
                     && view.records.current().is_some_and(|request| view.evicts_for(request))
                 {
                     self.learn_kin(source, view, turn, &mut tenants).await?;
                 }
-                tenants.attached = self.attached(source, view.records.node.as_deref()).await?;
+                tenants.attached = self.attached(source, node).await?;
                 if !tenants.attached.is_empty() {
                     let sorter = view.sorter(&tenants, Some(turn));
                     self.learn_volumes(tenants.pods.iter().filter(|pod| sorter.fate(pod) == Fate::Stays)).await?;
                     tenants.volumes = self.memory.volumes.clone();
                 }
             }
-            Some(turn) => tenants.readings = self.readings(source, &recovery::awaited(turn, &tenants.pods)).await?,
+            Some((turn, node)) => {
+                tenants.readings =
+                    self.readings(source, began, node, &recovery::awaited(turn, node, &tenants.pods)).await?;
+            }
             None => {}
         }
         Ok(tenants)
+    }
+
+    fn forget_workloads(&mut self) {
+        self.workloads = WorkloadReader::new(self.context.cluster, &self.context.directory);
+    }
+
+    async fn learn_owners(&mut self, view: &View<'_>, turn: &Turn, tenants: &mut Tenants) -> Result<(), ApiError> {
+        let rules = self.context.watches.rules.compiled();
+        self.workloads.resolve_new(&tenants.pods, &view.policy().recovery_namespaces, &rules).await;
+        for pod in &tenants.pods {
+            let unknown = pod.controller().filter(|owner| !self.workloads.owners.contains_key(&owner.uid));
+            let Some(error) = unknown.and_then(|owner| self.workloads.failure(&owner.uid)) else { continue };
+            // The node's DaemonSets are recorded once, at the start.
+            if pod.daemon_set().is_some() && turn.stage == Stage::Starting {
+                return Err(error.clone());
+            }
+            tenants.unread.insert(pod.id().into(), error.clone());
+        }
+        match turn.pods_listed {
+            true => self.memory.arrivals.note(&tenants.pods, &turn.evict_once),
+            false => self.memory.arrivals = Arrivals::default(),
+        }
+        (tenants.owners, tenants.arrivals) = (self.workloads.owners.clone(), self.memory.arrivals.clone());
+        Ok(())
     }
 
     async fn learn_kin(
@@ -219,25 +251,46 @@ impl<'a> Observer<'a> {
         turn: &Turn,
         tenants: &mut Tenants,
     ) -> Result<(), Blindness> {
-        let [mutating, validating] = &self.context.watches.webhooks;
+        let watches = self.context.watches;
+        let [mutating, validating] = &watches.webhooks;
         let webhooks = [usable(mutating)?.all(), usable(validating)?.all()].concat();
         if source == Source::Live {
             self.kin.doubt();
         }
+        let cached = kin::Cached { webhooks: &webhooks, nodes: &|| watches.nodes.all(), surged: &watches.surged.all() };
         let is_refused = |pod: &Pod, tenants: &Tenants| view.attempts.is_refused_by_budget(pod, &tenants.budgets);
-        Ok(self.kin.learn(view, Some(turn), tenants, &webhooks, is_refused).await?)
+        Ok(self.kin.learn(view, Some(turn), tenants, &mut self.workloads, &cached, is_refused).await?)
     }
 
-    async fn pods(&mut self, source: Source) -> Result<Vec<Arc<Pod>>, Blindness> {
+    async fn pods(&mut self, is_live: bool) -> Result<Vec<Arc<Pod>>, Blindness> {
         let (cluster, target) = (self.context.cluster, Target::all::<Pod>().with_field("spec.nodeName", &self.name));
         let cache = self.pods.get_or_insert_with(|| Cache::watch(cluster, &target, &self.bell));
-        if source == Source::Live {
+        if is_live {
             return Ok(census::pods_on(cluster, &self.name).await?);
         }
-        match usable(cache)?.unreadable().first() {
-            Some(pod) => Err(Blindness::Failed(format!("pod {} cannot be read: {}", pod.object.title(), pod.error))),
-            None => Ok(cache.all()),
+        if let Some(pod) = usable(cache)?.unreadable().first() {
+            return Err(Blindness::Failed(format!("pod {} cannot be read: {}", pod.object.title(), pod.error)));
         }
+        let mut pods = cache.all();
+        kin::update(&mut pods, &self.context.watches.surged.all());
+        Ok(pods)
+    }
+
+    /// The other members may have gone down since the caches last heard.
+    async fn control_plane(
+        &self,
+        source: Source,
+        node: Option<&Node>,
+    ) -> Result<(Vec<Arc<Node>>, Vec<Arc<Pod>>), ApiError> {
+        let Context { cluster, watches, .. } = self.context;
+        let nodes = self.context.surroundings.borrow().nodes.clone();
+        if source == Source::Caches || !node.is_some_and(Node::is_control_plane) {
+            return Ok((nodes, watches.static_pods.all()));
+        }
+        let (members, others): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| node.is_control_plane());
+        let members =
+            futures::future::try_join_all(members.iter().map(|member| records::node(cluster, member.title()))).await?;
+        Ok((members.into_iter().flatten().chain(others).collect(), cluster.list(&quorum::static_pods()).await?))
     }
 
     async fn attached(&self, source: Source, node: Option<&Node>) -> Result<Vec<String>, Blindness> {
@@ -268,45 +321,35 @@ impl<'a> Observer<'a> {
         Ok(())
     }
 
+    /// One workload that is not back is watched. The others are read again, one by one, when it is.
     async fn readings(
         &mut self,
         source: Source,
+        began: Instant,
+        node: &Node,
         awaited: &[&Workload],
     ) -> Result<BTreeMap<String, Reading>, Blindness> {
-        let (owners, cluster, memory) = (self.owners(), self.context.cluster, &mut self.memory);
-        let watched =
-            memory.laggard.as_ref().and_then(|(uid, laggard)| Some((awaited.iter().find(|w| w.uid == *uid)?, laggard)));
-        if let (Source::Caches, Some((workload, laggard))) = (source, watched) {
-            let reading = laggard.reading(workload, &owners.rules)?;
-            if reading.shortfall(workload).is_some() {
-                memory.readings.insert(workload.uid.clone(), reading);
-                return Ok(memory.readings.clone());
+        let (rules, workloads) = (self.context.watches.rules.compiled(), &mut self.workloads);
+        let stage_began = self.memory.stage.map_or(began, |(_, _, seen)| seen);
+        workloads
+            .read(awaited.iter().copied(), Since::All(if source == Source::Live { began } else { stage_began }))
+            .await;
+        loop {
+            let mut readings = BTreeMap::new();
+            for workload in awaited {
+                let reading = workloads
+                    .result(&workload.uid)?
+                    .map(|state| Reading::of(workload, state, node, &rules, jiff::Timestamp::now()));
+                readings.extend(reading.map(|reading| (workload.uid.clone(), reading)));
+            }
+            let lagging =
+                awaited.iter().filter(|it| readings.get(&it.uid).is_none_or(|reading| reading.shortfall(it).is_some()));
+            let laggard = lagging.min_by_key(|workload| !workloads.is_watched(&workload.uid));
+            let unwatched = laggard.copied().filter(|workload| !workloads.is_watched(&workload.uid));
+            if !workloads.read(unwatched, Since::All(began)).await {
+                workloads.watch_only(|uid| laggard.is_some_and(|workload| workload.uid == uid), &self.bell);
+                return Ok(readings);
             }
         }
-
-        let lags = |readings: &BTreeMap<_, Reading>, workload: &Workload| {
-            readings.get(&workload.uid).is_none_or(|reading| reading.shortfall(workload).is_some())
-        };
-        let unsettled: Vec<_> =
-            awaited.iter().filter(|workload| source == Source::Live || lags(&memory.readings, workload)).collect();
-        for batch in unsettled.chunks(8) {
-            let readings = futures::future::try_join_all(batch.iter().map(|workload| owners.read(workload))).await?;
-            memory.readings.extend(batch.iter().map(|workload| workload.uid.clone()).zip(readings));
-        }
-        memory.laggard = None;
-        if let Some(workload) = awaited.iter().find(|workload| lags(&memory.readings, workload)) {
-            let reading = memory.readings.get(&workload.uid);
-            let target = owners
-                .target(workload)
-                .await?
-                .filter(|_| !matches!(reading, Some(Reading::Judged { verdict: None, .. })));
-            let pods = matches!(reading, Some(Reading::Judged { .. })).then(|| owners::pods_beside(workload));
-            let laggard = Laggard {
-                object: target.map(|target| Cache::watch(cluster, &target, &self.bell)),
-                pods: pods.map(|pods| Cache::watch(cluster, &pods, &self.bell)),
-            };
-            memory.laggard = Some((workload.uid.clone(), laggard));
-        }
-        Ok(memory.readings.clone())
     }
 }

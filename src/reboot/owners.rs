@@ -1,24 +1,21 @@
-//! Finds the workload behind a pod, and later reads whether it is back. Always from the main object.
+//! The workload behind a pod, and whether it is back. Pure.
+//!
+//! The proof is its own pods. What its status says may add waiting, and never ends it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::OwnerReference};
-use kube::{api::DynamicObject, core::Selector};
-use serde_json::{Value, json};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
 
-use super::{objects::Pod, surge::Named};
+use super::{
+    objects::{Node, Pod},
+    placement::Placement,
+    surge::{Named, surged_by},
+};
 use crate::{
     api::node_reboot::Workload,
-    cluster::{
-        ApiError, Cluster, Target,
-        discovery::Directory,
-        stored::{Stored, selects},
-    },
-    readiness::{
-        self, State, Verdict,
-        rules::Rules,
-        workloads::{Replicas, replicas},
-    },
+    readiness::{self, State, rules::Rules, workloads::replicas},
 };
 
 /// What is known of a pod's controller.
@@ -30,226 +27,171 @@ pub struct Owner {
     pub gone: bool,
     /// Its template names the node, so its pods bypass the scheduler and the cordon.
     pub pinned: bool,
+    /// The workload's kind and name, if it had no ready pod on any other node.
+    pub only_here: Option<String>,
 }
 
+/// What can be seen of a workload's object.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Reading {
+pub enum Found {
+    Object(Value),
     Gone,
-    Counts(Replicas),
-    /// For other kinds. The verdict is `None` if the owner may not be read.
-    Judged {
-        verdict: Option<Verdict>,
-        wanted: Option<i64>,
-        pods: i64,
-        ready_pods: i64,
-    },
+    /// The kind is not served, or may not be read.
+    Unreadable,
 }
 
-/// What can be seen of an owner.
-pub enum Sight<'a> {
-    Object(Option<&'a Value>),
-    Closed,
+impl Found {
+    /// A later object of the same name is another workload.
+    pub fn of(uid: &str, object: Option<Value>) -> Self {
+        let is_same = |it: &Value| it["metadata"]["uid"] == uid && it["metadata"]["deletionTimestamp"].is_null();
+        object.filter(is_same).map_or(Self::Gone, Self::Object)
+    }
+
+    pub fn object(&self) -> Option<&Value> {
+        if let Self::Object(object) = self { Some(object) } else { None }
+    }
 }
 
-/// Whether the kind's own status counts its pods.
-pub fn has_counts(workload: &Workload) -> bool {
+/// A workload as it was last read.
+#[derive(Clone, Debug)]
+pub struct WorkloadState {
+    pub found: Found,
+    /// Those that it owns, directly or through a ReplicaSet. A DaemonSet's are not read.
+    pub pods: Vec<Arc<Pod>>,
+}
+
+impl WorkloadState {
+    pub fn min_ready_seconds(&self) -> Option<u32> {
+        self.found.object()?["spec"]["minReadySeconds"].as_u64()?.try_into().ok()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reading {
+    /// `None` if its spec does not say, or may not be read.
+    pub wanted: Option<i64>,
+    pub available: i64,
+    /// When the next of its ready pods has passed `minReadySeconds`.
+    pub next_available: Option<Duration>,
+    /// What its status holds against it.
+    pub objection: Option<String>,
+    /// One of its pods that is not ready, and why.
+    pub unready: Option<String>,
+}
+
+/// Whether it is one of Kubernetes' own kinds, whose spec is known.
+pub fn is_built_in(workload: &Workload) -> bool {
     workload.api_version == "apps/v1" && replicas(&workload.kind, &Value::Null).is_some()
 }
 
-impl Reading {
-    pub fn of<'a>(workload: &Workload, sight: &Sight, pods: impl IntoIterator<Item = &'a Pod>, rules: &Rules) -> Self {
-        let is_same = |object: &&Value| {
-            object["metadata"]["uid"] == workload.uid && object["metadata"]["deletionTimestamp"].is_null()
-        };
-        let object = match sight {
-            Sight::Closed => None,
-            Sight::Object(object) => match object.filter(is_same) {
-                None => return Self::Gone,
-                same => same,
-            },
-        };
-        if let Some(counts) =
-            object.filter(|_| has_counts(workload)).and_then(|object| replicas(&workload.kind, object))
-        {
-            return Self::Counts(counts);
-        }
-        let is_owned = |pod: &&Pod| {
-            pod.controller().is_some_and(|owner| owner.uid == workload.uid)
-                && !pod.is_terminating()
-                && !pod.is_finished()
-        };
-        let pods: Vec<_> = pods.into_iter().filter(is_owned).collect();
-        Self::Judged {
-            verdict: object.map(|object| readiness::judge(object, rules)),
-            wanted: object.and_then(|object| object["spec"]["replicas"].as_i64()),
-            pods: pods.len() as i64,
-            ready_pods: pods.iter().filter(|pod| pod.is_serving()).count() as i64,
-        }
-    }
+pub fn is_daemon_set(workload: &Workload) -> bool {
+    is_built_in(workload) && workload.kind == "DaemonSet"
+}
 
-    fn ready(&self) -> i64 {
-        match self {
-            Self::Gone => 0,
-            Self::Counts(Replicas { ready, .. }) | Self::Judged { ready_pods: ready, .. } => *ready,
+impl Reading {
+    /// A DaemonSet is read only while it has no pod on `node`.
+    pub fn of(workload: &Workload, state: &WorkloadState, node: &Node, rules: &Rules, now: Timestamp) -> Self {
+        let object = state.found.object();
+        if state.found == Found::Gone {
+            return Self { wanted: Some(0), ..Self::default() };
+        }
+        if is_daemon_set(workload) {
+            let placement = object.and_then(|it| Placement::deserialize(&it["spec"]["template"]["spec"]).ok());
+            let belongs_here = placement.is_none_or(|it| it.admits(&node.metadata, &node.spec.taints));
+            return Self {
+                wanted: Some(0),
+                objection: belongs_here.then(|| "has no pod on the node".into()),
+                ..Self::default()
+            };
+        }
+        let objection =
+            object.and_then(|object| match replicas(&workload.kind, object).filter(|_| is_built_in(workload)) {
+                Some(counts) => (!counts.observed).then(|| "has a change that its controller has not seen".into()),
+                None => Some(readiness::judge(object, rules))
+                    .filter(|verdict| workload.was_ready && !matches!(verdict.state, State::Ready | State::Suspended))
+                    .map(|verdict| format!("is {:?}: {}", verdict.state, verdict.message)),
+            });
+        let min_ready = Duration::from_secs(state.min_ready_seconds().unwrap_or(0).into());
+        // A pod that another turn has detached is about to go.
+        let lasting = || state.pods.iter().filter(|pod| pod.is_active() && surged_by(pod).is_none());
+        let waits = || lasting().filter_map(|pod| pod.available_in(min_ready, now));
+        Self {
+            wanted: object.and_then(|it| ["replicas", "instances"].iter().find_map(|field| it["spec"][field].as_i64())),
+            available: waits().filter(Duration::is_zero).count() as i64,
+            next_available: waits().filter(|wait| !wait.is_zero()).min(),
+            objection,
+            unready: lasting()
+                .find(|pod| !pod.is_serving() && pod.status.problem.is_some())
+                .map(|pod| pod.why_unready()),
         }
     }
 
     /// What is missing, unless the workload has the lesser of what it had and what it wants now.
     pub fn shortfall(&self, workload: &Workload) -> Option<String> {
-        let name = format!("{} {}/{}", workload.kind, workload.namespace, workload.name);
-        let (wanted, objection) = match self {
-            Self::Gone => return None,
-            Self::Counts(counts) => (
-                Some(counts.wanted),
-                (!counts.observed).then(|| "has a change that its controller has not seen".into()),
-            ),
-            // It says Ready when it has what it wants. Its pods are looked at too, in case it has not noticed the drain.
-            Self::Judged { verdict: Some(verdict), pods, .. } if workload.was_ready => (
-                Some(*pods),
-                (!matches!(verdict.state, State::Ready | State::Suspended))
-                    .then(|| format!("is {:?}: {}", verdict.state, verdict.message)),
-            ),
-            Self::Judged { wanted, .. } => (*wanted, None),
+        let due = self.wanted.map_or(workload.ready, |wanted| wanted.min(workload.ready));
+        let short = || {
+            let why = match (&self.unready, self.next_available) {
+                (Some(unready), _) => format!(" ({unready})"),
+                (None, Some(_)) => " for as long as minReadySeconds asks".into(),
+                (None, None) => String::new(),
+            };
+            (self.available < due).then(|| format!("has {} of {due} pods ready{why}", self.available))
         };
-        let due = wanted.map_or(workload.ready, |wanted| wanted.min(workload.ready));
-        let short = || (self.ready() < due).then(|| format!("has {} of {due} pods ready", self.ready()));
-        objection.or_else(short).map(|lack| format!("{name} {lack}"))
+        self.objection.clone().or_else(short).map(|lack| format!("{workload} {lack}"))
     }
-}
-
-pub fn pods_beside(workload: &Workload) -> Target {
-    Target::all::<Pod>().within(&workload.namespace)
-}
-
-fn workload(namespace: &str, owner: &Value) -> Workload {
-    let text = |field: &str| crate::json::text(&owner[field]).to_owned();
-    Workload {
-        api_version: text("apiVersion"),
-        kind: text("kind"),
-        namespace: namespace.into(),
-        name: text("name"),
-        uid: text("uid"),
-        ..Workload::default()
-    }
-}
-
-pub struct Owners<'a> {
-    pub cluster: &'a Cluster,
-    pub directory: &'a Directory,
-    pub rules: Rules,
-}
-
-impl Owners<'_> {
-    /// Where a workload is read, if its kind is served.
-    pub async fn target(&self, workload: &Workload) -> Result<Option<Target>, ApiError> {
-        if has_counts(workload) {
-            let plural = format!("{}s", workload.kind.to_lowercase());
-            return Ok(Some(
-                Target::new(&workload.api_version, &plural).within(&workload.namespace).named(&workload.name),
-            ));
-        }
-        let discovery =
-            self.directory.knowing([(workload.api_version.as_str(), workload.kind.as_str())].into_iter()).await?;
-        let kind = discovery.any_version(&Target::new(&workload.api_version, "").group, &workload.kind).ok().flatten();
-        Ok(kind.map(|kind| kind.within(&workload.namespace).named(&workload.name)))
-    }
-
-    /// The outer `None` means that it may not be read.
-    async fn look_up(&self, workload: &Workload) -> Result<Option<Option<Value>>, ApiError> {
-        let Some(target) = self.target(workload).await? else { return Ok(None) };
-        match self.cluster.get(&target).await {
-            Err(error) if error.lacks_right() || error.code() == 404 => Ok(None),
-            object => object.map(Some),
-        }
-    }
-
-    pub async fn read(&self, workload: &Workload) -> Result<Reading, ApiError> {
-        self.reading(workload, &self.look_up(workload).await?).await
-    }
-
-    async fn reading(&self, workload: &Workload, found: &Option<Option<Value>>) -> Result<Reading, ApiError> {
-        let needs_pods = found.as_ref().is_none_or(|object| object.is_some() && !has_counts(workload));
-        let pods = if needs_pods { self.cluster.list::<Pod>(&pods_beside(workload)).await? } else { Vec::new() };
-        Ok(Reading::of(
-            workload,
-            &found.as_ref().map_or(Sight::Closed, |object| Sight::Object(object.as_ref())),
-            &pods,
-            &self.rules,
-        ))
-    }
-
-    async fn resolve(&self, pod: &Pod, controller: &OwnerReference, counted: &Selector) -> Result<Owner, ApiError> {
-        // Work that runs to completion is not expected back, whatever its kind.
-        if matches!(pod.spec.restart_policy.as_str(), "Never" | "OnFailure") || controller.kind == "Node" {
-            return Ok(Owner::default());
-        }
-        let mut subject = workload(pod.home(), &json!(controller));
-        let mut found = self.look_up(&subject).await?;
-        let object = found.clone().flatten().unwrap_or_default();
-        let pinned = object["spec"]["template"]["spec"]["nodeName"].is_string();
-        let mut owners = object["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-        if let Some(deployment) = owners.find(|owner| owner["controller"] == true && owner["kind"] == "Deployment") {
-            let parent = workload(pod.home(), deployment);
-            if let readable @ Some(_) = self.look_up(&parent).await? {
-                (subject, found) = (parent, readable);
-            }
-        }
-        let reading = self.reading(&subject, &found).await?;
-        subject.ready = reading.ready();
-        subject.was_ready =
-            matches!(&reading, Reading::Judged { verdict: Some(verdict), .. } if verdict.state == State::Ready);
-        let gone = reading == Reading::Gone;
-        let counts = !gone && namespace_matches(self.cluster, pod.home(), counted).await?;
-        let is_deployment = !gone && has_counts(&subject) && subject.kind == "Deployment";
-        let deployment = is_deployment.then(|| Named { name: subject.name.clone(), uid: subject.uid.clone() });
-        Ok(Owner { workload: counts.then_some(subject), deployment, gone, pinned })
-    }
-
-    /// Adds the controllers of these pods that are not known yet.
-    pub async fn resolve_new(
-        &self,
-        pods: &[Arc<Pod>],
-        counted: &Selector,
-        known: &mut BTreeMap<String, Owner>,
-    ) -> Result<(), ApiError> {
-        let controllers =
-            pods.iter().filter_map(|pod| pod.controller().map(|controller| (&controller.uid, (pod, controller))));
-        let new: BTreeMap<_, _> = controllers.filter(|(uid, _)| !known.contains_key(*uid)).collect();
-        for batch in Vec::from_iter(new).chunks(8) {
-            let owners = batch.iter().map(|(_, (pod, controller))| self.resolve(pod, controller, counted));
-            let owners = futures::future::try_join_all(owners).await?;
-            known.extend(batch.iter().map(|(uid, _)| (*uid).clone()).zip(owners));
-        }
-        Ok(())
-    }
-}
-
-pub async fn namespace_matches(cluster: &Cluster, namespace: &str, counted: &Selector) -> Result<bool, ApiError> {
-    if counted.selects_all() {
-        return Ok(true);
-    }
-    let namespace = cluster.get::<DynamicObject>(&Target::all::<Namespace>().named(namespace)).await?;
-    Ok(namespace.is_some_and(|namespace| selects(counted, &namespace.metadata)))
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
     use super::*;
+    use crate::reboot::fixtures::{NOW, node};
+
+    fn is_back(api_version: &str, kind: &str, object: Value, seconds_ready: &[u64]) -> bool {
+        let pod = |seconds: &u64| {
+            let ready =
+                json!({"type": "Ready", "status": "True", "lastTransitionTime": NOW - Duration::from_secs(*seconds)});
+            serde_json::from_value(json!({"status": {"conditions": [ready]}})).unwrap()
+        };
+        let had_two = Workload {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            ready: 2,
+            was_ready: true,
+            ..Workload::default()
+        };
+        let state = WorkloadState { found: Found::Object(object), pods: seconds_ready.iter().map(pod).collect() };
+        Reading::of(&had_two, &state, &node("n"), &Rules::default(), NOW).shortfall(&had_two).is_none()
+    }
 
     #[test]
-    fn a_workload_is_back_at_the_lesser_of_what_it_had_and_what_it_wants() {
-        let had_three = Workload { ready: 3, ..Workload::default() };
-        let is_back = |wanted, ready, observed| {
-            Reading::Counts(Replicas { wanted, ready, observed }).shortfall(&had_three).is_none()
+    fn a_workload_is_back_when_the_lesser_of_what_it_had_and_what_it_wants_is_available() {
+        let is_back = |wanted: i64, observed: i64, seconds_ready: &[u64]| {
+            let object =
+                json!({"spec": {"replicas": wanted, "minReadySeconds": 5}, "status": {"observedGeneration": observed}});
+            is_back("apps/v1", "Deployment", object, seconds_ready)
         };
-        assert!(is_back(10, 3, true) && is_back(2, 2, true) && is_back(0, 0, true));
-        assert!(!is_back(10, 2, true) && !is_back(2, 1, true) && !is_back(3, 3, false));
-        assert_eq!(Reading::Gone.shortfall(&had_three), None);
-        assert!(
-            Reading::Judged { verdict: None, wanted: None, pods: 2, ready_pods: 2 }
-                .shortfall(&had_three)
-                .unwrap()
-                .ends_with("has 2 of 3 pods ready")
-        );
+        assert!(is_back(10, 1, &[5, 9]) && is_back(1, 1, &[5]) && is_back(0, 1, &[]));
+        assert!(!is_back(10, 1, &[9]) && !is_back(2, 1, &[4, 9]) && !is_back(2, 0, &[9, 9]));
+    }
+
+    #[test]
+    fn a_daemon_set_needs_a_pod_on_the_node_for_as_long_as_it_selects_it() {
+        let is_back = |spec| is_back("apps/v1", "DaemonSet", json!({"spec": {"template": {"spec": spec}}}), &[]);
+        assert!(!is_back(json!({})) && is_back(json!({"nodeSelector": {"pool": "other"}})));
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_status_makes_up_for_a_missing_pod(status in crate::testing::any_json(), is_custom: bool, says_ready: bool) {
+            let whole = json!({"observedGeneration": 1, "readyReplicas": 2, "availableReplicas": 2, "phase": "Ready"});
+            let object = json!({"spec": {"replicas": 2}, "status": if says_ready { whole } else { status }});
+            let api_version = if is_custom { "example.com/v1" } else { "apps/v1" };
+            prop_assert!(!is_back(api_version, "StatefulSet", object, &[9]));
+        }
     }
 }

@@ -40,7 +40,7 @@ fn untracked(mut write: Write) -> Write {
 /// `None` for a step that writes nothing, or whose writes depend on an answer.
 pub fn of_step(step: &Step) -> Option<Write> {
     Some(match step {
-        Step::Report { request, status } => status_of(&**request, status),
+        Step::Report { request, status, .. } => status_of(&**request, status),
         Step::Finalizer { request, present } => {
             let finalizers = marks::finalizers(&request.metadata, marks::TURN_FINALIZER, *present);
             let write = Write::swap(&**request, json!({"metadata": {"finalizers": finalizers}}));
@@ -51,6 +51,7 @@ pub fn of_step(step: &Step) -> Option<Write> {
         Step::Order { agent, order } => {
             Write::swap(&**agent, json!({"spec": {"order": order, "ping": format!("{}-order", order.turn)}}))
         }
+        Step::Withdraw(agent) => Write::swap(&**agent, json!({"spec": {"order": null}})),
         Step::Unfence { agent, quarantine, snooze } => {
             let mut spec = json!({"turn": null, "order": null, "snoozedUntil": snooze});
             if quarantine.is_some() {
@@ -59,8 +60,11 @@ pub fn of_step(step: &Step) -> Option<Write> {
             fence(agent, false, spec)
         }
         Step::Mark { node, patch } => Write::swap(&**node, patch.clone()),
-        Step::Unmark(node) => Write::swap(&**node, marking::patch(node, None)?),
-        Step::Detach { pod, detachment, .. } => Write::swap(&**pod, detachment.patch()),
+        Step::Unmark { node, failed_check: None } => Write::swap(&**node, marking::patch(node, None)?),
+        Step::Unmark { node, failed_check: Some(check) } => {
+            Write::swap(&**node, marking::after_failed_check(node, check)?)
+        }
+        Step::Detach { pod, detachment, .. } => Write::swap(&**pod, detachment.patch(pod)),
         // Past any budget, but with the pod's own grace period.
         Step::Force { pod, .. } => Write::delete(&**pod),
         Step::Settle { node_uid, turn, failure, keep_slot } => settle(node_uid, turn, failure.as_ref(), *keep_slot),
@@ -78,13 +82,17 @@ fn fence(agent: &NodeAgent, is_up: bool, spec: Value) -> Write {
 }
 
 pub fn eviction(pod: &Pod) -> Write {
-    let body = json!({
+    let mut body = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": pod.title(), "namespace": pod.home()},
         // A StatefulSet's replacement has the same name, on another node.
         "deleteOptions": {"preconditions": {"uid": pod.id()}},
     });
+    // It was not surged because it was not ready. By now it may be another turn's replacement.
+    if !pod.status.ready && pod.is_active() && surge::hash_of(pod).is_some() {
+        body["deleteOptions"]["preconditions"]["resourceVersion"] = json!(pod.metadata.resource_version);
+    }
     Write { verb: Verb::Create, target: Target::of(pod).subresource("eviction"), body }
 }
 
@@ -144,7 +152,7 @@ pub fn of_chore(chore: &Chore, now: jiff::Timestamp) -> Write {
         Chore::Steer { node, steers } => {
             Write::swap(&**node, json!({"spec": {"taints": marking::taints(node, *steers)}}))
         }
-        Chore::Mirror { node, patch } => Write::swap(&**node, patch.clone()),
+        Chore::Mirror { node, patch } | Chore::Release { node, patch } => Write::swap(&**node, patch.clone()),
         Chore::DeleteAgent(agent) => Write::delete(&**agent),
         Chore::Announce { agent, report, .. } => {
             untracked(Write::swap(&**agent, json!({"spec": {"announced": report}})))

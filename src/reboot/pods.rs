@@ -45,12 +45,13 @@ pub struct Sorter<'a> {
     pub wait_for: Option<&'a Selector>,
     /// The operator's namespace, if its pods have no other node to go to.
     pub spare_operator_in: Option<&'a str>,
-    /// `None` until the node is cordoned.
-    pub evict_once: Option<&'a [String]>,
+    /// The UIDs of the pods that were on the node at its cordon. `None` until they are on record.
+    pub at_cordon: Option<&'a [String]>,
     pub arrivals: &'a Arrivals,
 }
 
 /// Shows that a controller puts pods on a cordoned node, when neither its kind nor its pods say so.
+/// It knows only pods that came after the cordon, so it can excuse no other.
 #[derive(Clone, Debug, Default)]
 pub struct Arrivals {
     /// By pod UID: its controller's UID, and one more than the round of the pod that it replaced.
@@ -58,12 +59,12 @@ pub struct Arrivals {
 }
 
 impl Arrivals {
-    /// One replacement can be the scheduler's race with the cordon. A replacement of that one cannot.
+    /// One or two can be the scheduler's race with the cordon.
     const PROOF: u8 = 3;
 
-    pub fn note(&mut self, pods: &[Arc<Pod>]) {
+    pub fn note(&mut self, pods: &[Arc<Pod>], at_cordon: &[String]) {
         let living: BTreeSet<_> = pods.iter().filter(|pod| !pod.is_terminating()).map(|pod| pod.id()).collect();
-        for pod in pods {
+        for pod in pods.iter().filter(|pod| at_cordon.iter().all(|uid| uid != pod.id())) {
             if let Some(controller) = pod.controller().filter(|_| !self.rounds.contains_key(pod.id())) {
                 let gone = self
                     .rounds
@@ -83,7 +84,7 @@ impl Arrivals {
 impl Sorter<'_> {
     pub fn fate(&self, pod: &Pod) -> Fate {
         let orphaned_daemon = pod.daemon_set().is_some() && self.owner(pod).is_some_and(|owner| owner.gone);
-        if marks::annotation(&pod.metadata, marks::MIRROR_POD).is_some() || self.came_back(pod) {
+        if pod.is_mirror() || self.came_back(pod) {
             Fate::Stays
         } else if pod.is_finished() {
             // Nothing runs in it, so a finalizer that keeps its record around is not worth waiting for.
@@ -110,9 +111,19 @@ impl Sorter<'_> {
 
     /// A replacement that landed on the cordoned node. Evicting it would only bring the next.
     pub fn came_back(&self, pod: &Pod) -> bool {
-        let is_late = |first: &[String]| !first.iter().any(|uid| uid == pod.id());
         let would_return = self.returns(pod) || self.arrivals.keeps_coming(pod);
-        would_return && self.evict_once.is_some_and(is_late) && pod.daemon_set().is_none() && !self.is_spared(pod)
+        would_return && !self.was_at_cordon(pod) && pod.daemon_set().is_none() && !self.is_spared(pod)
+    }
+
+    /// Without a record, every pod may have been.
+    fn was_at_cordon(&self, pod: &Pod) -> bool {
+        self.at_cordon.is_none_or(|uids| uids.iter().any(|uid| uid == pod.id()))
+    }
+
+    /// The last check before an order. It rests on the pod and the stored record alone.
+    pub fn forbids_reboot(&self, pod: &Pod) -> bool {
+        let is_excused = pod.daemon_set().is_some() || pod.is_mirror() || pod.is_finished() || self.is_spared(pod);
+        self.was_at_cordon(pod) && !is_excused
     }
 
     /// Pods that came back go down with the node, so their budget must bear losing them all.
@@ -136,12 +147,7 @@ impl Sorter<'_> {
 
     /// Whether its controller can put a replacement on a cordoned node.
     pub fn returns(&self, pod: &Pod) -> bool {
-        let tolerates_cordon = pod.spec.tolerations.iter().any(|toleration| {
-            let key = toleration.key.as_deref().unwrap_or_default();
-            let effect = toleration.effect.as_deref().unwrap_or_default();
-            matches!(key, "" | marks::CORDON_TAINT) && matches!(effect, "" | "NoSchedule")
-        });
-        self.owner(pod).is_some_and(|owner| !owner.gone && (owner.pinned || tolerates_cordon))
+        self.owner(pod).is_some_and(|owner| !owner.gone && (owner.pinned || pod.spec.placement.tolerates_cordon()))
     }
 
     /// Why no amount of waiting would get this pod off the node.
@@ -241,7 +247,7 @@ mod tests {
             protect_unmanaged: true,
             wait_for: None,
             spare_operator_in: Some("ours"),
-            evict_once: Some(&first),
+            at_cordon: Some(&first),
             arrivals: &Arrivals::default(),
         };
         sorter.fate(&serde_json::from_value(pod).unwrap())
@@ -277,16 +283,41 @@ mod tests {
     }
 
     #[test]
-    fn only_the_replacement_of_a_replacement_shows_that_a_controller_ignores_the_cordon() {
+    fn only_a_third_pod_in_a_row_after_the_cordon_shows_that_a_controller_ignores_the_cordon() {
         let pod = |uid: &str| {
             let mut metadata = owned_by("v1", "ReplicationController", "owner");
             metadata["uid"] = json!(uid);
             Arc::new(serde_json::from_value::<Pod>(json!({"metadata": metadata})).unwrap())
         };
         let mut arrivals = Arrivals::default();
-        for (uids, proved) in [(["a", "b", "c"], false), (["d", "e", "f"], false), (["e", "f", "g"], true)] {
-            arrivals.note(&uids.map(pod));
+        for (uids, proved) in
+            [(["a", "b", "c"], false), (["d", "e", "f"], false), (["e", "f", "g"], false), (["e", "f", "h"], true)]
+        {
+            arrivals.note(&uids.map(pod), &["a", "b", "c"].map(Into::into));
             assert_eq!(uids.map(|uid| arrivals.keeps_coming(&pod(uid))), [false, false, proved]);
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn nothing_that_a_leader_has_seen_excuses_a_pod_that_was_there_at_the_cordon(
+            looks in proptest::collection::vec(proptest::collection::vec((0..8u8, proptest::bool::ANY), 0..6), 0..8),
+            pinned: bool,
+        ) {
+            let pod = |(uid, is_terminating): &(u8, bool)| {
+                let mut metadata = owned_by("apps/v1", "ReplicaSet", "owner");
+                (metadata["uid"], metadata["deletionTimestamp"]) = (json!(uid.to_string()), json!(is_terminating.then_some("2027-01-01T00:00:00Z")));
+                Arc::new(serde_json::from_value::<Pod>(json!({"metadata": metadata})).unwrap())
+            };
+            let (at_cordon, mut arrivals) = (["0", "1", "2"].map(String::from), Arrivals::default());
+            looks.iter().for_each(|look| arrivals.note(&Vec::from_iter(look.iter().map(pod)), &at_cordon));
+            let owners = [("owner".into(), Owner { pinned, ..Owner::default() })].into();
+            let sorter = Sorter { owners: &owners, protect_unmanaged: false, wait_for: None, spare_operator_in: None, at_cordon: Some(&at_cordon), arrivals: &arrivals };
+            for pod in [(0, false), (1, true), (2, false)].iter().map(pod) {
+                proptest::prop_assert!(sorter.fate(&pod) != Fate::Stays && sorter.forbids_reboot(&pod));
+            }
         }
     }
 

@@ -51,6 +51,7 @@ pub struct Hook {
     stage: HookStage,
     pub annotation: String,
     pub timeout: Duration,
+    pub fail_on: Option<String>,
 }
 
 impl Hook {
@@ -61,7 +62,10 @@ impl Hook {
             );
         }
         let timeout = hook.timeout.parse().and_then(positive).map_err(|why| format!("timeout: {why}"))?;
-        Ok(Self { stage: hook.stage, annotation: hook.annotation.clone(), timeout })
+        if hook.fail_on.as_deref() == Some("true") {
+            return Err(r#"failOn: "true" is the answer that lets the turn go on; choose another value"#.into());
+        }
+        Ok(Self { stage: hook.stage, annotation: hook.annotation.clone(), timeout, fail_on: hook.fail_on.clone() })
     }
 }
 

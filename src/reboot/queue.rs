@@ -14,6 +14,7 @@ use super::{
     holds::{self, Hold, Standing},
     objects::Node,
     policy::Policy,
+    quorum::ControlPlane,
     reasons,
     roster::{Headcount, Past},
     tally::Tally,
@@ -71,7 +72,7 @@ pub struct Survey<'a> {
     pub fleet: &'a Fleet,
     pub now: Timestamp,
     pub busy: BTreeMap<&'a str, Option<&'a str>>,
-    control_plane: Vec<Arc<Node>>,
+    control_plane: ControlPlane,
     /// By policy name: the median of its reboots that are still on record.
     typical_turns: BTreeMap<String, Duration>,
     /// By policy UID: what holds its own requests. A calendar is too slow to ask for each of thousands.
@@ -253,7 +254,8 @@ impl<'a> Survey<'a> {
 
     fn hold(&self, request: &NodeReboot, standing: &Standing) -> Option<Hold> {
         let lacking = self.fleet.missing_rights.clone();
-        let known = self.policy_holds.get(standing.governor.policy.uid()).filter(|_| request.spec.ignore.is_empty());
+        let is_plain = request.spec.ignore.is_empty() && request.spec.action == Action::Reboot;
+        let known = self.policy_holds.get(standing.governor.policy.uid()).filter(|_| is_plain);
         (known.map_or_else(|| standing.hold(request), |known| standing.hold_under(|| known.clone())))
             .or_else(|| self.misfit(request, standing.governor.policy))
             .or_else(|| Some(Hold::fleet(standing.governor.policy, reasons::MISSING_RIGHTS, lacking?)))

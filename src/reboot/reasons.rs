@@ -16,6 +16,8 @@ pub const RIVAL: &str = "RivalTool";
 pub const NODE_HELD: &str = "NodeHeld";
 pub const NODE_NOT_READY: &str = "NodeNotReady";
 pub const NO_AGENT: &str = "NoAgent";
+pub const INHIBITED: &str = "ShutdownInhibited";
+pub const CANNOT_REBOOT: &str = "CannotReboot";
 pub const NEED_UNKNOWN: &str = "NeedUnknown";
 pub const QUORUM: &str = "ControlPlaneQuorum";
 pub const PODS_BLOCK: &str = "PodsBlock";
@@ -24,6 +26,8 @@ pub const WITHDRAWN: &str = "Withdrawn";
 pub const CANCELLED: &str = "Cancelled";
 pub const DRAIN_TIMED_OUT: &str = "DrainTimedOut";
 pub const HOOK_TIMED_OUT: &str = "HookTimedOut";
+pub const HOOK_FAILED: &str = "HookFailed";
+pub const SURGE_FAILED: &str = "SurgeFailed";
 pub const ORDER_NOT_CLAIMED: &str = "OrderNotClaimed";
 pub const INTERRUPTED: &str = "Interrupted";
 

@@ -15,13 +15,22 @@ use super::{
 };
 use crate::{
     api::{NodeAgent, NodeReboot},
-    cluster::{ApiError, Cluster, Target},
+    cluster::{
+        ApiError, Cluster, Target,
+        cache::{Cached, Raw},
+        error::Cause,
+    },
 };
+
+pub async fn node(cluster: &Cluster, name: &str) -> Result<Option<Arc<Node>>, ApiError> {
+    let target = Target::all::<Node>().named(name);
+    let node = cluster.get::<Raw>(&target).await?.map(|raw| Node::from_raw(&raw).map(Arc::new)).transpose();
+    node.map_err(|unreadable| ApiError::new("get", &target, Cause::Unreadable(unreadable.error)))
+}
 
 async fn traces(cluster: &Cluster, name: &str) -> Result<Records, ApiError> {
     let agent = cluster.get(&Target::all::<NodeAgent>().named(name)).await?;
-    let node = Target::all::<Node>().named(name);
-    let (node, ledger) = futures::try_join!(cluster.get(&node), Ledger::read(cluster))?;
+    let (node, ledger) = futures::try_join!(node(cluster, name), Ledger::read(cluster))?;
     Ok(Records { name: name.into(), node, agent, ledger, ..Records::default() })
 }
 

@@ -1,4 +1,4 @@
-//! Finds the nodes on which another tool still reboots, by the pods of its DaemonSet.
+//! Finds the nodes on which another tool still reboots, by the pods of its DaemonSet or by its Jobs.
 
 use std::{
     collections::BTreeMap,
@@ -7,15 +7,15 @@ use std::{
 };
 
 use k8s_openapi::{
-    api::{apps::v1 as apps, core::v1 as core},
+    api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
 };
 use kube::{Resource, core::Selector};
 use serde::Deserialize;
 
-use super::{news::News, objects::peer_among};
+use super::{news::News, pod::PodSpec};
 use crate::{
-    api::peers::Peer,
+    api::{marks, peers::Peer},
     cluster::{
         ApiError, Cluster, Target,
         cache::{Cache, Cached, lock},
@@ -27,6 +27,8 @@ use crate::{
 pub struct Sighting {
     pub problem: String,
     pub fix: String,
+    /// The tool is in charge of the node's reboots, and not only at work on it for a while.
+    pub is_lasting: bool,
 }
 
 impl fmt::Display for Sighting {
@@ -65,11 +67,56 @@ struct Tenant {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "PodSpec")]
 struct TenantSpec {
     node_name: String,
-    #[serde(rename = "containers", deserialize_with = "peer_among")]
+    can_reboot_host: bool,
     peer: Option<Peer>,
+}
+
+impl From<PodSpec> for TenantSpec {
+    fn from(PodSpec { node_name, can_reboot_host, peer, .. }: PodSpec) -> Self {
+        Self { node_name, can_reboot_host, peer }
+    }
+}
+
+/// A Job of system-upgrade-controller, which drains and reboots its node, and then lifts anybody's cordon.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = batch::Job)]
+#[serde(default)]
+struct UpgradeJob {
+    metadata: ObjectMeta,
+    spec: Spec,
+    status: batch::JobStatus,
+}
+
+impl UpgradeJob {
+    fn target() -> Target {
+        Target::all::<Self>().labelled(marks::UPGRADE_JOB_NODE)
+    }
+
+    fn node(&self) -> &str {
+        marks::label(&self.metadata, marks::UPGRADE_JOB_NODE).unwrap_or_default()
+    }
+
+    fn sighting(&self) -> Option<Arc<Sighting>> {
+        let is_end =
+            |it: &batch::JobCondition| ["Complete", "Failed"].contains(&it.type_.as_str()) && it.status == "True";
+        // Anybody can write a privileged template. Only a pod made from it shows that it was allowed.
+        let has_had_pod =
+            [self.status.active, self.status.failed, self.status.succeeded].iter().any(|pods| *pods > Some(0));
+        let is_live = has_had_pod && !self.status.conditions.iter().flatten().any(is_end);
+        (is_live && self.spec.template.spec.can_reboot_host).then(|| {
+            let problem = format!("Job {}/{} of system-upgrade-controller is upgrading it", self.home(), self.title());
+            Sighting { problem, fix: "its turn waits until that Job has ended".into(), is_lasting: false }.into()
+        })
+    }
+}
+
+impl Cached for UpgradeJob {
+    fn slim(&mut self) {
+        self.metadata.annotations = None;
+    }
 }
 
 fn keep_identity(metadata: &mut ObjectMeta) {
@@ -103,6 +150,7 @@ impl DaemonSet {
         let sighting = Sighting {
             problem: format!("{peer} still runs on it, so Keelson only observes"),
             fix: format!("to hand it over, delete {} with `{command}`", peer.parts()),
+            is_lasting: true,
         };
         Some((Target { fields: Some("spec.nodeName!=".into()), ..pods }, sighting.into()))
     }
@@ -110,7 +158,8 @@ impl DaemonSet {
 
 /// For commands.
 pub async fn read(cluster: &Cluster) -> Result<Sightings, ApiError> {
-    let mut sightings = Sightings::new();
+    let jobs = cluster.list::<UpgradeJob>(&UpgradeJob::target()).await.unwrap_or_default();
+    let mut sightings: Sightings = jobs.iter().filter_map(|job| Some((job.node().into(), job.sighting()?))).collect();
     for (pods, seen) in cluster.list(&Target::all::<DaemonSet>()).await?.iter().filter_map(DaemonSet::rival) {
         let pods = cluster.list_quickly::<Tenant>(&pods).await?.into_iter().filter(|pod| pod.spec.peer.is_some());
         sightings.extend(pods.map(|pod| (pod.spec.node_name, seen.clone())));
@@ -122,13 +171,15 @@ pub struct Rivals {
     cluster: Cluster,
     news: News,
     daemon_sets: Cache<DaemonSet>,
+    jobs: Cache<UpgradeJob>,
     pods: Mutex<BTreeMap<Rival, Cache<Tenant>>>,
 }
 
 impl Rivals {
     pub fn watch(cluster: &Cluster, news: &News) -> Self {
         let daemon_sets = Cache::watch_with(cluster, &Target::all::<DaemonSet>(), news.for_dispatcher());
-        Self { cluster: cluster.clone(), news: news.clone(), daemon_sets, pods: Mutex::default() }
+        let jobs = Cache::watch_with(cluster, &UpgradeJob::target(), news.for_all_awake());
+        Self { cluster: cluster.clone(), news: news.clone(), daemon_sets, jobs, pods: Mutex::default() }
     }
 
     /// Follows the DaemonSets. Returns whether every watch has listed or failed: a turn looks for itself too.
@@ -142,8 +193,12 @@ impl Rivals {
             pods.entry(rival)
                 .or_insert_with_key(|(pods, _)| Cache::watch_with(&self.cluster, pods, self.news.of_nodes()));
         }
-        let pods_are_in = pods.values().all(|pods| pods.has_listed() || pods.fault().is_some());
-        pods_are_in && (self.daemon_sets.has_listed() || self.daemon_sets.fault().is_some())
+        pods.values().all(Cache::has_tried) && self.daemon_sets.has_tried() && self.jobs.has_tried()
+    }
+
+    /// By node.
+    pub fn upgrades(&self) -> Sightings {
+        self.jobs.all().iter().filter_map(|job| Some((job.node().into(), job.sighting()?))).collect()
     }
 
     pub fn on<'a>(&self, nodes: impl Iterator<Item = &'a String>) -> Sightings {
@@ -152,6 +207,6 @@ impl Rivals {
             let is_here = |pods: &Cache<Tenant>| pods.shelf(node).iter().any(|pod| pod.spec.peer.is_some());
             pods.iter().find(|(_, pods)| is_here(pods)).map(|((_, seen), _)| (node.clone(), seen.clone()))
         };
-        nodes.filter_map(sighting).collect()
+        self.upgrades().into_iter().chain(nodes.filter_map(sighting)).collect()
     }
 }

@@ -3,11 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use k8s_openapi::{api::core::v1::Taint, apimachinery::pkg::apis::meta::v1::LabelSelector};
 use kube::core::{Selector, SelectorExt};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
-use crate::json::{items, text};
+use super::{objects::Node, placement::Placement};
+use crate::{
+    api::marks,
+    json::{items, text},
+};
 
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -52,36 +57,19 @@ fn has_labels(selector: Value, object: &Value) -> bool {
         .into_iter()
         .flatten()
         .map(|(key, value)| (key.clone(), text(value).into()));
-    // What cannot be read here, such as Gt, is given the benefit of the doubt.
     let selector =
         serde_json::from_value::<LabelSelector>(selector).ok().and_then(|selector| Selector::try_from(selector).ok());
     selector.is_none_or(|selector| selector.matches(&labels.collect()))
 }
 
-fn admits(node: &Value, pod: &Value) -> bool {
-    let tolerates = |taint: &Value| {
-        items(&pod["spec"]["tolerations"]).iter().any(|toleration| {
-            let fits = |key: &str| text(&toleration[key]).is_empty() || toleration[key] == taint[key];
-            fits("key")
-                && fits("effect")
-                && (toleration["operator"] == "Exists" || text(&toleration["value"]) == text(&taint["value"]))
-        })
-    };
-    let terms = items(&pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]);
-    let is_ready = items(&node["status"]["conditions"])
-        .iter()
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
-    is_ready
-        && node["spec"]["unschedulable"] != true
-        && items(&node["spec"]["taints"]).iter().all(|taint| taint["effect"] == "PreferNoSchedule" || tolerates(taint))
-        && has_labels(json!({"matchLabels": pod["spec"]["nodeSelector"]}), node)
-        && (terms.is_empty()
-            || terms.iter().any(|term| has_labels(json!({"matchExpressions": term["matchExpressions"]}), node)))
+fn admits(node: &Node, placement: &Placement) -> bool {
+    let is_passed = |taint: &Taint| taint.effect == "PreferNoSchedule" || placement.tolerates(taint);
+    node.is_available() && placement.admits(&node.metadata, &node.spec.taints) && node.spec.taints.iter().all(is_passed)
 }
 
 /// The cluster's nodes and running pods, as JSON.
 pub struct Room<'a> {
-    nodes: BTreeMap<&'a str, (&'a Value, Amounts)>,
+    nodes: BTreeMap<&'a str, (Node, Amounts)>,
     /// By namespace.
     pods: BTreeMap<&'a str, Vec<&'a Value>>,
 }
@@ -93,7 +81,10 @@ pub struct Taken<'a>(BTreeMap<&'a str, Amounts>);
 impl<'a> Room<'a> {
     pub fn new(nodes: &'a [Value], pods: &'a [Value]) -> Self {
         let entry = |node: &'a Value| {
-            (text(&node["metadata"]["name"]), (node, amounts(&node["status"]["allocatable"]).collect()))
+            (
+                text(&node["metadata"]["name"]),
+                (Node::deserialize(node).unwrap_or_default(), amounts(&node["status"]["allocatable"]).collect()),
+            )
         };
         let mut room = Self { nodes: nodes.iter().map(entry).collect(), pods: BTreeMap::new() };
         for pod in pods.iter().filter(|pod| !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")) {
@@ -106,7 +97,7 @@ impl<'a> Room<'a> {
     }
 
     /// The topology keys and values that the pod must stay out of.
-    fn shunned(&self, pod: &'a Value) -> Vec<(&'a str, &'a Value)> {
+    fn shunned(&self, pod: &'a Value) -> Vec<(&'a str, &str)> {
         let neighbours = || {
             self.pods
                 .get(text(&pod["metadata"]["namespace"]))
@@ -119,7 +110,7 @@ impl<'a> Room<'a> {
             let matching = neighbours()
                 .filter(|other| term["labelSelector"].is_object() && has_labels(term["labelSelector"].clone(), other));
             matching.filter_map(move |other| {
-                Some((key, self.nodes.get(text(&other["spec"]["nodeName"]))?.0["metadata"]["labels"].get(key)?))
+                Some((key, marks::label(&self.nodes.get(text(&other["spec"]["nodeName"]))?.0.metadata, key)?))
             })
         };
         items(&pod["spec"]["affinity"]["podAntiAffinity"][REQUIRED]).iter().flat_map(domains).collect()
@@ -128,6 +119,7 @@ impl<'a> Room<'a> {
     /// Finds the pod a place on another node, and notes it as taken.
     pub fn place(&self, pod: &'a Value, taken: &mut Taken<'a>) -> bool {
         let (needs, shunned) = (requests(pod), self.shunned(pod));
+        let placement = Placement::deserialize(&pod["spec"]).unwrap_or_default();
         let found = self.nodes.iter().find(|(name, (node, free))| {
             let left = |resource: &String| {
                 free.get(resource).unwrap_or(&0.0)
@@ -135,8 +127,8 @@ impl<'a> Room<'a> {
             };
             pod["spec"]["nodeName"] != **name
                 && needs.iter().all(|(resource, amount)| *amount == 0.0 || *amount <= left(resource) + 1e-9)
-                && shunned.iter().all(|(key, value)| node["metadata"]["labels"][key] != **value)
-                && admits(node, pod)
+                && shunned.iter().all(|(key, value)| marks::label(&node.metadata, key) != Some(value))
+                && admits(node, &placement)
         });
         found
             .map(|(name, _)| {
@@ -150,6 +142,8 @@ impl<'a> Room<'a> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

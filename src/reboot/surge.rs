@@ -1,18 +1,21 @@
 //! Starting a pod's replacement before the pod is evicted. Pure.
 //!
 //! Without `pod-template-hash` the ReplicaSet lets the pod go and makes another, while Services still select it.
+//! The Deployment becomes its controller, so that `kubectl drain` accepts it and it goes when the Deployment does.
 //! The Deployment is never written, so neither an autoscaler nor a GitOps tool has anything to undo.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::objects::Pod;
+use super::{objects::Pod, pod::PodProblem};
 use crate::{
     api::{
         marks,
-        node_reboot::Stamp,
+        node_reboot::{Stamp, Workload},
         values::{Amount, AmountText},
     },
     cluster::stored::Stored,
@@ -23,6 +26,24 @@ use crate::{
 pub struct Named {
     pub name: String,
     pub uid: String,
+}
+
+impl Named {
+    pub fn as_deployment_in(&self, namespace: &str) -> Workload {
+        let (api_version, kind, Self { name, uid }) = ("apps/v1".into(), "Deployment".into(), self.clone());
+        Workload { api_version, kind, namespace: namespace.into(), name, uid, ..Workload::default() }
+    }
+}
+
+const NO_PRUNE: &str = "Prune=false";
+
+/// The pod's owners, with this one as its controller. `blockOwnerDeletion` would need a right on the owner.
+fn controlled_by(pod: &Pod, kind: &str, Named { name, uid }: &Named) -> Vec<OwnerReference> {
+    let (api_version, kind, name, uid) = ("apps/v1".into(), kind.into(), name.clone(), uid.clone());
+    let controller =
+        OwnerReference { api_version, kind, name, uid, controller: Some(true), block_owner_deletion: None };
+    let others = pod.metadata.owner_references.iter().flatten().filter(|owner| owner.controller != Some(true));
+    others.cloned().chain([controller]).collect()
 }
 
 /// All that it takes to finish or undo a surge. It is stored on the pod, by the patch that detaches it.
@@ -36,6 +57,9 @@ pub struct Detachment {
     /// The Deployment's ready pods, this one included.
     pub ready: i64,
     pub since: Stamp,
+    /// The pod's Argo CD sync options before the surge added to them. Empty: it had none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync_options: Option<String>,
 }
 
 impl Detachment {
@@ -45,9 +69,13 @@ impl Detachment {
         serde_json::from_str(marks::annotation(&pod.metadata, marks::DETACHMENT)?).ok()
     }
 
-    pub fn patch(&self) -> Value {
-        let labels = json!({marks::TEMPLATE_HASH: null, marks::SURGED: self.turn});
-        json!({"metadata": {"labels": labels, "annotations": {marks::DETACHMENT: json!(self).to_string()}}})
+    pub fn patch(&self, pod: &Pod) -> Value {
+        let sync_options = self.sync_options.iter().map(String::as_str).filter(|it| !it.is_empty()).chain([NO_PRUNE]);
+        json!({"metadata": {
+            "labels": {marks::TEMPLATE_HASH: null, marks::SURGED: self.turn},
+            "annotations": {marks::DETACHMENT: json!(self).to_string(), marks::ARGO_SYNC_OPTIONS: Vec::from_iter(sync_options).join(",")},
+            "ownerReferences": controlled_by(pod, "Deployment", &self.deployment),
+        }})
     }
 }
 
@@ -65,18 +93,28 @@ pub fn reattaching_patch(pod: &Pod) -> Value {
     let mut patch = json!({"metadata": {"labels": {marks::SURGED: null}, "annotations": {marks::DETACHMENT: null}}});
     if let Some(detachment) = Detachment::of(pod) {
         patch["metadata"]["labels"][marks::TEMPLATE_HASH] = json!(detachment.hash);
+        // A ReplicaSet adopts only a pod that has no controller, as those of earlier releases' surges have none.
+        if pod.controller().is_some_and(|owner| owner.uid == detachment.deployment.uid) {
+            patch["metadata"]["ownerReferences"] = json!(controlled_by(pod, "ReplicaSet", &detachment.replica_set));
+        }
+        if let Some(earlier) = detachment.sync_options {
+            patch["metadata"]["annotations"][marks::ARGO_SYNC_OPTIONS] =
+                json!(Some(earlier).filter(|it| !it.is_empty()));
+        }
     }
     patch
 }
 
-/// A Deployment and the pods that it selects. All zero if it is gone.
+/// A Deployment and its own pods. All zero if it is gone.
 #[derive(Clone, Debug, Default)]
 pub struct Family {
     pub wanted: i64,
     pub allows_extra_pod: bool,
+    pub min_ready: Duration,
     pub pods: Vec<Arc<Pod>>,
-    /// That of the pod which is detached on this node.
-    pub replica_set_is_gone: bool,
+    /// Why the API server refuses its new pods.
+    pub create_failure: Option<String>,
+    pub is_gone: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,15 +126,39 @@ pub enum Progress {
     Orphaned,
 }
 
+/// Where a replacement stands that is not available yet. Each text is a clause of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Replacement {
+    /// It is ready, and `minReadySeconds` ends after this long.
+    Ready(Duration),
+    OverQuota(String),
+    Unschedulable(String),
+    Crashing(String),
+    /// Missing, or still starting.
+    Pending(String),
+}
+
 impl Family {
-    pub fn of(deployment: &Value, pods: Vec<Arc<Pod>>) -> Self {
-        let (wanted, strategy) =
-            (deployment["spec"]["replicas"].as_i64().unwrap_or(1), &deployment["spec"]["strategy"]);
+    pub fn of(deployment: Option<&Value>, pods: Vec<Arc<Pod>>) -> Self {
+        let Some(deployment) = deployment else { return Self { is_gone: true, ..Self::default() } };
+        let spec = &deployment["spec"];
+        let (wanted, strategy) = (spec["replicas"].as_i64().unwrap_or(1), &spec["strategy"]);
         let extra = serde_json::from_value::<AmountText>(strategy["rollingUpdate"]["maxSurge"].clone()).ok();
         // A share above 100% is valid here.
         let is_zero = |extra: AmountText| matches!(extra.parse(), Ok(Amount::Nodes(0) | Amount::Percent(0)));
-        let allows_extra_pod = strategy["type"] == "RollingUpdate" && wanted > 0 && !extra.is_some_and(is_zero);
-        Self { wanted, allows_extra_pod, pods, replica_set_is_gone: false }
+        let is_failure =
+            |it: &&Value| it["type"] == "ReplicaFailure" && it["status"] == "True" && it["reason"] == "FailedCreate";
+        Self {
+            wanted,
+            allows_extra_pod: strategy["type"] == "RollingUpdate" && wanted > 0 && !extra.is_some_and(is_zero),
+            min_ready: Duration::from_secs(spec["minReadySeconds"].as_u64().unwrap_or(0)),
+            pods,
+            create_failure: items(&deployment["status"]["conditions"])
+                .iter()
+                .find(is_failure)
+                .map(|it| text(&it["message"]).into()),
+            is_gone: false,
+        }
     }
 
     /// The ready pods that its ReplicaSets count.
@@ -108,13 +170,50 @@ impl Family {
         self.pods.iter().find(|pod| surged_by(pod).is_some() && hash_of(pod).is_none())
     }
 
-    pub fn progress(&self, pod: &Pod, detachment: &Detachment) -> Progress {
-        // The list may be from before the pod was detached.
-        let others = self.serving().filter(|other| other.id() != pod.id()).count() as i64;
-        match self.replica_set_is_gone {
+    /// The list may be from before the pod was detached.
+    fn others<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> {
+        self.pods.iter().filter(|other| other.is_active() && hash_of(other).is_some() && other.id() != pod.id())
+    }
+
+    /// How long until enough others are available, if enough are ready.
+    fn replaced_in(&self, pod: &Pod, detachment: &Detachment, now: Timestamp) -> Option<Duration> {
+        let mut waits: Vec<_> = self.others(pod).filter_map(|other| other.available_in(self.min_ready, now)).collect();
+        waits.push(Duration::ZERO);
+        waits.sort();
+        waits.get(detachment.ready.min(self.wanted).max(0) as usize).copied()
+    }
+
+    pub fn progress(&self, pod: &Pod, detachment: &Detachment, now: Timestamp) -> Progress {
+        match self.is_gone {
             true => Progress::Orphaned,
-            false if others >= detachment.ready.min(self.wanted) => Progress::Replaced,
+            false if self.replaced_in(pod, detachment, now) == Some(Duration::ZERO) => Progress::Replaced,
             false => Progress::Starting,
+        }
+    }
+
+    pub fn replacement(&self, pod: &Pod, detachment: &Detachment, now: Timestamp) -> Replacement {
+        if let Some(wait) = self.replaced_in(pod, detachment, now) {
+            return Replacement::Ready(wait);
+        }
+        let mut unready: Vec<_> = self.others(pod).filter(|other| !other.is_serving()).collect();
+        unready.sort_by_key(|other| {
+            std::cmp::Reverse((&other.metadata.creation_timestamp, other.status.problem.is_none()))
+        });
+        // Until the ReplicaSet has made its pod, an older pod's trouble says nothing about the replacement.
+        let is_made = self.others(pod).count() as i64 >= self.wanted;
+        let newest = unready.iter().find(|other| is_made && hash_of(other) == Some(&detachment.hash));
+        match (newest, &self.create_failure) {
+            (Some(newest), _) => match &newest.status.problem {
+                Some(PodProblem::Unschedulable(_)) => Replacement::Unschedulable(newest.why_unready()),
+                Some(PodProblem::CrashLoop(_)) => Replacement::Crashing(newest.why_unready()),
+                _ => Replacement::Pending(newest.why_unready()),
+            },
+            (None, Some(why)) if why.contains("exceeded quota") => Replacement::OverQuota(why.clone()),
+            (None, Some(why)) => Replacement::Pending(format!("no new pod can be created: {why}")),
+            (None, None) => Replacement::Pending(match unready.first().filter(|_| is_made) {
+                Some(other) => other.why_unready(),
+                None => "no new pod has been created; check kube-controller-manager".into(),
+            }),
         }
     }
 }
@@ -157,11 +256,13 @@ impl Neighbours {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::reboot::fixtures::NOW;
 
     #[test]
     fn only_a_strategy_with_room_allows_an_extra_pod() {
-        let allows =
-            |strategy| Family::of(&json!({"spec": {"replicas": 1, "strategy": strategy}}), Vec::new()).allows_extra_pod;
+        let allows = |strategy| {
+            Family::of(Some(&json!({"spec": {"replicas": 1, "strategy": strategy}})), Vec::new()).allows_extra_pod
+        };
         let rolling = |extra| json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": extra}});
         assert_eq!(
             [json!("25%"), json!(1), json!("200%"), json!(0), json!("0%")].map(rolling).map(allows),
@@ -170,23 +271,56 @@ mod tests {
         assert!(!allows(json!({"type": "Recreate"})));
     }
 
+    fn pod(uid: &str, status: Value) -> Arc<Pod> {
+        serde_json::from_value(
+            json!({"metadata": {"uid": uid, "labels": {marks::TEMPLATE_HASH: "h"}}, "status": status}),
+        )
+        .unwrap()
+    }
+
+    fn ready(seconds_ago: u64) -> Value {
+        json!({"conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": NOW - Duration::from_secs(seconds_ago)}]})
+    }
+
+    fn detachment() -> Detachment {
+        let (replica_set, deployment, since, sync_options) = Default::default();
+        Detachment { turn: "t".into(), hash: "h".into(), replica_set, deployment, ready: 1, since, sync_options }
+    }
+
     #[test]
-    fn a_pod_is_never_its_own_replacement() {
-        let pod = |uid: &str| -> Arc<Pod> {
-            let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-            serde_json::from_value(
-                json!({"metadata": {"uid": uid, "labels": {marks::TEMPLATE_HASH: "h"}}, "status": status}),
-            )
-            .unwrap()
-        };
-        let (replica_set, deployment, since) = Default::default();
-        let detachment = Detachment { turn: "t".into(), hash: "h".into(), replica_set, deployment, ready: 1, since };
-        let progress = |wanted, uid| {
-            Family { wanted, pods: vec![pod(uid)], ..Family::default() }.progress(&pod("old"), &detachment)
+    fn only_another_pod_that_is_available_replaces_it() {
+        let progress = |wanted, uid, seconds_ready| {
+            let (pods, min_ready) = (vec![pod(uid, ready(seconds_ready))], Duration::from_secs(10));
+            Family { wanted, pods, min_ready, ..Family::default() }.progress(&pod("old", ready(99)), &detachment(), NOW)
         };
         assert_eq!(
-            [progress(1, "old"), progress(1, "new"), progress(0, "old")],
-            [Progress::Starting, Progress::Replaced, Progress::Replaced]
+            [progress(1, "old", 99), progress(1, "new", 9), progress(1, "new", 10), progress(0, "old", 99)],
+            [Progress::Starting, Progress::Starting, Progress::Replaced, Progress::Replaced]
         );
+    }
+
+    #[test]
+    fn a_replacement_is_judged_by_its_own_status_and_not_by_an_older_siblings() {
+        let crashing = |restarts| {
+            json!({"containerStatuses": [{
+                "restartCount": restarts, "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": {"exitCode": 1}},
+            }]})
+        };
+        let unschedulable =
+            json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+        for (wanted, statuses, create_failure, expected) in [
+            (1, vec![crashing(3)], None, "Crashing"),
+            (1, vec![crashing(1)], None, "Pending"),
+            (2, vec![crashing(9)], None, "Pending"),
+            (2, vec![crashing(9), json!({})], None, "Pending"),
+            (1, vec![unschedulable], None, "Unschedulable"),
+            (1, vec![], Some("pods is forbidden: exceeded quota: q"), "OverQuota"),
+            (1, vec![], Some("admission webhook denied the request"), "Pending"),
+        ] {
+            let pods = statuses.into_iter().map(|status| pod("new", status)).collect();
+            let family = Family { wanted, pods, create_failure: create_failure.map(Into::into), ..Family::default() };
+            let replacement = format!("{:?}", family.replacement(&pod("old", ready(99)), &detachment(), NOW));
+            assert!(replacement.starts_with(expected), "{replacement}");
+        }
     }
 }

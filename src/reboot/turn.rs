@@ -15,6 +15,7 @@ mod hooks;
 mod order;
 pub(super) mod recovery;
 mod start;
+mod surges;
 pub mod teardown;
 
 use std::{
@@ -37,19 +38,24 @@ use super::{
     owners::{Owner, Reading},
     pods::{Arrivals, Sorter},
     policy::{Policies, Policy},
+    quorum::ControlPlane,
     reasons,
-    surge::{Detachment, Family},
+    rivals::Sighting,
+    surge::{Detachment, Family, Named},
 };
 use crate::{
     api::{
         NodeAgent, NodeReboot, marks,
         node_agent::Order,
-        node_reboot::{Action, Ending, NodeRebootStatus, Outcome, Phase, Stage, Stamp, Turn},
+        node_reboot::{Action, Ending, NodeRebootStatus, Outcome, Phase, Stage, Stamp, Turn, Workload},
         reboot_ledger::Failure,
         reboot_policy::{Automatic, DrainMode, UnmanagedPods},
     },
-    cluster::{events::Notice, stored::Stored},
+    cluster::{ApiError, events::Notice, stored::Stored},
 };
+
+/// How long a pod that is refused holds back the later waves.
+const WAVE_PATIENCE: Duration = Duration::from_secs(25);
 
 /// The stored objects that concern one node name.
 #[derive(Clone, Debug, Default)]
@@ -68,6 +74,12 @@ pub struct Records {
 #[derive(Clone, Debug, Default)]
 pub struct Tenants {
     pub pods: Vec<Arc<Pod>>,
+    /// The pods were listed for this view, after its node was read.
+    pub are_pods_live: bool,
+    /// By pod UID: a read that failed, without which the pod cannot safely leave.
+    pub unread: BTreeMap<String, ApiError>,
+    /// By the UID of each budget that has refused an eviction: the pods that it covers.
+    pub covered: BTreeMap<String, Vec<Arc<Pod>>>,
     pub budgets: Vec<Arc<Budget>>,
     /// By the UID of the pods' controller.
     pub owners: BTreeMap<String, Owner>,
@@ -80,18 +92,27 @@ pub struct Tenants {
     pub readings: BTreeMap<String, Reading>,
     /// By Deployment UID.
     pub families: BTreeMap<String, Family>,
-    /// By the UID of each pod that needs a surge: what in its namespace forbids one.
-    pub vetoes: BTreeMap<String, Option<String>>,
+    /// By the UID of each pod that needs a surge: what in the cluster forbids one.
+    pub vetoes: BTreeMap<String, String>,
     /// Those with a backend on the node.
     pub webhooks: Vec<Backends>,
     /// The namespaces in which `drain.force` applies.
     pub forcible: BTreeSet<String>,
 }
 
+impl Tenants {
+    pub fn deployment(&self, pod: &Pod) -> Option<Named> {
+        let of_owner = || self.owners.get(&pod.controller()?.uid)?.deployment.clone();
+        Detachment::of(pod).map(|detachment| detachment.deployment).or_else(of_owner)
+    }
+}
+
 pub struct View<'a> {
     pub records: Records,
     pub policies: Policies,
-    pub control_plane: Vec<Arc<Node>>,
+    pub control_plane: ControlPlane,
+    /// Another tool's upgrade of this node. One that runs as a DaemonSet is found among the pods.
+    pub upgrade: Option<Arc<Sighting>>,
     pub only_node: bool,
     pub other_node_available: bool,
     pub operator_namespace: &'a str,
@@ -133,6 +154,8 @@ pub enum Step {
     Report {
         request: Arc<NodeReboot>,
         status: Box<NodeRebootStatus>,
+        /// Besides those that the change of status implies.
+        notices: Vec<Notice>,
     },
     Fence {
         agent: Arc<NodeAgent>,
@@ -158,12 +181,18 @@ pub enum Step {
         agent: Arc<NodeAgent>,
         order: Order,
     },
+    /// Takes back an order that the agent has not claimed, and keeps the fence.
+    Withdraw(Arc<NodeAgent>),
     Unfence {
         agent: Arc<NodeAgent>,
         quarantine: Option<String>,
         snooze: Option<Time>,
     },
-    Unmark(Arc<Node>),
+    Unmark {
+        node: Arc<Node>,
+        /// With this, the node stays cordoned.
+        failed_check: Option<String>,
+    },
     /// Takes a slot from a request that has not used it. It is freed only if a later look finds it still unused,
     /// since another operator may be starting the turn.
     Revoke {
@@ -187,20 +216,45 @@ impl Step {
     /// They are taken only if live reads lead to them too.
     pub fn needs_live_view(&self) -> bool {
         match self {
-            Self::Order { .. } | Self::Unfence { .. } | Self::Unmark(_) | Self::Settle { .. } => true,
-            Self::Detach { .. } | Self::Unsurge(_) | Self::Force { .. } | Self::Revoke { .. } => true,
-            Self::Report { request, status } => {
+            Self::Order { .. } | Self::Unfence { .. } | Self::Unmark { .. } | Self::Settle { .. } => true,
+            Self::Withdraw(_) | Self::Unsurge(_) | Self::Force { .. } | Self::Revoke { .. } => true,
+            Self::Report { request, status, .. } => {
                 let ending = |turn: Option<&Turn>| turn.map(|turn| turn.ending.is_some());
                 let drained = status.phase == Phase::Drained && request.phase() != Phase::Drained;
                 // A cache that is behind shows another boot id too: an older one.
                 let stage = |turn: Option<&Turn>| turn.map(|turn| turn.stage);
                 let (from, to) = (stage(request.turn()), stage(status.turn.as_deref()));
                 let trusts_boot = matches!(from, Some(Stage::Ordered | Stage::Booted)) && from != to;
-                drained || trusts_boot || ending(request.turn()) != ending(status.turn.as_deref())
+                drained
+                    || trusts_boot
+                    || gives_up_a_surge(request, status)
+                    || ending(request.turn()) != ending(status.turn.as_deref())
             }
             _ => false,
         }
     }
+
+    /// The Deployments whose pods this step counts on. It is taken only if a live list of them leads to it too.
+    pub fn counts_on(&self, view: &View) -> Vec<Workload> {
+        let Ok(tenants) = &view.tenants else { return Vec::new() };
+        let exits = view.exits(tenants, view.records.current().and_then(|request| request.turn()));
+        let is_detached = |pod: &Pod| Detachment::of(pod).is_some() && pod.is_active();
+        let pods: Vec<&Arc<Pod>> = match self {
+            Self::Evict(pods) => {
+                let could_be_surged = |pod: &Pod| pod.is_serving() && exits.own_veto(pod).is_none();
+                pods.iter().map(|(pod, _)| pod).filter(|pod| is_detached(pod) || could_be_surged(pod)).collect()
+            }
+            Self::Report { .. } if self.needs_live_view() => {
+                tenants.pods.iter().filter(|pod| is_detached(pod)).collect()
+            }
+            _ => Vec::new(),
+        };
+        pods.into_iter().filter_map(|pod| Some(tenants.deployment(pod)?.as_deployment_in(pod.home()))).collect()
+    }
+}
+
+fn gives_up_a_surge(request: &NodeReboot, after: &NodeRebootStatus) -> bool {
+    request.turn().zip(after.turn.as_deref()).is_some_and(|(before, after)| before.unsurged != after.unsurged)
 }
 
 impl Records {
@@ -231,12 +285,14 @@ impl<'a> View<'a> {
         records: Records,
         policies: Policies,
         nodes: &[Arc<Node>],
+        static_pods: &[Arc<Pod>],
         operator_namespace: &'a str,
         attempts: &'a Attempts,
         clock: Clock,
     ) -> Self {
         Self {
-            control_plane: nodes.iter().filter(|node| node.is_control_plane()).cloned().collect(),
+            control_plane: ControlPlane::of(nodes.iter(), static_pods),
+            upgrade: None,
             only_node: nodes.len() == 1,
             other_node_available: nodes.iter().any(|node| node.title() != records.name && node.is_available()),
             tenants: Err(Blindness::Loading),
@@ -249,6 +305,13 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Whether the turn is about to record which pods were on the node at its cordon. A cache could miss one.
+    pub fn needs_live_pods(&self) -> bool {
+        let is_due = |turn: &Turn| turn.is_draining() && !turn.pods_listed && turn.hook.is_none();
+        self.records.current().and_then(|request| request.turn()).is_some_and(is_due)
+            && self.records.node.as_ref().is_some_and(|node| node.spec.unschedulable)
+    }
+
     pub(super) fn policy(&self) -> &Policy {
         self.policies.governing(self.records.node.as_deref()).policy
     }
@@ -258,8 +321,7 @@ impl<'a> View<'a> {
             node,
             agent: self.records.agent.as_deref().filter(|agent| agent.spec.node_uid == node.id()),
             governor: self.policies.governing(Some(node)),
-            // A turn finds one among the node's pods.
-            rival: None,
+            rival: self.upgrade.as_deref(),
             ledger: &self.records.ledger,
             control_plane: &self.control_plane,
             now: self.clock.now,
@@ -283,7 +345,7 @@ impl<'a> View<'a> {
             protect_unmanaged: self.policy().spec().drain.unmanaged_pods == UnmanagedPods::Block,
             wait_for: self.policy().wait_for_pods.as_ref(),
             spare_operator_in: (!self.other_node_available).then_some(self.operator_namespace),
-            evict_once: turn.filter(|turn| turn.stage != Stage::Starting).map(|turn| turn.evict_once.as_slice()),
+            at_cordon: turn.filter(|turn| turn.pods_listed).map(|turn| turn.evict_once.as_slice()),
         }
     }
 
@@ -295,7 +357,9 @@ impl<'a> View<'a> {
             busy: with_slots.chain([self.records.name.as_str()]).collect(),
             has_other_node: self.other_node_available,
             may_surge: self.policy().spec().drain.surge == Automatic::Auto,
-            undetachable: &self.attempts.undetachable,
+            attempts: self.attempts,
+            clock: &self.clock,
+            wave_patience: WAVE_PATIENCE.min(self.policy().drain_timeout / 2),
             given_up: turn.map_or(&[], |turn| &turn.unsurged),
         }
     }
@@ -304,7 +368,8 @@ impl<'a> View<'a> {
 pub fn next(view: &View) -> Step {
     let records = &view.records;
     let strays = teardown::strays(records);
-    if let Some(step) = strays.iter().find_map(|turn| teardown::sweep(records, turn)) {
+    let postponed = teardown::postponed(view);
+    if let Some(step) = strays.iter().find_map(|turn| teardown::sweep(records, turn, &postponed)) {
         return step;
     }
     let is_done = |request: &NodeReboot| request.turn().is_none() && records.grant_for(request).is_none();
@@ -339,7 +404,7 @@ impl<'a> Ongoing<'a> {
             return step;
         }
         if let Some(ending) = &self.turn.ending {
-            return self.wind_up(ending);
+            return self.check_late_return(ending).unwrap_or_else(|| self.wind_up(ending));
         }
         let Some(node) = records.node.as_ref().filter(|node| self.request.means(node.id())) else {
             return self.end(
@@ -352,7 +417,7 @@ impl<'a> Ongoing<'a> {
             let message = format!("a person gave up on {} with `keelson release --abandon`", records.name);
             return self.end(Outcome::Lost, reasons::ABANDONED, message);
         }
-        if self.request.is_cancelled() && !self.may_still_reboot() {
+        if self.request.is_cancelled() && !self.may_still_reboot() && !self.owes_checks(node) {
             return self.end(Outcome::Cancelled, reasons::CANCELLED, "the NodeReboot was deleted");
         }
         match self.turn.stage {
@@ -382,6 +447,15 @@ impl<'a> Ongoing<'a> {
         limit.checked_sub(self.elapsed()).filter(|left| !left.is_zero())
     }
 
+    /// A timeout within the drain, cut so that the drain has time to act on its end.
+    fn fitted(&self, limit: Duration, since: &Stamp) -> Duration {
+        if self.turn.stage == Stage::Drained {
+            return limit;
+        }
+        let spent_before = self.elapsed().saturating_sub(self.view.clock.since(since));
+        limit.min(self.policy.drain_timeout.saturating_sub(spent_before) * 3 / 4)
+    }
+
     fn amended(&self, amend: impl FnOnce(&mut NodeRebootStatus, &mut Turn)) -> NodeRebootStatus {
         let (mut status, mut turn) = (self.status.clone(), self.turn.clone());
         amend(&mut status, &mut turn);
@@ -389,7 +463,7 @@ impl<'a> Ongoing<'a> {
     }
 
     fn report(&self, status: NodeRebootStatus) -> Step {
-        Step::Report { request: self.request.clone(), status: Box::new(status) }
+        Step::Report { request: self.request.clone(), status: Box::new(status), notices: Vec::new() }
     }
 
     /// Writes the status if it changed, and otherwise waits.
@@ -422,7 +496,14 @@ impl<'a> Ongoing<'a> {
 
     /// Decides how the attempt ends. The decision is stored first, so that the teardown survives a crash.
     fn end(&self, outcome: Outcome, reason: &str, message: impl Into<String>) -> Step {
-        let ending = Ending { outcome, reason: reason.into(), message: message.into() };
+        let ending = Ending { outcome, reason: reason.into(), message: message.into(), keeps_cordon: false };
+        self.report(self.amended(|_, turn| turn.ending = Some(ending)))
+    }
+
+    /// Ends a turn whose node failed its own checks. A cluster's only node must take pods whatever its state.
+    fn fail_node(&self, reason: &str, message: String) -> Step {
+        let ending =
+            Ending { outcome: Outcome::Failed, reason: reason.into(), message, keeps_cordon: !self.view.only_node };
         self.report(self.amended(|_, turn| turn.ending = Some(ending)))
     }
 
@@ -435,19 +516,28 @@ impl<'a> Ongoing<'a> {
         let hook = self.turn.hook.as_ref().map(|wait| wait.stage);
         let is_cordoned = match self.turn.stage {
             Stage::Starting => hook.is_none(),
-            Stage::Evicting | Stage::Drained | Stage::Ordered | Stage::Booted => true,
+            Stage::Evicting | Stage::Drained | Stage::Ordered => true,
+            // A graceful shutdown ends pods for good, and the only node's DaemonSets may need their replacements.
+            Stage::Booted => !(self.view.only_node && node.status.ready),
             Stage::Returning | Stage::Soaking => false,
         };
-        let hooks =
-            hook.map(|stage| (stage, self.policy.hooks_at(stage).map(|hook| hook.annotation.as_str()).collect()));
+        // Somebody lifted the cordon, so the record of the pods that were there at it is out of date.
+        if self.turn.is_draining() && self.turn.pods_listed && !node.spec.unschedulable {
+            return Some(self.report(self.amended(|_, turn| turn.pods_listed = false)));
+        }
+        let answers =
+            |stage| self.policy.hooks_at(stage).map(|hook| (hook.annotation.as_str(), hook.fail_on.as_deref()));
+        let hooks = hook.map(|stage| (stage, answers(stage).collect()));
         // Excluding the only node would empty every pool.
         let marks = Marks {
             turn: &self.turn.id,
             is_cordoned,
-            is_out_of_balancers: is_cordoned && !self.view.only_node,
+            is_out_of_balancers: is_cordoned && !self.view.only_node && self.may_leave_balancers(node),
             hooks,
             interfaces: &self.policy.spec().interfaces,
         };
-        marking::patch(node, Some(&marks)).map(|patch| Step::Mark { node: node.clone(), patch })
+        let patch = marking::patch(node, Some(&marks))?;
+        (!self.view.attempts.marks_are_contested || marking::is_essential(&patch))
+            .then(|| Step::Mark { node: node.clone(), patch })
     }
 }

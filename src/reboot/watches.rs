@@ -7,6 +7,7 @@ use super::{
     news::News,
     objects::{Attachment, BalancedService, Budget, Node, Pod, Webhooks},
     policy::Policies,
+    quorum,
     rivals::Rivals,
     roster::Shelves,
 };
@@ -30,6 +31,7 @@ pub struct Watches {
     pub budgets: Cache<Budget>,
     pub attachments: Cache<Attachment>,
     pub surged: Cache<Pod>,
+    pub static_pods: Cache<Pod>,
     pub balanced: Cache<BalancedService>,
     pub webhooks: [Cache<Webhooks>; 2],
     pub rules: WatchedRules,
@@ -48,6 +50,7 @@ impl Watches {
             budgets: Cache::watch_with(cluster, &Target::all::<Budget>(), news.of_budgets()),
             attachments: Cache::watch_with(cluster, &Target::all::<Attachment>(), news.of_attachments()),
             surged: Cache::watch_with(cluster, &Pod::surged(), news.of_surged_pods()),
+            static_pods: Cache::watch_with(cluster, &quorum::static_pods(), news.for_dispatcher()),
             balanced: Cache::watch_with(cluster, &BalancedService::target(), news.for_workers()),
             webhooks: Webhooks::targets().map(|target| Cache::watch_with(cluster, &target, news.for_workers())),
             rules: WatchedRules::start(cluster, &rule_bell),

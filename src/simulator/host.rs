@@ -11,6 +11,7 @@ use super::{
 use crate::{
     agent::{
         boot::Boot,
+        logind::Obstacles,
         report::{self, Errand, Sight},
     },
     api::{
@@ -30,6 +31,7 @@ pub struct Host {
     pub needs_reboot: bool,
     /// No reboot clears the need.
     pub is_stuck: bool,
+    pub is_inhibited: bool,
     /// It is down because an order said so.
     pub obeys: Option<Order>,
     skew: i64,
@@ -161,8 +163,10 @@ impl Sim {
         let Some(seen) = process.seen.clone() else { return };
         let need = if host.needs_reboot { Need::Required } else { Need::NotRequired };
         let answers = vec![TriggerAnswer { name: "sentinel".into(), need, message: String::new() }];
-        let (status, claims) =
-            report::decide(&seen, Sight { boot: &boot, answers, errand: process.errand.as_ref(), now });
+        let errand = process.errand.as_ref();
+        let is_seen = host.is_inhibited && report::needs_obstacles(&seen, &answers, errand);
+        let obstacles = Obstacles { inhibited_by: is_seen.then(|| "apt".into()), cannot_reboot: None };
+        let (status, claims) = report::decide(&seen, Sight { boot: &boot, answers, errand, obstacles, now });
         process.is_writing = seen.status.as_ref() != Some(&status);
         if !process.is_writing {
             return;
@@ -188,9 +192,10 @@ impl Sim {
 
     /// The command outlives the agent, but not the boot.
     fn call_reboot(&mut self, index: usize, order: Order, is_repeat: bool) {
-        if self.chance(self.faults.bad_boots) {
+        let is_inhibited = self.hosts[index].is_inhibited;
+        if is_inhibited || self.chance(self.faults.bad_boots) {
             let errand = self.hosts[index].agent.as_mut().and_then(|process| process.errand.as_mut()).unwrap();
-            errand.refusal = (!is_repeat).then(|| "inhibited".into());
+            errand.refusal = (!is_repeat).then(|| if is_inhibited { "a block inhibitor" } else { "no" }.into());
             return;
         }
         let (boot, lag) = (self.hosts[index].boot, self.lag(20));

@@ -178,7 +178,9 @@ impl Sim {
             (Who::Operator(_), false, true) => {
                 let was_fenced =
                     node.marked_by().and_then(|turn| self.judge.turns.get(turn)).is_some_and(|it| it.was_fenced);
-                self.require(was_fenced, || format!("2 Fenced: {name} was cordoned before its NodeAgent had the turn"));
+                self.require(was_fenced || node.failed_check().is_some(), || {
+                    format!("2 Fenced: {name} was cordoned before its NodeAgent had the turn")
+                });
             }
             (Who::Operator(_), true, false) => {
                 self.require(!self.judge.cordoned_by_person.contains(node.id()), || {
@@ -255,7 +257,7 @@ impl Sim {
                 let earliest = self.judge.ordered.entry(order.turn.clone()).or_insert(began);
                 *earliest = began.min(*earliest);
             }
-            Step::Report { request, status } => {
+            Step::Report { request, status, .. } => {
                 let ends = |turn: Option<&crate::api::node_reboot::Turn>| {
                     turn.and_then(|it| it.ending.as_ref()).map(|it| it.outcome)
                 };
@@ -323,7 +325,10 @@ impl Sim {
             .filter(|it| it.spec.turn.is_some() || it.spec.order.is_some() || is_guarded(&it.metadata));
         let is_open = |it: &NodeReboot| !matches!(it.phase(), Phase::Succeeded | Phase::Failed) || it.turn().is_some();
         let requests = truth.requests.all().filter(|it| is_open(it) || is_guarded(&it.metadata));
-        let pods = truth.pods.all().filter(|it| is_marked(&it.metadata) || it.controller().is_none());
+        let pods = truth
+            .pods
+            .all()
+            .filter(|it| is_marked(&it.metadata) || it.controller().is_none_or(|it| it.kind != "ReplicaSet"));
         let mut left = (requests.cloned().map(Object::Request))
             .chain(agents.cloned().map(Object::Agent))
             .chain(nodes.cloned().map(Object::Node))

@@ -46,7 +46,11 @@ impl Faults {
     }
 }
 
-const DEEDS: [Deed; 19] = [
+const DEEDS: [Deed; 20] = [
+    |sim, host| {
+        sim.set_inhibited(host, true);
+        sim.after(0..200 * SECOND, move |sim| sim.set_inhibited(host, false));
+    },
     |sim, _| sim.keep_one_operator(),
     |sim, _| {
         sim.operators.iter_mut().for_each(|operator| *operator = None);
@@ -165,6 +169,11 @@ impl Sim {
         self.merge(Who::Person, "rebootpolicies", "all", json!({"metadata": {"annotations": annotations}}));
     }
 
+    fn set_inhibited(&mut self, host: usize, is_inhibited: bool) {
+        self.hosts[host].is_inhibited = is_inhibited;
+        self.in_agent(host, 0..SECOND, |_| ());
+    }
+
     fn set_held(&mut self, host: usize, is_held: bool) {
         let (name, labels) = (self.hosts[host].name.clone(), json!({marks::HOLD: is_held.then_some("true")}));
         self.merge(Who::Person, "nodes", &name, json!({"metadata": {"labels": labels}}));
@@ -187,7 +196,7 @@ impl Sim {
             if marks::label(&node.metadata, marks::STAGE).is_some() {
                 self.merge(Who::Person, "nodes", &name, json!({"metadata": {"annotations": {"a/done": "true"}}}));
             }
-            if self.judge.cordoned_by_person.contains(node.id()) {
+            if self.judge.cordoned_by_person.contains(node.id()) || node.failed_check().is_some() {
                 self.set_cordon(host, false);
             }
             let is_quarantined = self.truth.agent(&name).is_some_and(|it| it.spec.quarantined_boot_id.is_some());

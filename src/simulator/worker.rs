@@ -9,10 +9,7 @@ use super::{
     timeline::{SECOND, Sim},
 };
 use crate::{
-    api::{
-        NodeReboot,
-        node_reboot::{Stage, Stamp},
-    },
+    api::{NodeReboot, node_reboot::Stamp},
     cluster::{ApiError, Target, error::Cause, stored::Stored},
     reboot::{
         eviction::{self, Answer, Attempts},
@@ -117,12 +114,13 @@ impl Operator {
         let served = Stamp { lease: "lease".into(), millis: sim.now as i64 };
         let clock = Clock { now: sim.clock(self.skew), stage_seen: served.millis, served };
         let mut view =
-            View::new(records, seen.policies(), &self.surroundings.nodes, "keelson", &worker.attempts, clock);
+            View::new(records, seen.policies(), &self.surroundings.nodes, &[], "keelson", &worker.attempts, clock);
         if let Some(request) = view.records.current().filter(|it| it.turn().is_none_or(|turn| turn.ending.is_none())) {
             let mut tenants = sim.workloads.tenants(&view.records.name, seen, &sim.truth);
-            if let Some(turn) =
-                request.turn().filter(|it| [Stage::Starting, Stage::Evicting, Stage::Drained].contains(&it.stage))
-            {
+            if is_live || view.needs_live_pods() {
+                (tenants.pods, tenants.are_pods_live) = (sim.truth.pods_on(&view.records.name), true);
+            }
+            if let Some(turn) = request.turn().filter(|it| it.is_draining()) {
                 if worker.owners.0 != turn.id || turn.hook.is_some() {
                     worker.owners = (turn.id.clone(), sim.workloads.owners(&sim.truth));
                 }
@@ -164,7 +162,7 @@ impl Operator {
 
     fn unsurge(&mut self, sim: &mut Sim, name: String, pod: &Arc<Pod>) {
         let family = |detachment: Detachment| {
-            sim.workloads.families(&sim.truth)[&detachment.deployment.uid].progress(pod, &detachment)
+            sim.workloads.families(&sim.truth)[&detachment.deployment.uid].progress(pod, &detachment, sim.clock(0))
         };
         let (eviction, otherwise) = patches::unsurge(pod, Detachment::of(pod).map_or(Progress::Starting, family));
         let go_on = move |operator: &mut Self, sim: &mut Sim, result| operator.go_on(sim, name, result);

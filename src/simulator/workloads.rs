@@ -11,7 +11,6 @@ use super::{
 use crate::{
     api::{marks, node_reboot::Workload},
     cluster::{stored::Stored, write::Write},
-    readiness::workloads::Replicas,
     reboot::{
         objects::{Budget, BudgetSpec, BudgetStatus, Pod},
         owners::{Owner, Reading},
@@ -33,7 +32,7 @@ pub fn app(pod: &Pod) -> &str {
 }
 
 pub fn ready(seen: &Caches, name: &str) -> i64 {
-    seen.pods.all().filter(|pod| app(pod) == name && pod.is_serving() && pod.controller().is_some()).count() as i64
+    seen.pods.all().filter(|pod| app(pod) == name && pod.is_serving() && hash_of(pod).is_some()).count() as i64
 }
 
 impl Workloads {
@@ -47,8 +46,11 @@ impl Workloads {
         let healthy = truth.pods.all().filter(|pod| app(pod) == "web" && pod.is_serving()).count() as i64;
         let metadata =
             kube::api::ObjectMeta { resource_version: Some(format!("{healthy}/{wanted}")), ..Default::default() };
-        let spec =
-            BudgetSpec { selector: Some([("app", "web")].into_iter().collect()), unhealthy_pods: "AlwaysAllow".into() };
+        let spec = BudgetSpec {
+            selector: Some([("app", "web")].into_iter().collect()),
+            unhealthy_pods: "AlwaysAllow".into(),
+            has_max_unavailable: true,
+        };
         let status = BudgetStatus {
             observed_generation: 0,
             expected_pods: *wanted,
@@ -76,7 +78,7 @@ impl Workloads {
     pub fn families(&self, seen: &Caches) -> BTreeMap<String, Family> {
         let family = |(name, wanted): (&&str, &i64)| {
             let pods = seen.pods.all().filter(|pod| app(pod) == *name).cloned().collect();
-            ((*name).into(), Family { wanted: *wanted, allows_extra_pod: true, pods, replica_set_is_gone: false })
+            ((*name).into(), Family { wanted: *wanted, allows_extra_pod: true, pods, ..Family::default() })
         };
         self.wanted.iter().map(family).collect()
     }
@@ -84,7 +86,7 @@ impl Workloads {
     /// Without owners.
     pub fn tenants(&self, node: &str, seen: &Caches, truth: &Caches) -> Tenants {
         let reading = |(name, wanted): (&&str, &i64)| {
-            ((*name).into(), Reading::Counts(Replicas { wanted: *wanted, ready: ready(seen, name), observed: true }))
+            ((*name).into(), Reading { wanted: Some(*wanted), available: ready(seen, name), ..Reading::default() })
         };
         Tenants {
             pods: seen.pods_on(node),
@@ -145,10 +147,6 @@ impl Sim {
                     pod.title(),
                     json!({"status": {"phase": "Running", "conditions": conditions}}),
                 );
-            }
-            if hash_of(&pod).is_some() != pod.controller().is_some() {
-                let owners = hash_of(&pod).map(|_| owner_references(app(&pod)));
-                self.merge(Who::Kubernetes, "pods", pod.title(), json!({"metadata": {"ownerReferences": owners}}));
             }
         }
     }

@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use kube::api::ObjectMeta;
 
 use super::{Cached, Raw, Unreadable};
+use crate::cluster::stored::version;
 
 /// Shelf and name.
 pub type Key = (String, String);
@@ -21,10 +22,6 @@ impl<K> Default for Contents<K> {
     fn default() -> Self {
         Self { objects: BTreeMap::new(), unreadable: BTreeMap::new(), watched_version: 0 }
     }
-}
-
-fn version(meta: &ObjectMeta) -> u64 {
-    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
 }
 
 fn key<K: Cached>(object: &K) -> Key {

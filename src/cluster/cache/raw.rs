@@ -2,6 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
     Resource,
     api::{ApiResource, DynamicObject, ObjectMeta},
@@ -37,6 +38,11 @@ impl Raw {
 
     pub fn parse_whole<K: DeserializeOwned>(&self) -> Result<K, Unreadable> {
         self.parse_text(self.json.get())
+    }
+
+    pub fn managed_fields(&self) -> Vec<ManagedFieldsEntry> {
+        let text = self.managed_fields.clone().map(|span| &self.json.get()[span]);
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
     /// If that fails, the object is kept, with the field at fault.

@@ -5,12 +5,14 @@ use std::{sync::Arc, time::Duration};
 use super::{Ongoing, Step, Tenants};
 use crate::{
     api::{
+        marks,
         node_reboot::{Action, BlockedPod, Outcome, Phase, Refusal, Stage, Turn},
         reboot_gates::HookStage,
         values::show_duration,
     },
     cluster::stored::Stored,
     reboot::{
+        marking,
         objects::{Node, Pod},
         pods::{self, Fate},
         reasons,
@@ -48,19 +50,23 @@ impl Ongoing<'_> {
         }
         let Some(left) = self.time_left(self.policy.drain_timeout) else {
             let (limit, why) = (show_duration(self.policy.drain_timeout), &self.status.message);
-            return self.end(
-                Outcome::TimedOut,
-                reasons::DRAIN_TIMED_OUT,
-                format!("the drain did not finish in {limit}: {why}"),
-            );
+            let message = format!("the drain did not finish in {limit}: {why}");
+            // The queue sees when an inhibitor goes, so there is no need to wait for drain.retryAfter.
+            return match self.view.standing(node).host_objection().filter(|hold| hold.reason == self.status.reason) {
+                Some(hold) => self.end(Outcome::Held, hold.reason, hold.message),
+                None => self.end(Outcome::TimedOut, reasons::DRAIN_TIMED_OUT, message),
+            };
         };
         if let Some(step) = self.fence(node, left) {
             return step;
         }
-        if let Some(step) =
-            (self.turn.stage == Stage::Starting).then(|| self.await_hooks(HookStage::BeforeDrain, node)).flatten()
-        {
-            return step;
+        if self.turn.stage == Stage::Starting {
+            let objection =
+                self.view.standing(node).host_objection().filter(|_| self.request.spec.action == Action::Reboot);
+            let step_back = objection.map(|hold| self.end(Outcome::Held, hold.reason, hold.message));
+            if let Some(step) = step_back.or_else(|| self.await_hooks(HookStage::BeforeDrain, node)) {
+                return step;
+            }
         }
         let tenants = match &self.view.tenants {
             Ok(tenants) => tenants,
@@ -80,7 +86,7 @@ impl Ongoing<'_> {
 
     /// No timeout and no hold ends this: somebody may be working on the machine.
     pub(super) fn stay_drained(self, node: &Arc<Node>) -> Step {
-        if self.request.is_released() {
+        if self.request.is_released() || self.request.is_cancelled() {
             let message = format!("released; waiting for {} and its DaemonSets", self.name());
             return self.report(self.entering(Phase::Recovering, Stage::Booted, reasons::WAITING_FOR_NODE, message));
         }
@@ -151,8 +157,11 @@ impl Ongoing<'_> {
     }
 
     fn empty(&self, node: &Arc<Node>, tenants: &Tenants) -> Progress {
-        if let Some(step) = self.mark(node).or_else(|| self.record_workloads(tenants)) {
+        if let Some(step) = self.mark(node).or_else(|| self.record_workloads(node, tenants)) {
             return Progress::Act(step);
+        }
+        if self.turn.closed_since.is_none() {
+            return self.surge_local_pods(tenants);
         }
         let closed = self.turn.closed_since.as_ref().filter(|_| self.turn.stage == Stage::Evicting);
         if let Some((message, retry)) = self.await_balancers(node, true, closed) {
@@ -169,6 +178,11 @@ impl Ongoing<'_> {
         let sorter = self.view.sorter(tenants, Some(self.turn));
         let (staying, going): (Vec<_>, Vec<_>) = tenants.pods.iter().partition(|pod| sorter.fate(pod) == Fate::Stays);
         if going.is_empty() {
+            // No rule above can excuse these, whatever it makes of the pod.
+            if let Some(pod) = tenants.pods.iter().find(|pod| sorter.forbids_reboot(pod)) {
+                let message = format!("pod {} was on the node before the cordon, and has not gone", pod.path());
+                return Progress::Waiting(Remainder { reason: reasons::EVICTING, message, ..Remainder::default() });
+            }
             let overdraft = |pod: &Pod| sorter.overdraft(pod, &tenants.pods, &tenants.budgets);
             let exposed = staying.iter().map(|pod| pod.as_ref());
             let blocked =
@@ -187,21 +201,28 @@ impl Ongoing<'_> {
         self.evict(tenants, &going)
     }
 
-    /// Stores what each owner had ready before any of its pods is evicted.
-    fn record_workloads(&self, tenants: &Tenants) -> Option<Step> {
+    /// Stores which pods were there at the cordon, and what each owner had ready before any of them is evicted.
+    fn record_workloads(&self, node: &Node, tenants: &Tenants) -> Option<Step> {
         let starting = self.turn.stage == Stage::Starting;
         let sorter = self.view.sorter(tenants, Some(self.turn));
         let mut turn = Turn { stage: if starting { Stage::Evicting } else { self.turn.stage }, ..self.turn.clone() };
-        if starting {
+        if turn.closed_since.is_none() && self.may_leave_balancers(node) {
             turn.closed_since = Some(self.view.clock.served.clone());
+        }
+        if !turn.pods_listed {
+            if !tenants.are_pods_live {
+                return Some(Step::Wait(None));
+            }
+            let may_leave = tenants.pods.iter().filter(|pod| !pod.is_mirror());
+            (turn.evict_once, turn.pods_listed) = (may_leave.map(|pod| pod.id().into()).collect(), true);
         }
         let (mut evicted, mut unmanaged) = (0, 0);
         for pod in &tenants.pods {
             let leaves = sorter.fate(pod) != Fate::Stays;
             evicted += usize::from(leaves);
             unmanaged += usize::from(leaves && pod.controller().is_none() && !pod.is_finished());
-            if starting && leaves && sorter.returns(pod) {
-                turn.evict_once.push(pod.id().into());
+            if starting && pod.is_serving() && pod.is_static() {
+                turn.static_pods.push(pod.path());
             }
             let list = match pod.daemon_set() {
                 Some(_) if starting && pod.is_serving() => &mut turn.daemons,
@@ -219,6 +240,12 @@ impl Ongoing<'_> {
             if starting {
                 (status.phase, status.reason) = (Phase::Draining, reasons::EVICTING.into());
                 status.message = self.start_message(evicted, unmanaged);
+                if marking::found_false_exclusion(node) {
+                    status.message += &format!(
+                        ". Remove its label {} after the turn: many controllers exclude a node even when that is false",
+                        marks::EXCLUDE_FROM_BALANCERS
+                    );
+                }
             }
         })))
     }

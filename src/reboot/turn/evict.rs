@@ -7,26 +7,30 @@ use super::{
     drain::{Progress, Remainder},
 };
 use crate::{
-    api::{node_reboot::Refusal, values::show_duration},
+    api::node_reboot::Refusal,
     cluster::stored::Stored,
     reboot::{
+        eviction::Answer,
         exits::{Exit, Exits},
         notices,
         objects::Pod,
-        pods::{self, Fate},
+        pdb_message,
+        pods::{self, Fate, covering},
         reasons,
-        surge::{self, Detachment, Named},
     },
     text::{counted, some_of},
 };
+
+const BUDGET_CATCHES_UP_WITHIN: Duration = Duration::from_secs(10);
 
 impl Ongoing<'_> {
     pub(super) fn evict(&self, tenants: &Tenants, going: &[&Arc<Pod>]) -> Progress {
         let (exits, attempts, budgets) =
             (self.view.exits(tenants, Some(self.turn)), self.view.attempts, &tenants.budgets);
+        let readable = Vec::from_iter(going.iter().copied().filter(|pod| !tenants.unread.contains_key(pod.id())));
         let is_evictable =
             |pod: &Pod| exits.sorter.fate(pod) == Fate::Evicted && exits.sorter.obstacle(pod, budgets).is_none();
-        let ways: Vec<(&Arc<Pod>, Exit)> = going
+        let ways: Vec<(&Arc<Pod>, Exit)> = readable
             .iter()
             .filter(|pod| is_evictable(pod))
             .map(|pod| (*pod, exits.exit(pod, attempts.is_refused_by_budget(pod, budgets))))
@@ -34,10 +38,8 @@ impl Ongoing<'_> {
         let taking = |wanted: Exit| ways.iter().filter(move |(_, exit)| *exit == wanted).map(|(pod, _)| *pod);
         let evictable: Vec<_> = taking(Exit::Evict).collect();
 
-        if let Some(step) = going.iter().find_map(|pod| self.end_surge(&exits, pod)) {
-            return Progress::Act(step);
-        }
-        if let Some(step) = taking(Exit::Surge).find_map(|pod| self.detach(&exits, pod)) {
+        if let Some(step) = self.end_surges(&exits, &readable).or_else(|| self.start_surge(&exits, taking(Exit::Surge)))
+        {
             return Progress::Act(step);
         }
         let millis = self.view.clock.served.millis;
@@ -48,22 +50,20 @@ impl Ongoing<'_> {
         let refused: Vec<_> =
             evictable.iter().copied().filter(|pod| attempts.is_refused_by_budget(pod, budgets)).collect();
         let until_forced = |pod: &Pod| self.until_forced(pod).filter(|_| tenants.forcible.contains(pod.home()));
-        if let Some(pod) = refused.iter().find(|pod| until_forced(pod) == Some(Duration::ZERO)) {
+        if let Some(pod) = refused.iter().find(|pod| until_forced(pod) == Some(Duration::ZERO) && self.may_write(pod)) {
             let notice = notices::forced(self.request, self.status, pod, budgets, self.policy);
             return Progress::Act(Step::Force { pod: Arc::clone(pod), notice });
         }
 
-        let why = |pod: &Pod| match ways.iter().find(|(other, _)| other.id() == pod.id()).map(|(_, exit)| exit) {
-            Some(Exit::Evict) => attempts.refusal(pod, budgets).map(|refusal| {
-                match exits.veto(pod).filter(|_| exits.needs_surge(pod, true)) {
-                    Some(veto) => format!("{refusal}. It is not surged, because {veto}"),
-                    None => refusal,
-                }
-            }),
-            Some(Exit::AwaitBackend(service)) => Some(format!(
-                "it is the last ready backend of the admission webhook Service {service}, and stays until another is ready"
-            )),
-            _ => exits.sorter.obstacle(pod, budgets),
+        let exit_of = |pod: &Pod| ways.iter().find(|(other, _)| other.id() == pod.id()).map(|(_, exit)| exit);
+        let why = |pod: &Pod| {
+            self.error_about(tenants, pod).or_else(|| match exit_of(pod) {
+                Some(Exit::Evict) => self.refusal(&exits, pod),
+                Some(Exit::AwaitBackend(service)) => Some(format!(
+                    "it is the last ready backend of the admission webhook Service {service}, and stays until another is ready"
+                )),
+                _ => exits.sorter.obstacle(pod, budgets),
+            })
         };
         let blocked = pods::blocked(
             going.iter().map(|pod| pod.as_ref()),
@@ -75,17 +75,15 @@ impl Ongoing<'_> {
         let (reason, message) = match pods::describe(&blocked) {
             Some(message) => (reasons::EVICTION_BLOCKED, message),
             None => {
-                let present_wave: Vec<_> = going
-                    .iter()
-                    .copied()
-                    .filter(|pod| !taking(Exit::AwaitOthers).any(|later| later.id() == pod.id()))
-                    .collect();
+                let present_wave =
+                    Vec::from_iter(going.iter().copied().filter(|pod| exit_of(pod) != Some(&Exit::AwaitOthers)));
                 describe(&exits, &present_wave, &Vec::from_iter(taking(Exit::AwaitReplacement)))
             }
         };
-        let surges = going.iter().filter_map(|pod| self.surge_time_left(pod));
-        let timers = surges
+        let timers = (readable.iter().filter_map(|pod| self.surge_timer(&exits, pod)))
             .chain(refused.iter().filter_map(|pod| until_forced(pod)))
+            .chain(going.iter().filter_map(|pod| exits.holds_waves_for(pod)))
+            .filter(|wait| !wait.is_zero())
             .chain(attempts.next_due(&evictable, millis));
         Progress::Waiting(Remainder {
             reason,
@@ -96,52 +94,48 @@ impl Ongoing<'_> {
         })
     }
 
-    fn detach(&self, exits: &Exits, pod: &Arc<Pod>) -> Option<Step> {
-        let replica_set = pod.controller().map(|owner| Named { name: owner.name.clone(), uid: owner.uid.clone() })?;
-        let detachment = Detachment {
-            turn: self.turn.id.clone(),
-            hash: surge::hash_of(pod)?.into(),
-            replica_set,
-            deployment: exits.deployment(pod)?,
-            ready: exits.family(pod)?.serving().count().max(1) as i64,
-            since: self.view.clock.served.clone(),
+    pub(super) fn may_write(&self, pod: &Pod) -> bool {
+        self.view.attempts.write_error(pod, self.view.clock.served.millis).is_none()
+    }
+
+    /// A failed call that this pod alone waits for.
+    pub(super) fn error_about(&self, tenants: &Tenants, pod: &Pod) -> Option<String> {
+        let of_write = || self.view.attempts.write_error(pod, self.view.clock.served.millis).map(Into::into);
+        tenants.unread.get(pod.id()).map(ToString::to_string).or_else(of_write).filter(|_| !pod.is_terminating())
+    }
+
+    /// Why the pod's latest eviction was refused, with what a person can do.
+    fn refusal(&self, exits: &Exits, pod: &Pod) -> Option<String> {
+        let refusal = match (self.view.attempts.last_answer(pod)?, covering(pod, &exits.tenants.budgets).next()) {
+            (Answer::Leaving | Answer::Later(_), _) => return None,
+            (Answer::Refused(message), _) => message.clone(),
+            (Answer::Budget, None) => "a PodDisruptionBudget allows no disruption".into(),
+            (Answer::Budget, Some(pdb)) => {
+                let covered = exits.tenants.covered.get(pdb.id()).map_or(&[][..], Vec::as_slice);
+                let is_fresh =
+                    self.view.attempts.refused_for(pod, self.view.clock.served.millis) < Some(BUDGET_CATCHES_UP_WITHIN);
+                // A replacement is ready a moment before its budget counts it.
+                if pdb_message::is_behind(pdb, covered) && (is_fresh || exits.progress(pod).is_some()) {
+                    return None;
+                }
+                pdb_message::explain(pdb, covered)
+            }
         };
-        let notice = notices::surge_started(self.request, self.status, pod);
-        Some(Step::Detach { pod: pod.clone(), detachment: Box::new(detachment), notice })
+        Some(match exits.veto(pod).filter(|_| exits.needs_surge(pod, true)) {
+            Some(veto) => format!("{refusal}. It is not surged, because {veto}"),
+            None => refusal,
+        })
     }
 
-    fn surge_time_left(&self, pod: &Pod) -> Option<Duration> {
-        let detachment = Detachment::of(pod).filter(|_| !pod.is_terminating())?;
-        Some(self.policy.surge_timeout.saturating_sub(self.view.clock.since(&detachment.since)))
-    }
-
-    /// Giving up is stored first, or the pod would be surged again as soon as it is back with its ReplicaSet.
-    fn end_surge(&self, exits: &Exits, pod: &Arc<Pod>) -> Option<Step> {
-        let (left, deployment) = (self.surge_time_left(pod)?, exits.deployment(pod)?);
-        if exits.progress(pod) == Some(surge::Progress::Orphaned) || self.turn.unsurged.contains(&deployment.uid) {
-            return Some(Step::Unsurge(pod.clone()));
-        }
-        left.is_zero().then(|| self.report(self.amended(|status, turn| {
-            turn.unsurged.push(deployment.uid);
-            status.reason = reasons::SURGE_TIMED_OUT.into();
-            status.message = format!(
-                "pod {} {} in {}, so the surge is undone and it is evicted as usual; see `keelson why deployment/{} -n {}`",
-                    pod.path(),
-                    if exits.progress(pod) == Some(surge::Progress::Replaced) { "was replaced but could not leave" } else { "was not replaced" },
-                show_duration(self.policy.surge_timeout),
-                deployment.name,
-                pod.home(),
-            );
-        })))
+    pub(super) fn refusal_of(&self, pod: &Pod) -> Option<&Refusal> {
+        let is_its =
+            |refusal: &&Refusal| refusal.uid == pod.id() && refusal.since.lease == self.view.clock.served.lease;
+        self.status.refusals.iter().find(is_its)
     }
 
     fn until_forced(&self, pod: &Pod) -> Option<Duration> {
         let (after, _) = self.policy.force.as_ref()?;
-        let refusal = self
-            .status
-            .refusals
-            .iter()
-            .find(|refusal| refusal.uid == pod.id() && refusal.since.lease == self.view.clock.served.lease)?;
+        let refusal = self.refusal_of(pod)?;
         Some(after.saturating_sub(self.view.clock.since(&refusal.since)))
     }
 
@@ -149,9 +143,7 @@ impl Ongoing<'_> {
     fn refusals(&self, going: &[&Arc<Pod>], refused: &[&Arc<Pod>]) -> Vec<Refusal> {
         let now = &self.view.clock.served;
         let entry = |pod: &&Arc<Pod>| {
-            let known =
-                self.status.refusals.iter().find(|refusal| refusal.uid == pod.id() && refusal.since.lease == now.lease);
-            known
+            self.refusal_of(pod)
                 .cloned()
                 .or_else(|| refused.contains(pod).then(|| Refusal { uid: pod.id().into(), since: now.clone() }))
         };

@@ -35,6 +35,18 @@ impl Ongoing<'_> {
         if let Some(step) = self.mark(node) {
             return Some(step);
         }
+        let fail = |reason, message| match stage {
+            HookStage::AfterReboot => self.fail_node(reason, message),
+            _ => self.end(Outcome::TimedOut, reason, message),
+        };
+        let refusal = hooks().find_map(|hook| {
+            let answer =
+                hook.fail_on.as_deref().filter(|it| marks::annotation(&node.metadata, &hook.annotation) == Some(it))?;
+            Some(format!("the {stage:?} hook {} answered {answer:?} on {name}", hook.annotation))
+        });
+        if let Some(message) = refusal {
+            return Some(fail(reasons::HOOK_FAILED, message));
+        }
         let silent = || hooks().filter(|hook| marks::annotation(&node.metadata, &hook.annotation) != Some("true"));
         let Some(soonest) = silent().min_by_key(|hook| hook.timeout) else {
             return Some(self.report(self.amended(|status, turn| {
@@ -49,8 +61,7 @@ impl Ongoing<'_> {
                 waiting(some_of(silent().map(|hook| &hook.annotation))),
                 Some(left),
             ),
-            None => self.end(
-                if stage == HookStage::AfterReboot { Outcome::Failed } else { Outcome::TimedOut },
+            None => fail(
                 reasons::HOOK_TIMED_OUT,
                 format!(
                     "the {stage:?} hook {} did not answer on {name} in {}",

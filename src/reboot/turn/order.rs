@@ -5,9 +5,9 @@ use std::{sync::Arc, time::Duration};
 use super::{Ongoing, Step, teardown};
 use crate::{
     api::{
-        node_agent::{Need, Order},
-        node_reboot::{Outcome, Phase, Stage},
-        values::{show_duration, stored_deadline},
+        node_agent::{Claim, Need, Order},
+        node_reboot::{Ending, Outcome, Phase, Stage},
+        values::{show_duration, stored_deadline, stored_time},
     },
     cluster::stored::Stored,
     reboot::{objects::Node, reasons},
@@ -26,6 +26,9 @@ impl Ongoing<'_> {
         let Some(agent) = self.fenced_agent().filter(|_| absence.is_none()) else {
             return self.wait(reasons::WAITING_FOR_AGENT, absence.unwrap_or_default(), Some(left));
         };
+        if let Some(hold) = self.view.standing(node).host_objection() {
+            return self.wait(hold.reason, hold.message, Some(left));
+        }
         let asking =
             agent.status.iter().flat_map(|status| &status.triggers).filter(|trigger| trigger.need == Need::Required);
         let order = Order {
@@ -45,7 +48,10 @@ impl Ongoing<'_> {
         let order = agent.spec.order.as_ref()?;
         let behind = match self.turn.ending.as_ref().map(|ending| ending.outcome) {
             None => matches!(self.turn.stage, Stage::Starting | Stage::Evicting),
-            Some(Outcome::Held | Outcome::TimedOut) => agent.claim().is_some(),
+            Some(Outcome::Held | Outcome::TimedOut | Outcome::Cancelled) => {
+                matches!(self.turn.stage, Stage::Starting | Stage::Evicting | Stage::Ordered)
+                    && agent.claim().is_some_and(|claim| claim.refusal.is_none())
+            }
             Some(_) => false,
         };
         if !behind {
@@ -80,6 +86,32 @@ impl Ongoing<'_> {
         !node.boot_id().is_empty() && self.turn.boot_id.as_deref() != Some(node.boot_id())
     }
 
+    /// The node may have been down, and has not passed its own checks since. Without the fence, `keelson cleanup` is at work.
+    pub(super) fn owes_checks(&self, node: &Node) -> bool {
+        let may_have_been_down = match self.turn.stage {
+            Stage::Ordered => self.has_rebooted(node),
+            stage => matches!(stage, Stage::Drained | Stage::Booted),
+        };
+        may_have_been_down && self.fenced_agent().is_some()
+    }
+
+    /// A node that boots after its turn has failed must pass the same checks as any other.
+    pub(super) fn check_late_return(&self, ending: &Ending) -> Option<Step> {
+        let records = &self.view.records;
+        let node = records.node.as_deref().filter(|node| self.request.means(node.id()))?;
+        let is_late =
+            ending.reason == reasons::REBOOT_TIMED_OUT && self.turn.stage == Stage::Ordered && self.has_rebooted(node);
+        let is_still_ours = node.marked_by() == Some(&self.turn.id) || self.fenced_agent().is_some();
+        if !is_late || !is_still_ours || teardown::is_abandoned(records, &self.turn.id) {
+            return None;
+        }
+        let message = format!("{} has booted after rebootTimeout; waiting for it and its DaemonSets", self.name());
+        let mut status = self.entering(Phase::Failed, Stage::Booted, reasons::WAITING_FOR_NODE, message);
+        status.finished_at.get_or_insert(stored_time(self.view.clock.now));
+        status.turn.iter_mut().for_each(|turn| (turn.ending, turn.returned_late) = (None, true));
+        Some(self.report(status))
+    }
+
     pub(super) fn await_boot(self, node: &Arc<Node>) -> Step {
         let name = self.name();
         if self.has_rebooted(node) {
@@ -87,7 +119,13 @@ impl Ongoing<'_> {
             return self.report(self.entering(Phase::Recovering, Stage::Booted, reasons::WAITING_FOR_NODE, message));
         }
         if let Some(refusal) = self.fenced_agent().and_then(|agent| agent.claim()?.refusal.as_ref()) {
-            return self.end(Outcome::Failed, reasons::REBOOT_REFUSED, format!("{name} refused to reboot: {refusal}"));
+            let message = format!("{name} refused to reboot: {refusal}");
+            return match self.view.standing(node).host_objection() {
+                _ if !Claim::blames_inhibitor(refusal) => self.end(Outcome::Failed, reasons::REBOOT_REFUSED, message),
+                // The queue sees when this inhibitor goes. Of another, only the next attempt can tell.
+                Some(hold) => self.end(Outcome::Held, hold.reason, hold.message),
+                None => self.end(Outcome::TimedOut, reasons::INHIBITED, message),
+            };
         }
         if !self.may_still_reboot() {
             return self.await_claim(node);
@@ -109,16 +147,33 @@ impl Ongoing<'_> {
         self.mark(node).unwrap_or_else(|| self.wait(reasons::WAITING_FOR_BOOT, message, Some(left)))
     }
 
+    /// The agent claims no order under an inhibitor. It is taken back, so that the wait is no part of `rebootTimeout`
+    /// and the next order follows a check of its own.
+    fn yield_to_inhibitor(&self, node: &Node) -> Option<Step> {
+        let (agent, hold) = (self.fenced_agent()?, self.view.standing(node).host_objection());
+        if agent.spec.order.is_some() {
+            return hold.filter(|hold| hold.reason == reasons::INHIBITED).map(|_| Step::Withdraw(agent.clone()));
+        }
+        let message =
+            hold.map_or_else(|| "its order was taken back for a shutdown inhibitor".into(), |hold| hold.message);
+        let mut status = self.entering(Phase::Draining, Stage::Evicting, reasons::INHIBITED, message);
+        status.turn.iter_mut().for_each(|turn| turn.boot_id = None);
+        Some(self.report(status))
+    }
+
     fn await_claim(&self, node: &Arc<Node>) -> Step {
         if let Some(step) = self.step_back_if_held(node) {
             return step;
         }
-        if !node.spec.unschedulable || node.marked_by() != Some(&self.turn.id) {
+        if !node.spec.unschedulable || node.marked_by().is_some_and(|turn| turn != self.turn.id) {
             return self.end(
                 Outcome::Held,
                 reasons::INTERRUPTED,
                 "the cordon was lifted before the agent took the order",
             );
+        }
+        if let Some(step) = self.yield_to_inhibitor(node) {
+            return step;
         }
         if let Some(left) = self.time_left(self.claim_window()) {
             return Step::Wait(Some(left));

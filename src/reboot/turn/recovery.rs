@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
+
 use super::{Ongoing, Step, Tenants};
 use crate::{
     api::{
@@ -21,37 +23,67 @@ use crate::{
 const NEED_CLEARS_WITHIN: Duration = Duration::from_secs(4);
 /// A kubelet reports its node before its pods. The limit is for clocks that disagree on which status is older.
 const PODS_REPORT_WITHIN: Duration = Duration::from_secs(30);
+/// Any tenant can set `minReadySeconds`, and none may hold a slot for days with it.
+const LONGEST_MIN_READY: Duration = Duration::from_secs(3600);
 
 fn pods_of<'a>(daemon: &'a Workload, pods: &'a [Arc<Pod>]) -> impl Iterator<Item = &'a Arc<Pod>> {
     pods.iter().filter(|pod| pod.daemon_set().is_some_and(|owner| owner.uid == daemon.uid))
 }
 
 /// The workloads that the turn needs a reading of now. A DaemonSet is judged by its pod here, if it has one.
-pub fn awaited<'a>(turn: &'a Turn, pods: &[Arc<Pod>]) -> Vec<&'a Workload> {
+pub fn awaited<'a>(turn: &'a Turn, node: &Node, pods: &[Arc<Pod>]) -> Vec<&'a Workload> {
     let absent_daemons = turn.daemons.iter().filter(|daemon| pods_of(daemon, pods).next().is_none());
     match turn.stage {
         Stage::Booted => absent_daemons.collect(),
+        // The cordon is lifted first.
+        Stage::Returning if node.has_our_cordon() && node.failed_check().is_none() => Vec::new(),
         Stage::Returning | Stage::Soaking => absent_daemons.chain(&turn.displaced).collect(),
         _ => Vec::new(),
     }
 }
 
-/// Everything that is not back, in words.
-fn missing(turn: &Turn, tenants: &Tenants) -> Vec<String> {
-    let unready_here = turn.daemons.iter().filter_map(|daemon| {
-        let pod = pods_of(daemon, &tenants.pods).max_by_key(|pod| pod.is_serving())?;
-        (!pod.is_serving()).then(|| format!("DaemonSet pod {} is not ready", pod.path()))
+/// Something that is not back.
+struct Missing {
+    what: String,
+    /// It is one of the node's own checks.
+    is_of_node: bool,
+    /// When time alone may end the wait.
+    recheck: Option<Duration>,
+}
+
+fn missing(turn: &Turn, node: &Node, tenants: &Tenants, now: Timestamp) -> Vec<Missing> {
+    let own_pod = |kind: &str, pod: &Pod, min_ready| {
+        let what = match pod.available_in(min_ready, now) {
+            Some(Duration::ZERO) => return None,
+            Some(_) => format!("{kind} pod {} has not been ready for its minReadySeconds", pod.path()),
+            None => format!("{kind} {}", pod.why_unready()),
+        };
+        Some(Missing { what, is_of_node: true, recheck: pod.available_in(min_ready, now) })
+    };
+    let daemons = turn.daemons.iter().filter_map(|daemon| {
+        own_pod("DaemonSet", pods_of(daemon, &tenants.pods).max_by_key(|pod| pod.is_serving())?, daemon.min_ready())
     });
-    let short =
-        awaited(turn, &tenants.pods).into_iter().filter_map(|workload| match tenants.readings.get(&workload.uid) {
-            Some(reading) => reading.shortfall(workload),
-            None => Some(format!("{} {}/{} has not been read", workload.kind, workload.namespace, workload.name)),
+    let static_pods =
+        turn.static_pods.iter().filter_map(|path| match tenants.pods.iter().find(|pod| pod.path() == *path) {
+            Some(pod) => own_pod("static", pod, Duration::ZERO),
+            None => Some(Missing { what: format!("static pod {path} is missing"), is_of_node: true, recheck: None }),
         });
-    unready_here.chain(short).collect()
+    let short = awaited(turn, node, &tenants.pods).into_iter().filter_map(|workload| {
+        let reading = tenants.readings.get(&workload.uid);
+        Some(Missing {
+            what: reading.map_or_else(|| Some(format!("{workload} has not been read")), |it| it.shortfall(workload))?,
+            is_of_node: turn.daemons.contains(workload),
+            recheck: reading.and_then(|reading| reading.next_available),
+        })
+    });
+    daemons.chain(static_pods).chain(short).collect()
 }
 
 impl Ongoing<'_> {
     pub(super) fn await_node(self, node: &Arc<Node>) -> Step {
+        if let Some(step) = self.view.only_node.then(|| self.mark(node)).flatten() {
+            return step;
+        }
         let unhealthy = || self.await_health(node, reasons::WAITING_FOR_NODE).or_else(|| self.await_fresh_pods());
         if let Some(step) = self
             .turn
@@ -71,7 +103,8 @@ impl Ongoing<'_> {
             },
             Need::Unknown => {
                 let what = format!("the agent has not said whether {} still needs a reboot", self.name());
-                return self.wait_or_fail(reasons::WAITING_FOR_AGENT, what, self.policy.recovery_timeout);
+                return self
+                    .wait_or_fail(reasons::WAITING_FOR_AGENT, Missing { what, is_of_node: false, recheck: None });
             }
         };
         self.report(self.amended(|status, turn| {
@@ -85,11 +118,14 @@ impl Ongoing<'_> {
     /// A pod that stayed says Ready from before the reboot, until its kubelet has looked at it again.
     fn await_fresh_pods(&self) -> Option<Step> {
         let began = self.status.started_at.as_ref().filter(|_| self.turn.boot_id.is_some())?;
-        let is_stale =
-            |pod: &&Arc<Pod>| pod.is_serving() && pod.status.running_since.as_ref().is_some_and(|since| since < began);
+        let is_stale = |pod: &&Arc<Pod>| {
+            let ready_since = pod.status.ready_since.as_ref().filter(|_| pod.is_static());
+            pod.is_serving() && pod.status.running_since.as_ref().or(ready_since).is_some_and(|since| since < began)
+        };
         let stale = self.view.tenants.as_ref().ok()?.pods.iter().find(is_stale)?;
         let message = format!("the status of pod {} is from before the reboot", stale.path());
-        Some(self.wait(reasons::WAITING_FOR_NODE, message, Some(self.time_left(PODS_REPORT_WITHIN)?)))
+        let left = self.time_left(PODS_REPORT_WITHIN.min(self.policy.recovery_timeout / 2))?;
+        Some(self.wait(reasons::WAITING_FOR_NODE, message, Some(left)))
     }
 
     /// Counted from the agent's first report of this boot, which may come long after the kubelet's.
@@ -118,7 +154,8 @@ impl Ongoing<'_> {
         let reopened = self.turn.reopened_since.as_ref().filter(|_| self.turn.stage == Stage::Returning);
         match self.await_balancers(node, false, reopened) {
             Some((what, None)) => {
-                return self.wait_or_fail(reasons::WAITING_FOR_BALANCERS, what, self.policy.recovery_timeout);
+                return self
+                    .wait_or_fail(reasons::WAITING_FOR_BALANCERS, Missing { what, is_of_node: false, recheck: None });
             }
             Some((what, left)) => return self.wait(reasons::WAITING_FOR_BALANCERS, what, left),
             None => {}
@@ -141,7 +178,18 @@ impl Ongoing<'_> {
     }
 
     fn succeed(&self, node: &Node) -> Step {
-        let cordon = if node.spec.unschedulable { "; the cordon that it had before stays" } else { "" };
+        let cordon = match (node.failed_check(), node.spec.unschedulable) {
+            (Some(_), _) => {
+                &format!("; after its earlier failure it stays cordoned until `keelson release {}`", self.name())
+            }
+            (None, true) => "; the cordon that it had before stays",
+            (None, false) => "",
+        };
+        if self.turn.returned_late {
+            let message =
+                format!("{} came back only after rebootTimeout, and has passed its checks since{cordon}", self.name());
+            return self.end(Outcome::Failed, reasons::REBOOT_TIMED_OUT, message);
+        }
         let (reason, what) = match self.request.spec.action {
             Action::Reboot => (reasons::REBOOTED, format!("rebooted into boot {}", node.boot_id())),
             Action::Drain => (reasons::RELEASED, "was released".into()),
@@ -155,32 +203,52 @@ impl Ongoing<'_> {
 
     /// `None` when the node and everything awaited at this stage are healthy.
     fn await_health(&self, node: &Node, reason: &str) -> Option<Step> {
-        let soak = if self.turn.stage == Stage::Soaking { self.policy.soak } else { Duration::ZERO };
-        let limit = self.policy.recovery_timeout + soak;
+        let lack = |what, is_of_node| Missing { what, is_of_node, recheck: None };
         if !node.status.ready {
-            return Some(self.wait_or_fail(reasons::WAITING_FOR_NODE, format!("{} is not Ready", self.name()), limit));
+            return Some(
+                self.wait_or_fail(reasons::WAITING_FOR_NODE, lack(format!("{} is not Ready", self.name()), true)),
+            );
         }
         match &self.view.tenants {
             Err(super::Blindness::Loading) => Some(Step::Wait(None)),
             Err(super::Blindness::Failed(error)) => {
-                Some(self.wait_or_fail(reasons::CANNOT_OBSERVE, error.clone(), limit))
+                Some(self.wait_or_fail(reasons::CANNOT_OBSERVE, lack(error.clone(), self.turn.stage == Stage::Booted)))
             }
             Ok(tenants) => {
-                let missing = missing(self.turn, tenants);
-                (!missing.is_empty()).then(|| self.wait_or_fail(reason, some_of(missing), limit))
+                let missing = missing(self.turn, node, tenants, self.view.clock.now);
+                let all = Missing {
+                    what: some_of(missing.iter().map(|it| &it.what)),
+                    is_of_node: missing.iter().any(|it| it.is_of_node),
+                    recheck: missing.iter().filter_map(|it| it.recheck).min(),
+                };
+                (!missing.is_empty()).then(|| self.wait_or_fail(reason, all))
             }
         }
     }
 
-    fn wait_or_fail(&self, reason: &str, what: String, limit: Duration) -> Step {
+    /// Waits that the policy or a workload asks for are no part of `recovery.timeout`.
+    fn recovery_limit(&self) -> Duration {
+        let soak = if self.turn.stage == Stage::Soaking { self.policy.soak } else { Duration::ZERO };
+        let min_ready = |workloads: &[Workload]| workloads.iter().map(Workload::min_ready).max().unwrap_or_default();
+        let displaced = if self.turn.stage == Stage::Booted { &[][..] } else { &self.turn.displaced };
+        self.policy.recovery_timeout
+            + soak
+            + (min_ready(&self.turn.daemons) + min_ready(displaced)).min(LONGEST_MIN_READY)
+    }
+
+    fn wait_or_fail(&self, reason: &str, Missing { what, is_of_node, recheck }: Missing) -> Step {
+        let limit = self.recovery_limit();
         let Some(left) = self.time_left(limit) else {
             let message = format!("{} did not recover in {}: {what}", self.name(), show_duration(limit));
-            return self.end(Outcome::Failed, reasons::RECOVERY_TIMED_OUT, message);
+            return match is_of_node {
+                true => self.fail_node(reasons::RECOVERY_TIMED_OUT, message),
+                false => self.end(Outcome::Failed, reasons::RECOVERY_TIMED_OUT, message),
+            };
         };
         let status = self.amended(|status, turn| {
             (status.reason, status.message) = (reason.into(), what);
             turn.soak_since = None;
         });
-        self.report_or_wait(status, Some(left))
+        self.report_or_wait(status, Some(recheck.map_or(left, |recheck| recheck.min(left))))
     }
 }

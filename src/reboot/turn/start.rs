@@ -35,7 +35,7 @@ pub(super) fn next(view: &View, request: &Arc<NodeReboot>) -> Step {
     };
     let report = |status: NodeRebootStatus| match request.status.as_ref() == Some(&status) {
         true => Step::Wait(None),
-        false => Step::Report { request: request.clone(), status: Box::new(status) },
+        false => Step::Report { request: request.clone(), status: Box::new(status), notices: Vec::new() },
     };
     let tenants = match &view.tenants {
         Ok(tenants) => tenants,

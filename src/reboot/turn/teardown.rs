@@ -2,11 +2,11 @@
 //!
 //! The fence goes first, so that by the time the node takes pods again no stalled operator can order it to reboot.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::{Ongoing, Records, Step};
+use super::{Ongoing, Records, Step, View};
 use crate::{
     api::{
         marks,
@@ -15,7 +15,8 @@ use crate::{
         values::{stored_deadline, stored_time},
     },
     cluster::stored::Stored,
-    reboot::{reasons, surge::surged_by},
+    reboot::{objects::Node, reasons, surge::surged_by},
+    text::clip,
 };
 
 const LONGEST_RETRY: Duration = Duration::from_secs(24 * 3600);
@@ -26,6 +27,14 @@ pub struct Parting {
     failure: Option<Failure>,
     quarantine: Option<String>,
     snooze: Option<Time>,
+    failed_check: Option<String>,
+    /// The UIDs of detached pods that cannot be given back just now. They are swept later, and hold up nothing.
+    postponed: BTreeSet<String>,
+}
+
+pub(super) fn postponed(view: &View) -> BTreeSet<String> {
+    let has_failed = |pod: &&_| view.attempts.write_error(Arc::as_ref(pod), view.clock.served.millis).is_some();
+    view.records.surged.iter().filter(has_failed).map(|pod| pod.id().into()).collect()
 }
 
 pub enum Undo {
@@ -73,13 +82,21 @@ pub fn strays(records: &Records) -> BTreeSet<&str> {
 }
 
 /// The next step against a turn that no request owns.
-pub(super) fn sweep(records: &Records, turn: &str) -> Option<Step> {
+pub(super) fn sweep(records: &Records, turn: &str, postponed: &BTreeSet<String>) -> Option<Step> {
     let may_start =
         |uid: &str| records.requests.iter().any(|it| it.id() == uid && !it.phase().is_finished() && !it.is_cancelled());
     match records.ledger.slot_of(turn).filter(|(_, slot)| may_start(&slot.request_uid)) {
         Some((node_uid, _)) => Some(Step::Revoke { node_uid: node_uid.clone(), turn: turn.into() }),
-        None => undo(records, turn, &Parting::default()).step(),
+        None if has_booted_unready(records, turn) => None,
+        None => undo(records, turn, &Parting { postponed: postponed.clone(), ..Parting::default() }).step(),
     }
+}
+
+/// With its request gone, Ready is the one check of a rebooted node that can still be made.
+fn has_booted_unready(records: &Records, turn: &str) -> bool {
+    let (Some(agent), Some(node)) = (&records.agent, &records.node) else { return false };
+    let is_claimed = agent.claim().is_some_and(|claim| claim.turn == turn && claim.refusal.is_none());
+    is_claimed && agent.spec.node_uid == node.id() && !node.status.ready && !is_abandoned(records, turn)
 }
 
 /// Whether a turn ends before its node was empty, and so may have surged pods to restore.
@@ -100,11 +117,22 @@ pub fn undo(records: &Records, turn: &str, parting: &Parting) -> Undo {
             snooze: snooze.clone(),
         });
     }
-    if let Some(pod) = records.surged.iter().find(|pod| surged_by(pod) == Some(turn)) {
+    if let Some(pod) =
+        records.surged.iter().find(|pod| surged_by(pod) == Some(turn) && !parting.postponed.contains(pod.id()))
+    {
         return Undo::Next(Step::Unsurge(pod.clone()));
     }
-    if let Some(node) = records.node.as_ref().filter(|node| node.marked_by() == Some(turn)) {
-        return Undo::Next(Step::Unmark(node.clone()));
+    let has_marks = |node: &Node| match node.marked_by() {
+        Some(marker) => marker == turn,
+        // Another writer has stripped the annotations. What is left is this turn's if the slot is.
+        None => {
+            let has_leftovers = node.has_our_cordon() || node.unrecorded.labels.contains(&true);
+            let has_slot = records.ledger.slot_of(turn).is_some_and(|(uid, _)| uid == node.id());
+            has_leftovers && has_slot && node.failed_check().is_none() && parting.failed_check.is_none()
+        }
+    };
+    if let Some(node) = records.node.as_ref().filter(|node| has_marks(node)) {
+        return Undo::Next(Step::Unmark { node: node.clone(), failed_check: parting.failed_check.clone() });
     }
     records.ledger.slot_of(turn).map_or(Undo::Done, |(node_uid, slot)| {
         let failure = parting.failure.clone().filter(|_| !slot.failed);
@@ -142,6 +170,8 @@ impl Ongoing<'_> {
             failure,
             quarantine: records.node.as_ref().filter(|_| self.turn.need_survived).map(|node| node.boot_id().into()),
             snooze: called_off.then(|| stored_deadline(now, self.policy.retry_after)),
+            failed_check: ending.keeps_cordon.then(|| clip(&ending.message, 512)),
+            postponed: postponed(self.view),
         }
     }
 
@@ -169,14 +199,22 @@ impl Ongoing<'_> {
         let finished_at = before.finished_at.clone().or(Some(stored_time(now)));
         let mut status =
             NodeRebootStatus { reason: ending.reason.clone(), turn: None, blocked_pods: Vec::new(), ..before };
-        // Only a budget that outlasted a whole attempt counts toward drain.force in the next.
-        status.refusals.retain(|_| ending.reason == reasons::DRAIN_TIMED_OUT);
+        // Only what outlasted a whole attempt counts toward drain.force in the next.
+        status.refusals.retain(|_| [reasons::DRAIN_TIMED_OUT, reasons::SURGE_FAILED].contains(&ending.reason.as_str()));
         let undone = if self.status.phase == Phase::Pending { "" } else { ". Keelson took its marks off the node" };
         let sequel;
         (status.phase, status.finished_at, sequel) = match ending.outcome {
             Outcome::Succeeded => (Phase::Succeeded, finished_at, String::new()),
             Outcome::Lost => {
                 (Phase::Failed, finished_at, ". Its slot is free, and this does not count toward maxFailures".into())
+            }
+            Outcome::Failed if ending.keeps_cordon => {
+                let release = format!("`keelson release {}` uncordons it", self.name());
+                let sequel = format!(
+                    ". It stays cordoned; once it is fixed, {release}. To go on with other nodes, {}",
+                    self.way_on(ending)
+                );
+                (Phase::Failed, finished_at, sequel)
             }
             Outcome::Failed => {
                 (Phase::Failed, finished_at, format!("{undone}; once it is fixed, {}", self.way_on(ending)))
@@ -216,7 +254,11 @@ mod tests {
         let mut fleet = fleet(vec![node("a")], Vec::new());
         give_slots(&mut fleet, &["a".into()]);
         let swept = |requests| {
-            sweep(&Records { name: "a".into(), ledger: fleet.ledger.clone(), requests, ..Records::default() }, "a")
+            sweep(
+                &Records { name: "a".into(), ledger: fleet.ledger.clone(), requests, ..Records::default() },
+                "a",
+                &BTreeSet::new(),
+            )
         };
         assert!(matches!(swept(fleet.requests.clone()), Some(Step::Revoke { .. })));
         assert!(matches!(swept(Vec::new()), Some(Step::Settle { .. })));
