@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{AGENTS, Api},
     assets, pki,
-    process::{Process, Yard, free_port, output_of},
+    process::{Process, Signal, Yard, free_port, output_of},
     repository,
     wait::until,
 };
@@ -93,6 +93,16 @@ impl ControlPlane {
         let process = self.launch(binary, &flags)?;
         others.insert(binary, (flags, process));
         Ok(())
+    }
+
+    /// Stops the controller manager or the scheduler where it stands, or lets it go on.
+    pub fn set_frozen(&self, binary: &str, frozen: bool) {
+        self.others.lock().unwrap()[binary].1.signal(if frozen { Signal::STOP } else { Signal::CONT });
+    }
+
+    /// Lets whatever is frozen go on.
+    pub(crate) fn thaw(&self) {
+        self.others.lock().unwrap().values().for_each(|(_, process)| process.signal(Signal::CONT));
     }
 
     fn launch(&self, binary: &str, flags: &str) -> Result<Process> {

@@ -19,6 +19,8 @@ pub struct Rules {
     pub running: BTreeMap<String, Instant>,
     /// Pods with these `app` labels do not become ready when they start.
     pub stalled: BTreeSet<String>,
+    /// Pods with these `app` labels crash when they start.
+    pub crashing: BTreeSet<String>,
     /// Pods with these `app` labels do not finish terminating.
     pub lingering: BTreeSet<String>,
     pub start_time: Duration,
@@ -74,10 +76,12 @@ impl Kubelets {
     async fn tend(&self, api: &Api, known: &mut Known) -> bool {
         let pod = &known.pod;
         let app = text(&pod["metadata"]["labels"]["app"]);
-        let (boot, stalled, lingering, start_time) = {
+        let (boot, stalled, crashing, lingering, start_time) = {
             let rules = self.rules.lock().unwrap();
             let Some(boot) = rules.running.get(text(&pod["spec"]["nodeName"])) else { return true };
-            (*boot, rules.stalled.contains(app), rules.lingering.contains(app), rules.start_time)
+            let [stalled, crashing, lingering] =
+                [&rules.stalled, &rules.crashing, &rules.lingering].map(|apps| apps.contains(app));
+            (*boot, stalled, crashing, lingering, rules.start_time)
         };
         let path = format!("/api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), name(pod));
         let uid = &pod["metadata"]["uid"];
@@ -95,21 +99,24 @@ impl Kubelets {
         }
 
         let starting = known.bound.max(boot).elapsed() < start_time;
-        if !stalled && !starting {
+        if !stalled && !crashing && !starting {
             known.started_in = Some(boot);
         }
         let ready = if known.started_in == Some(boot) { "True" } else { "False" };
-        if items(&pod["status"]["conditions"])
+        let crashed = crashing && !starting && ready == "False";
+        let shows_crash = pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"] == "CrashLoopBackOff";
+        let shows_readiness = items(&pod["status"]["conditions"])
             .iter()
-            .any(|condition| condition["type"] == "Ready" && condition["status"] == ready)
-        {
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == ready);
+        // A test may write a crash of its own into the status of a stalled pod.
+        if shows_readiness && (shows_crash || !crashed) {
             return !starting;
         }
         let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
         let conditions =
             ["Ready", "ContainersReady"].map(|kind| json!({"type": kind, "status": ready, "lastTransitionTime": now}));
         let seen = json!({"uid": uid, "resourceVersion": pod["metadata"]["resourceVersion"]});
-        let container = |spec: &Value| json!({"name": spec["name"], "image": spec["image"], "ready": ready == "True", "state": {"running": {"startedAt": now}}});
+        let container = |spec| container_status(spec, ready == "True", crashed, &now);
         let containers: Vec<_> = items(&pod["spec"]["containers"]).iter().map(container).collect();
         let patch = json!({"metadata": seen, "status": {"phase": "Running", "conditions": conditions, "containerStatuses": containers}});
         match api.send(Method::PATCH, &format!("{path}/status"), "application/strategic-merge-patch+json", &patch).await
@@ -119,4 +126,18 @@ impl Kubelets {
         }
         !starting
     }
+}
+
+fn container_status(spec: &Value, ready: bool, crashed: bool, now: &str) -> Value {
+    let mut status = json!({"name": spec["name"], "image": spec["image"], "ready": ready});
+    if crashed {
+        let message = format!("back-off 40s restarting failed container={}", text(&spec["name"]));
+        status["state"] = json!({"waiting": {"reason": "CrashLoopBackOff", "message": message}});
+        status["lastState"] =
+            json!({"terminated": {"exitCode": 1, "reason": "Error", "startedAt": now, "finishedAt": now}});
+        (status["restartCount"], status["started"]) = (json!(3), json!(false));
+    } else {
+        status["state"] = json!({"running": {"startedAt": now}});
+    }
+    status
 }

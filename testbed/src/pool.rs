@@ -29,6 +29,7 @@ pub async fn borrow() -> Loan {
     let idle = IDLE.lock().unwrap().pop();
     let plane = match idle {
         Some(plane) => {
+            plane.thaw();
             empty(&plane.api().await).await;
             plane
         }

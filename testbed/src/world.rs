@@ -157,6 +157,11 @@ impl World {
         self.site.kubelets.amend(|rules| set(&mut rules.stalled, app, stalled));
     }
 
+    /// Whether pods with this `app` label go into CrashLoopBackOff when they start. Those that are ready stay so.
+    pub fn crash_pods(&self, app: &str, crashing: bool) {
+        self.site.kubelets.amend(|rules| set(&mut rules.crashing, app, crashing));
+    }
+
     /// Whether pods with this `app` label fail to finish terminating.
     pub fn linger_pods(&self, app: &str, lingering: bool) {
         self.site.kubelets.amend(|rules| set(&mut rules.lingering, app, lingering));
