@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     World,
-    api::{REQUESTS, text},
+    api::{NODES, REQUESTS, text},
     wait::until,
 };
 
@@ -80,6 +80,19 @@ impl World {
         let path = crate::api::path_of(&self.api.apply(merged(merged(pod_template(app), placed), extra)).await);
         until(&format!("pod {app}"), async || self.api.get(&path).await["status"]["phase"] == "Running").await;
         path
+    }
+
+    /// A ready mirror pod in kube-system, as kubeadm makes them. Its `app` label is its name.
+    pub async fn static_pod(&self, component: &str, node: &str) -> String {
+        let (name, uid) =
+            (format!("{component}-{node}"), self.api.get(&format!("{NODES}/{node}")).await["metadata"]["uid"].take());
+        let metadata = json!({
+            "namespace": "kube-system",
+            "labels": {"component": component, "tier": "control-plane"},
+            "annotations": {"kubernetes.io/config.mirror": "x"},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid, "controller": true}],
+        });
+        self.pod(&name, node, json!({"metadata": metadata})).await
     }
 
     pub async fn pods(&self, app: &str) -> Vec<Value> {

@@ -103,3 +103,46 @@ async fn keelsons_own_cloud_controller_confirms_instead_of_the_delay() {
     azure.cloud().heal();
     tidy(&world).await;
 }
+
+async fn with_balancer(world: &World, traffic_policy: &str) {
+    let spec = json!({"type": "LoadBalancer", "externalTrafficPolicy": traffic_policy});
+    let service = world
+        .api
+        .apply(merged(service("web"), json!({"metadata": {"namespace": world.namespace}, "spec": spec})))
+        .await;
+    world
+        .api
+        .patch(
+            &format!("{}/status", path_of(&service)),
+            json!({"status": {"loadBalancer": {"ingress": [{"ip": "203.0.113.1"}]}}}),
+        )
+        .await;
+}
+
+#[tokio::test]
+async fn with_local_traffic_the_replacement_comes_first_then_the_exclusion_and_then_the_eviction() {
+    let (world, _operator) = governed(2, json!({"drain": {"loadBalancerDelay": "10m"}})).await;
+    with_balancer(&world, "Local").await;
+    world.deploy("web", 1, on_node("node-1")).await;
+    world.stall_pods("web", true);
+    keelson(&world, &["reboot", "node-1"]).await;
+    assert_says(message(&world.reaches("node-1", "Surging").await), &["stays in its load balancers"]);
+    assert!(world.node(1).is_cordoned().await && world.node(1).node().await["metadata"]["labels"][EXCLUDE].is_null());
+
+    world.stall_pods("web", false);
+    waits_to(&world, "leave").await;
+    assert_eq!(world.node(1).node().await["metadata"]["labels"][EXCLUDE], "true");
+    assert_eq!(world.pods("web").await.iter().filter(|pod| is_ready(pod)).count(), 2);
+    world.policy("all", json!({"drain": {"loadBalancerDelay": "0s"}})).await;
+    world.reaches("node-1", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn a_delay_longer_than_the_timeouts_around_it_is_cut_to_fit() {
+    let policy = json!({"drain": {"loadBalancerDelay": "1h", "timeout": "20s"}, "recovery": {"timeout": "12s"}});
+    let (world, _operator) = governed(2, policy).await;
+    with_balancer(&world, "Cluster").await;
+    world.node(1).label(EXCLUDE, Some("false")).await;
+    keelson(&world, &["reboot", "node-1", "--wait"]).await;
+    assert_says(&world.event("Node", "node-1", "DrainStarted").await, &["even when that is false"]);
+}

@@ -333,3 +333,58 @@ async fn a_controller_of_any_kind_that_ignores_the_cordon_is_not_chased() {
     world.node(1).need_reboot();
     world.reaches("node-1", "Succeeded").await;
 }
+
+#[tokio::test]
+async fn siblings_that_are_still_terminating_excuse_no_pod() {
+    let (world, _operator) = governed(2, json!({})).await;
+    let path =
+        world.workload("ReplicaSet", "web", 4, json!({"nodeSelector": {"kubernetes.io/hostname": "node-1"}})).await;
+    world.linger_pods("web", true);
+    world.api.patch(&path, json!({"spec": {"replicas": 2}})).await;
+    until("the scale-down", async || world.pods("web").await.iter().filter(|pod| is_ready(pod)).count() == 2).await;
+    keelson(&world, &["reboot", "node-1"]).await;
+    until("the evictions", async || !world.pods("web").await.iter().any(is_ready)).await;
+    world.linger_pods("web", false);
+    world.reaches("node-1", "Succeeded").await;
+    assert_rebooted_once(&world, [1]);
+}
+
+#[tokio::test]
+async fn a_pod_that_tolerates_the_cordon_is_evicted_although_the_cache_missed_it() {
+    let world = world(2).await;
+    let (proxy, _operator) = proxied(&world, &[]).await;
+    let cordon = proxy.park(|call| call.body.contains("\"unschedulable\":true"));
+    keelson(&world, &["reboot", "node-1"]).await;
+    let cordon = cordon.await;
+    proxy.freeze_watches("/pods");
+    world.workload("ReplicaSet", "pinned", 1, json!({"nodeName": "node-1"})).await;
+    let pod = name(&world.pods("pinned").await[0]).to_owned();
+    cordon.deliver().await;
+    world.node(1).ordered(1).await;
+    assert!(!world.node(1).witnesses()[0].pods.contains(&pod));
+}
+
+#[tokio::test]
+async fn a_blocked_pod_names_the_unready_pod_that_keeps_its_budget_shut() {
+    let (world, _operator) = governed(2, json!({})).await;
+    let path = world.workload("StatefulSet", "db", 1, preferring("node-1")).await;
+    world.crash_pods("db", true);
+    world.node(1).set_cordon(true).await;
+    world.api.patch(&path, json!({"spec": {"replicas": 2}})).await;
+    until("the crash", async || json!(world.pods("db").await).to_string().contains("CrashLoopBackOff")).await;
+    world.budget("db", "db", json!({"maxUnavailable": 1})).await;
+    keelson(&world, &["reboot", "node-1"]).await;
+    let message = world.event("Pod", "db-0", "EvictionBlocked").await;
+    assert_says(&message, &["/db-1 is not ready", "CrashLoopBackOff", "keelson why pod/db-1"]);
+    assert!(!message.contains("add a replica"), "{message}");
+}
+
+#[tokio::test]
+async fn a_drain_that_waits_for_a_window_is_not_sent_to_the_command_that_reboots() {
+    let start = (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(6)).strftime("%H:%M").to_string();
+    let (world, _operator) = governed(2, json!({"windows": [{"start": start, "duration": "1h"}]})).await;
+    let warning = world.keelson(&["drain", "node-1"]).await.stderr;
+    for hint in [&warning, message(&world.reaches("node-1", "OutsideWindow").await)] {
+        assert!(hint.contains("`keelson drain NODE --ignore window`") && !hint.contains("keelson reboot"), "{hint}");
+    }
+}

@@ -80,3 +80,20 @@ async fn a_turn_lists_neither_all_requests_nor_thousands_of_attachments() {
     };
     assert_eq!(world.plane().audit_since(mark).into_iter().find(is_costly), None);
 }
+
+#[tokio::test]
+async fn thirty_lone_replicas_in_namespaces_of_their_own_cost_at_most_25_calls_each() {
+    let mut world = world(2).await;
+    for nth in 0..30 {
+        world.namespace = format!("{}-{nth}", &world.namespace[..11]);
+        world.add_namespace(&world.namespace).await;
+        world.deploy("web", 1, on_node("node-1")).await;
+    }
+    let operator = world.start_operator().await;
+    world.set_pod_start_time(std::time::Duration::from_secs(1));
+    let before = controller_calls(&world).len();
+    keelson(&world, &["reboot", "node-1", "--wait"]).await;
+    // A watch is in the audit log twice once it has ended.
+    let calls = controller_calls(&world)[before..].iter().filter(|call| call["stage"] == "ResponseComplete").count();
+    assert!(operator.leads() && (300..=750).contains(&calls), "{calls}");
+}

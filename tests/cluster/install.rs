@@ -58,6 +58,54 @@ async fn the_controllers_token_changes_only_marks_and_the_cordon() {
 }
 
 #[tokio::test]
+async fn the_controllers_token_moves_a_pod_only_between_its_replica_set_and_its_deployment() {
+    let world = world(1).await;
+    let controller = Api::connect(&world.account("reboot").await).await;
+    let deployment = world.api.get(&world.deploy("web", 1, json!({})).await).await;
+    let pod = world.pods("web").await.remove(0);
+    let path = format!("/api/v1/namespaces/{}/pods/{}?dryRun=All", world.namespace, name(&pod));
+    let owner = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": deployment["metadata"]["uid"], "controller": true});
+    let record = json!([owner["uid"], pod["metadata"]["ownerReferences"][0]["uid"]]).to_string();
+    let detach = async |owners: Value| {
+        let labels = json!({"pod-template-hash": null, "keelson.dev/surged": "t"});
+        let metadata =
+            json!({"labels": labels, "annotations": {"keelson.dev/detachment": record}, "ownerReferences": owners});
+        controller.try_patch(&path, json!({"metadata": metadata})).await
+    };
+    detach(json!([owner])).await.unwrap();
+    let changes = [
+        json!({"name": "other"}),
+        json!({"uid": "0"}),
+        json!({"kind": "StatefulSet"}),
+        json!({"blockOwnerDeletion": true}),
+    ];
+    let stranger = merged(owner.clone(), json!({"uid": "0", "controller": false}));
+    for owners in changes
+        .map(|change| json!([merged(owner.clone(), change)]))
+        .into_iter()
+        .chain([json!([]), json!([owner, stranger])])
+    {
+        assert_says(&detach(owners).await.unwrap_err().message, &["may only move a pod"]);
+    }
+}
+
+#[tokio::test]
+async fn no_agent_is_sent_to_a_virtual_node() {
+    let mut world = world(0).await;
+    let labels = json!({"kubernetes.io/os": "linux", "type": "virtual-kubelet"});
+    world.api.try_create("/api/v1/nodes", json!({"metadata": {"name": "virtual", "labels": labels}})).await.unwrap();
+    world.add_machine("node-1").await;
+    let agents = async || {
+        world
+            .api
+            .list("/api/v1/namespaces/keelson-system/pods?labelSelector=app.kubernetes.io/name%3Dkeelson-agent")
+            .await
+    };
+    until("the real node's agent", async || agents().await.iter().any(is_ready)).await;
+    assert!(!json!(agents().await).to_string().contains("\"virtual\""));
+}
+
+#[tokio::test]
 async fn roles_hold_no_wildcard_and_the_controller_is_a_restricted_pod() {
     let world = world(0).await;
     let rendered = world.plane().kubectl(&["kustomize", "deploy/"]).unwrap();

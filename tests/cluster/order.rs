@@ -265,3 +265,17 @@ async fn the_last_ready_backend_of_a_webhook_stays_until_another_is_ready() {
         plan.came_true(&world).await;
     }
 }
+
+#[tokio::test]
+async fn a_budget_that_waits_for_a_critical_pod_to_leave_does_not_keep_it_there() {
+    let (world, _operator) = governed(2, json!({})).await;
+    world.workload("StatefulSet", "engine", 1, preferring("node-1")).await;
+    world.budget("engine", "engine", json!({"maxUnavailable": 0})).await;
+    world.pod("user", "node-1", json!({"spec": {"priorityClassName": "system-cluster-critical"}})).await;
+    keelson(&world, &["reboot", "node-1"]).await;
+    world.reaches("node-1", "EvictionBlocked").await;
+    assert_eq!(evictions(&world), [""; 0]);
+    until("the critical pod to go", async || world.pods("user").await.is_empty()).await;
+    world.budget("engine", "engine", json!({"maxUnavailable": 1})).await;
+    world.reaches("node-1", "Succeeded").await;
+}

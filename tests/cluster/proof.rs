@@ -2,13 +2,6 @@
 
 use crate::support::*;
 
-async fn waits_for(world: &World, what: &str) {
-    until(&format!("the turn to wait for {what:?}"), async || {
-        world.requests("node-1").await.first().is_some_and(|request| message(request).contains(what))
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn the_next_node_waits_for_a_new_boot_id_that_comes_with_ready() {
     let (world, _operator) = governed(2, json!({"maxUnavailable": 2})).await;
@@ -26,13 +19,13 @@ async fn the_next_node_waits_for_a_new_boot_id_that_comes_with_ready() {
 
     world.stall_pods("network", true);
     world.node(1).boot(false).await;
-    waits_for(&world, "node-1 is not Ready").await;
+    says(&world, "node-1", "node-1 is not Ready").await;
     until("the daemon to restart", async || {
         world.pods("network").await.iter().any(|pod| pod["status"].to_string().contains("False"))
     })
     .await;
     world.node(1).set_ready(true).await;
-    waits_for(&world, "/network-").await;
+    says(&world, "node-1", "/network-").await;
     assert!(world.node(1).is_cordoned().await);
     assert_eq!(world.node(2).orders(), 0);
 
@@ -52,7 +45,7 @@ async fn the_next_node_waits_for_each_displaced_workload_and_the_soak() {
     world.node(2).need_reboot();
 
     for (kind, app) in [("ReplicaSet", "cache"), ("StatefulSet", "db"), ("Deployment", "web")] {
-        waits_for(&world, &format!("{kind} {}/{app} has 0 of 1 pods ready", world.namespace)).await;
+        says(&world, "node-1", &format!("{kind} {}/{app} has 0 of 1 pods ready", world.namespace)).await;
         world.stall_pods(app, false);
     }
     world.reaches("node-1", "Soaking").await;
@@ -88,7 +81,7 @@ async fn what_is_scaled_down_deleted_excused_or_a_job_need_not_come_back() {
     ["shrunk", "deleted", "job", "excused"].iter().for_each(|app| world.stall_pods(app, true));
 
     world.node(1).need_reboot();
-    waits_for(&world, "shrunk has 0 of 2").await;
+    says(&world, "node-1", "shrunk has 0 of 2").await;
     world.api.patch(&shrunk, json!({"spec": {"replicas": 0}})).await;
     world.api.delete(&deleted).await;
     world.reaches("node-1", "Succeeded").await;
@@ -102,7 +95,7 @@ async fn an_owner_that_cannot_be_read_is_judged_by_its_pods() {
     let owned = json!({"metadata": {"ownerReferences": [owner]}});
     world.pod("main-1", "node-1", owned.clone()).await;
     world.node(1).need_reboot();
-    waits_for(&world, "/main has 0 of 1 pods ready").await;
+    says(&world, "node-1", "/main has 0 of 1 pods ready").await;
     world.pod("main-2", "node-2", owned).await;
     world.reaches("node-1", "Succeeded").await;
 }
@@ -190,13 +183,13 @@ async fn a_pod_status_from_before_the_reboot_proves_nothing() {
     };
     started(jiff::Timestamp::UNIX_EPOCH + std::time::Duration::from_secs(1)).await;
     world.node(1).need_reboot();
-    waits_for(&world, "/stays is from before the reboot").await;
+    says(&world, "node-1", "/stays is from before the reboot").await;
     started(jiff::Timestamp::now()).await;
     world.reaches("node-1", "Succeeded").await;
 }
 
 #[tokio::test]
-async fn a_custom_owner_that_may_be_read_is_judged_by_its_own_status() {
+async fn a_custom_owner_that_may_be_read_must_say_ready_and_have_its_pods() {
     let (world, _operator) = governed(2, json!({})).await;
     let kind = keelson_testbed::tenant::CustomKind::new(json!({}));
     world.api.apply(kind.definition.clone()).await;
@@ -214,14 +207,50 @@ async fn a_custom_owner_that_may_be_read_is_judged_by_its_own_status() {
         until("the kind", async || world.api.try_create(&kind.path(&world.namespace, ""), healthy.clone()).await.ok())
             .await;
     let owner = json!({"apiVersion": kind.api_version, "kind": "Octopus", "name": "paul", "uid": owner["metadata"]["uid"], "controller": true});
-    world.pod("arm", "node-1", json!({"metadata": {"ownerReferences": [owner]}})).await;
+    let owned = json!({"metadata": {"ownerReferences": [owner]}});
+    world.pod("arm", "node-1", owned.clone()).await;
 
     world.node(1).boot_by_hand();
     world.node(1).need_reboot();
     world.node(1).ordered(1).await;
     world.api.patch(&kind.path(&world.namespace, "paul"), json!({"status": {"phase": "Rebuilding"}})).await;
     world.node(1).boot(true).await;
-    waits_for(&world, "/paul is Progressing: status.phase is Rebuilding").await;
+    says(&world, "node-1", "/paul is Progressing: status.phase is Rebuilding").await;
     world.api.patch(&kind.path(&world.namespace, "paul"), json!({"status": {"phase": "Healthy"}})).await;
+    says(&world, "node-1", "/paul has 0 of 1 pods ready").await;
+    world.pod("new-arm", "node-2", owned).await;
+    world.reaches("node-1", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn with_the_controller_manager_hung_no_status_proves_that_a_workload_is_back() {
+    let (world, _operator) = governed(2, json!({"drain": {"surge": "Never"}})).await;
+    for (kind, app) in [("Deployment", "web"), ("StatefulSet", "db")] {
+        world.workload(kind, app, 1, preferring("node-1")).await;
+    }
+    world.workload("DaemonSet", "network", 2, json!({})).await;
+    world.node(1).boot_by_hand();
+    world.plane().set_frozen("kube-controller-manager", true);
+    keelson(&world, &["reboot", "node-1"]).await;
+    world.node(1).ordered(1).await;
+    let mut daemon = world.pods("network").await.into_iter().find(|pod| pod["spec"]["nodeName"] == "node-1").unwrap();
+    let pods = format!("/api/v1/namespaces/{}/pods", world.namespace);
+    world.api.delete(&format!("{pods}/{}", name(&daemon))).await;
+    world.node(1).boot(true).await;
+    says(&world, "node-1", "/network has no pod on the node").await;
+
+    daemon["metadata"]["resourceVersion"].take();
+    world.api.try_create(&pods, daemon).await.unwrap();
+    assert_says(message(&says(&world, "node-1", "/web has 0 of 1").await), &["/db has 0 of 1"]);
+    world.plane().set_frozen("kube-controller-manager", false);
+    world.reaches("node-1", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn a_displaced_pod_counts_after_min_ready_seconds_which_are_no_part_of_the_timeout() {
+    let (world, _operator) = governed(2, json!({"drain": {"surge": "Never"}, "recovery": {"timeout": "10s"}})).await;
+    world.deploy("web", 1, merged(on_node("node-1"), json!({"spec": {"minReadySeconds": 15}}))).await;
+    keelson(&world, &["reboot", "node-1"]).await;
+    says(&world, "node-1", "minReadySeconds").await;
     world.reaches("node-1", "Succeeded").await;
 }

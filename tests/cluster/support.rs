@@ -54,6 +54,42 @@ pub fn message(request: &Value) -> &str {
     text(&request["status"]["message"])
 }
 
+/// Waits until one of the node's NodeReboots says this, and returns it.
+pub async fn says(world: &World, node: &str, what: &str) -> Value {
+    until(&format!("the turn of {node} to say {what:?}"), async || {
+        world.requests(node).await.into_iter().find(|request| message(request).contains(what))
+    })
+    .await
+}
+
+pub fn is_ready(pod: &Value) -> bool {
+    pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["containerStatuses"][0]["ready"] == true
+}
+
+/// Waits until the app `web` has this many pods, each ready, unmarked and its ReplicaSet's.
+pub async fn whole(world: &World, replicas: usize) {
+    until("every pod to be its ReplicaSet's", async || {
+        let is_sound = |pod: &Value| {
+            let marks = json!([pod["metadata"]["labels"], pod["metadata"]["annotations"]]).to_string();
+            is_ready(pod)
+                && pod["metadata"]["ownerReferences"][0]["kind"] == "ReplicaSet"
+                && !["keelson.dev", "Prune"].iter().any(|mark| marks.contains(mark))
+        };
+        let pods = world.pods("web").await;
+        pods.len() == replicas && pods.iter().all(is_sound)
+    })
+    .await;
+}
+
+/// The reboot controller's calls in this world, but for its Lease.
+pub fn controller_calls(world: &World) -> Vec<Value> {
+    let mut calls = world.audit();
+    calls.retain(|call| {
+        text(&call["user"]["username"]).ends_with("keelson-reboot") && call["objectRef"]["resource"] != "leases"
+    });
+    calls
+}
+
 pub async fn cancel(world: &World, request: &Value) {
     world.api.delete(&format!("{REQUESTS}/{}", name(request))).await;
 }
@@ -84,7 +120,7 @@ pub async fn tidy(world: &World) {
             traces += usize::from(node["spec"]["unschedulable"] == true || agent["spec"]["turn"].is_string());
             let marks = json!([node["metadata"]["annotations"], node["metadata"]["labels"], node["spec"]["taints"]])
                 .to_string();
-            traces += ["keelson.dev/", "exclude-from-external", "scale-down", "karpenter"]
+            traces += ["keelson.dev/", "exclude-from-external", "scale-down", "karpenter", "medik8s"]
                 .iter()
                 .filter(|mark| marks.contains(*mark))
                 .count();

@@ -4,10 +4,6 @@ use std::time::Duration;
 
 use crate::{foretold::foretell, support::*};
 
-fn is_ready(pod: &Value) -> bool {
-    pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["containerStatuses"][0]["ready"] == true
-}
-
 /// One replica on node-1, whose replacement will not become ready until the test lets it.
 async fn surging(policy: Value) -> (World, Operator, String) {
     let (world, operator) = governed(2, policy).await;
@@ -20,20 +16,6 @@ async fn surging(policy: Value) -> (World, Operator, String) {
     assert_eq!(plan.of("web"), ["Surged"]);
     plan.came_true(&world).await;
     (world, operator, deployment)
-}
-
-/// Waits until the app has this many pods, each ready, owned and unmarked.
-async fn whole(world: &World, replicas: usize) {
-    until("every pod to be its ReplicaSet's", async || {
-        let is_sound = |pod: &Value| {
-            is_ready(pod)
-                && pod["metadata"]["ownerReferences"].is_array()
-                && !pod["metadata"]["labels"].to_string().contains("keelson.dev")
-        };
-        let pods = world.pods("web").await;
-        pods.len() == replicas && pods.iter().all(is_sound)
-    })
-    .await;
 }
 
 #[tokio::test]
@@ -70,26 +52,99 @@ async fn a_budget_that_allows_nothing_is_passed_one_pod_at_a_time_and_never_brok
     .await;
     assert_eq!(plan.of("web"), ["Surged"; 3]);
     plan.came_true(&world).await;
+    assert!(!reasons(&world, "Node", "node-1").await.contains(&"EvictionBlocked".into()));
     whole(&world, 3).await;
 }
 
 #[tokio::test]
-async fn a_replacement_that_cannot_be_scheduled_is_given_up_and_the_pod_evicted_as_usual() {
-    let (world, _operator) = governed(2, json!({"drain": {"surgeTimeout": "2s"}})).await;
-    let pinned =
-        json!({"nodeSelector": {"kubernetes.io/hostname": "node-1"}, "volumes": [{"name": "scratch", "emptyDir": {}}]});
-    world.workload("Deployment", "web", 1, pinned).await;
-    let plan = foretell(&world, "node-1").await;
-    assert!(plan.pods("web").all(|pod| pod["noRoomElsewhere"] == true && pod["losesEmptyDir"] == true));
-    assert_says(
-        &keelson(&world, &["plan", "node-1"]).await,
-        &["surged", "loses its emptyDir", "no room elsewhere", "Estimated finish"],
-    );
+async fn a_detached_pod_belongs_to_its_deployment_so_kubectl_can_drain_and_argo_does_not_prune() {
+    let (world, _operator, deployment) = surging(json!({})).await;
+    let old = world.pods("web").await.into_iter().find(is_ready).unwrap();
+    let owner = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "controller": true,
+        "uid": world.api.get(&deployment).await["metadata"]["uid"]});
+    assert_eq!(old["metadata"]["ownerReferences"], json!([owner]));
+    assert_eq!(old["metadata"]["annotations"]["argocd.argoproj.io/sync-options"], "Prune=false");
+    world.plane().kubectl(&["drain", "node-1", "--ignore-daemonsets", "--dry-run=client"]).unwrap();
+}
+
+#[tokio::test]
+async fn an_ownerless_pod_that_the_first_release_detached_is_given_back_or_finished() {
+    for is_replaced in [false, true] {
+        let world = world(2).await;
+        let deployment = world.deploy("web", 1, on_node("node-1")).await;
+        let (old, deployment) = (world.pods("web").await.remove(0), world.api.get(&deployment).await);
+        let (metadata, path) =
+            (&old["metadata"], format!("/api/v1/namespaces/{}/pods/{}", world.namespace, name(&old)));
+        let named = |it: &Value| json!({"name": it["name"], "uid": it["uid"]});
+        let detachment = json!({"turn": "old", "hash": metadata["labels"]["pod-template-hash"], "ready": 1, "since": {"lease": "l", "millis": 0},
+            "replicaSet": named(&metadata["ownerReferences"][0]), "deployment": named(&deployment["metadata"])});
+        world.stall_pods("web", !is_replaced);
+        let labels = json!({"pod-template-hash": null, "keelson.dev/surged": "old"});
+        world.api.patch(&path, json!({"metadata": {"labels": labels, "annotations": {"keelson.dev/detachment": detachment.to_string()}}})).await;
+        until("the ReplicaSet to let go", async || world.api.get(&path).await["metadata"]["ownerReferences"].is_null())
+            .await;
+        until("the replacement", async || {
+            let pods = world.pods("web").await;
+            pods.len() == 2 && pods.iter().all(is_ready) == is_replaced
+        })
+        .await;
+        let _operator = world.start_operator().await;
+        whole(&world, 1).await;
+        assert_eq!(name(&world.pods("web").await[0]) != name(&old), is_replaced);
+    }
+}
+
+#[tokio::test]
+async fn another_deployments_pods_that_match_the_selector_are_no_stand_in() {
+    let (world, _operator) = governed(2, json!({})).await;
+    world.deploy("web", 1, on_node("node-1")).await;
+    let labels = json!({"app": "web", "part": "worker"});
+    let shared = json!({"spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}}});
+    world.deploy("worker", 2, merged(on_node("node-2"), shared)).await;
+    world.stall_pods("web", true);
+    keelson(&world, &["reboot", "node-1"]).await;
+    assert_says(message(&world.reaches("node-1", "Surging").await), &["/web-"]);
+    world.stall_pods("web", false);
+    world.reaches("node-1", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn a_sibling_that_has_gone_since_it_was_read_is_no_stand_in() {
+    let (world, _operator) = governed(2, json!({"drain": {"waitForPods": {"matchLabels": {"app": "job"}}}})).await;
+    let apart = json!([{"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "DoNotSchedule", "nodeTaintsPolicy": "Honor", "labelSelector": {"matchLabels": {"app": "web"}}}]);
+    world
+        .workload(
+            "Deployment",
+            "web",
+            2,
+            json!({"topologySpreadConstraints": apart, "priorityClassName": "system-cluster-critical"}),
+        )
+        .await;
+    world.pod("job", "node-1", json!({})).await;
+    keelson(&world, &["reboot", "node-1"]).await;
+    world.reaches("node-1", "WaitingForPods").await;
+
+    world.stall_pods("web", true);
+    let sibling = world.pods("web").await.into_iter().find(|pod| pod["spec"]["nodeName"] == "node-2").unwrap();
+    world.api.delete(&format!("/api/v1/namespaces/{}/pods/{}", world.namespace, name(&sibling))).await;
+    world.finish_pod("job", "Succeeded").await;
+    world.reaches("node-1", "Surging").await;
+    assert!(world.pods("web").await.iter().any(is_ready));
+}
+
+#[tokio::test]
+async fn the_old_pod_stays_through_min_ready_seconds_even_past_the_surge_timeout() {
+    let (world, _operator) = governed(2, json!({"drain": {"surgeTimeout": "6s"}})).await;
+    world.deploy("web", 1, merged(on_node("node-1"), json!({"spec": {"minReadySeconds": 8}}))).await;
+    let old = name(&world.pods("web").await[0]).to_owned();
     keelson(&world, &["reboot", "node-1", "--wait"]).await;
-    assert_says(&world.event("Node", "node-1", "SurgeAborted").await, &["2s", "evicted as usual"]);
-    assert_rebooted_once(&world, [1]);
-    plan.came_true(&world).await;
-    whole(&world, 1).await;
+
+    let time = |value: &Value| text(value).parse::<jiff::Timestamp>().unwrap();
+    let new = world.pods("web").await.remove(0);
+    let ready = items(&new["status"]["conditions"]).iter().find(|it| it["type"] == "Ready").unwrap();
+    let calls = controller_calls(&world);
+    let eviction = calls.iter().find(|call| call["objectRef"]["name"] == old && call["verb"] == "create").unwrap();
+    assert!(time(&eviction["stageTimestamp"]).duration_since(time(&ready["lastTransitionTime"])).as_secs() >= 8);
 }
 
 #[tokio::test]
@@ -232,7 +287,7 @@ async fn a_pod_that_may_not_be_patched_is_evicted_as_usual() {
 
 #[tokio::test]
 async fn plan_foresees_the_budgets_that_no_surge_opens() {
-    let (world, _operator) = governed(2, json!({"drain": {"surgeTimeout": "1s"}})).await;
+    let (world, _operator) = governed(2, json!({})).await;
     world
         .deploy(
             "cramped",

@@ -27,7 +27,7 @@ async fn migrate(world: &World, tool: &str) -> keelson_testbed::world::Ran {
 async fn keelson_only_observes_until_kured_is_gone_and_then_keeps_its_blockers_and_its_metric() {
     let (world, port) = (world(2).await, free_port());
     let arguments = ["--force-reboot", "--blocking-pod-selector=app=job", "--reboot-days=su,mo,tu,we,th,fr,sa"];
-    let pod = json!({"containers": [{"name": "kured", "image": "mirror.example/kubereboot/kured:1.20.0", "args": arguments}]});
+    let pod = json!({"hostPID": true, "containers": [{"name": "kured", "image": "mirror.example/kubereboot/kured:1.20.0", "args": arguments}]});
     let kured = world.workload("DaemonSet", "patcher", 2, pod).await;
     let flags = [
         "--sentinel=reboot-required",
