@@ -112,6 +112,8 @@ impl<'a> Observer<'a> {
         let (mut records, mut policies) = (self.cached_records(), watches.policies());
         if source == Source::Live {
             records = records::confirm(cluster, records).await?;
+            // Or a cache that missed a lifted cordon would have the turn record its pods again and again.
+            records.node.iter().for_each(|node| watches.nodes.remember(Node::clone(node)));
             if records.current().is_some_and(|request| request.turn().is_none_or(|turn| turn.ending.is_none())) {
                 policies = read_policies(cluster).await?;
             }

@@ -11,6 +11,12 @@ pub fn is_behind(pdb: &Budget, covered: &[Arc<Pod>]) -> bool {
     pdb.status.disruptions_allowed > 0 || (ready > pdb.status.current_healthy && ready > pdb.status.desired_healthy)
 }
 
+/// Nothing is wrong but that some of its pods are still starting, as after any eviction.
+pub fn is_refilling(pdb: &Budget, covered: &[Arc<Pod>]) -> bool {
+    pdb.status.desired_healthy < pdb.status.expected_pods
+        && covered.iter().filter(|pod| pod.is_active()).all(|pod| pod.status.problem.is_none())
+}
+
 /// `covered` are the pods that the budget selects. It is empty if they could not be read.
 pub fn explain(pdb: &Budget, covered: &[Arc<Pod>]) -> String {
     let counts = &pdb.status;

@@ -147,7 +147,7 @@ impl ContainerStatus {
                     PodProblem::Other(what)
                 })
             }
-            (_, Some(reason)) if reason != "PodInitializing" => {
+            (_, Some(reason)) if !["PodInitializing", "ContainerCreating"].contains(&reason) => {
                 Some(PodProblem::Other(format!("container {name} is in {reason}")))
             }
             (Some(code @ 1..), _) => Some(PodProblem::Other(format!("container {name} exited with {code}"))),

@@ -139,7 +139,7 @@ async fn with_local_traffic_the_replacement_comes_first_then_the_exclusion_and_t
 
 #[tokio::test]
 async fn a_delay_longer_than_the_timeouts_around_it_is_cut_to_fit() {
-    let policy = json!({"drain": {"loadBalancerDelay": "1h", "timeout": "20s"}, "recovery": {"timeout": "12s"}});
+    let policy = json!({"drain": {"loadBalancerDelay": "1h", "timeout": "40s"}, "recovery": {"timeout": "12s"}});
     let (world, _operator) = governed(2, policy).await;
     with_balancer(&world, "Cluster").await;
     world.node(1).label(EXCLUDE, Some("false")).await;

@@ -360,6 +360,8 @@ async fn a_pod_that_tolerates_the_cordon_is_evicted_although_the_cache_missed_it
     world.workload("ReplicaSet", "pinned", 1, json!({"nodeName": "node-1"})).await;
     let pod = name(&world.pods("pinned").await[0]).to_owned();
     cordon.deliver().await;
+    world.reaches("node-1", "Draining").await;
+    proxy.heal();
     world.node(1).ordered(1).await;
     assert!(!world.node(1).witnesses()[0].pods.contains(&pod));
 }

@@ -21,7 +21,8 @@ use crate::{
     text::{counted, some_of},
 };
 
-const BUDGET_CATCHES_UP_WITHIN: Duration = Duration::from_secs(10);
+/// For this long, a refusal that looks passing raises no Warning.
+const PASSING_REFUSAL: Duration = Duration::from_secs(10);
 
 impl Ongoing<'_> {
     pub(super) fn evict(&self, tenants: &Tenants, going: &[&Arc<Pod>]) -> Progress {
@@ -82,6 +83,7 @@ impl Ongoing<'_> {
         };
         let timers = (readable.iter().filter_map(|pod| self.surge_timer(&exits, pod)))
             .chain(refused.iter().filter_map(|pod| until_forced(pod)))
+            .chain(refused.iter().filter_map(|pod| self.quiet_for(pod)))
             .chain(going.iter().filter_map(|pod| exits.holds_waves_for(pod)))
             .filter(|wait| !wait.is_zero())
             .chain(attempts.next_due(&evictable, millis));
@@ -112,10 +114,14 @@ impl Ongoing<'_> {
             (Answer::Budget, None) => "a PodDisruptionBudget allows no disruption".into(),
             (Answer::Budget, Some(pdb)) => {
                 let covered = exits.tenants.covered.get(pdb.id()).map_or(&[][..], Vec::as_slice);
-                let is_fresh =
-                    self.view.attempts.refused_for(pod, self.view.clock.served.millis) < Some(BUDGET_CATCHES_UP_WITHIN);
                 // A replacement is ready a moment before its budget counts it.
-                if pdb_message::is_behind(pdb, covered) && (is_fresh || exits.progress(pod).is_some()) {
+                let is_passing = match (pdb_message::is_behind(pdb, covered), exits.progress(pod)) {
+                    (true, Some(_)) => true,
+                    (is_behind, _) => {
+                        (is_behind || pdb_message::is_refilling(pdb, covered)) && self.quiet_for(pod).is_some()
+                    }
+                };
+                if is_passing {
                     return None;
                 }
                 pdb_message::explain(pdb, covered)
@@ -125,6 +131,11 @@ impl Ongoing<'_> {
             Some(veto) => format!("{refusal}. It is not surged, because {veto}"),
             None => refusal,
         })
+    }
+
+    fn quiet_for(&self, pod: &Pod) -> Option<Duration> {
+        let refused = self.view.attempts.refused_for(pod, self.view.clock.served.millis)?;
+        PASSING_REFUSAL.checked_sub(refused).filter(|left| !left.is_zero())
     }
 
     pub(super) fn refusal_of(&self, pod: &Pod) -> Option<&Refusal> {
