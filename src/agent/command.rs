@@ -73,6 +73,14 @@ impl Drop for Leash {
     }
 }
 
+fn without_silencing(mut command: &str) -> &str {
+    const REDIRECTIONS: [&str; 6] = ["2>&1", "/dev/null", "&>", "2>", "1>", ">"];
+    while let Some(shorter) = REDIRECTIONS.iter().find_map(|end| command.trim_end().strip_suffix(end)) {
+        command = shorter;
+    }
+    command
+}
+
 impl CommandLine {
     pub fn on_host(self, is_on_host: bool) -> Self {
         Self { is_on_host, ..self }
@@ -82,8 +90,8 @@ impl CommandLine {
     pub fn with_strict_negation(mut self) -> Self {
         if let [flag, script] = &mut self.arguments[..]
             && (flag == "-c" && self.program.ends_with("sh"))
-            && let Some(tool) =
-                script.trim().strip_prefix("! ").filter(|tool| !tool.contains(|c| ";&|<>#\n".contains(c)))
+            && let Some(tool) = script.trim().strip_prefix("! ").map(without_silencing)
+            && !tool.contains(|c| ";&|<>#\n".contains(c))
         {
             *script = match tool.contains("needs-restarting") {
                 // dnf exits 1 both for "reboot" and for any error, so only its words tell them apart.

@@ -12,6 +12,9 @@ use crate::text::{clip, one_line, some_of};
 /// How often an obstacle is looked at again. No signal tells of all of them.
 pub const RECHECK: Duration = Duration::from_secs(1);
 const ANSWERS_WITHIN: Duration = Duration::from_secs(5);
+/// Errors that say that logind is absent, masked or closed to the agent, and not just busy.
+const OUT_OF_REACH: [&str; 6] =
+    ["ServiceUnknown", "NameHasNoOwner", "NoSuchUnit", "UnitMasked", ".Spawn.", "AccessDenied"];
 
 /// What, who, why, mode, UID and PID.
 type Inhibitor = (String, String, String, String, u32, u32);
@@ -52,7 +55,9 @@ async fn ask() -> Obstacles {
     let inhibited_by = match inhibitors {
         Ok(inhibitors) => holders(&inhibitors),
         Err(error) if is(&error, "UnknownMethod") => None,
-        Err(error) if is(&error, "ServiceUnknown") => return cannot(format!("the host runs no logind: {error}")),
+        Err(error) if OUT_OF_REACH.iter().any(|name| is(&error, name)) => {
+            return cannot(format!("the agent cannot reach logind: {error}"));
+        }
         Err(error) => Some(unknown(&error.to_string())),
     };
     // From systemd 257 an inhibitor also changes this answer.
@@ -68,7 +73,7 @@ async fn ask() -> Obstacles {
 }
 
 fn is(error: &zbus::Error, name: &str) -> bool {
-    super::reboot::error_name(error).is_some_and(|full| full.ends_with(name))
+    super::reboot::error_name(error).is_some_and(|full| full.contains(name))
 }
 
 fn unknown(why: &str) -> String {

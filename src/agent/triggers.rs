@@ -181,6 +181,7 @@ mod tests {
             ("keelson-no-such-tool", Need::Unknown),
             ("true needs-restarting", Need::NotRequired),
             ("false needs-restarting", Need::Unknown),
+            ("false needs-restarting -r >/dev/null 2>&1", Need::Unknown),
             (r#"ls needs-restarting "Reboot is required""#, Need::Required),
         ];
         for (tool, need) in cases {

@@ -9,6 +9,7 @@ use std::{
 use super::{
     objects::{Budget, Pod},
     pods::covering,
+    surge::surged_by,
 };
 use crate::cluster::{ApiError, stored::Stored};
 
@@ -47,6 +48,8 @@ struct Attempt {
     count: u32,
     again_at: i64,
     first_refused_at: Option<i64>,
+    /// Whether the pod was detached, and since when it has been tried so.
+    as_is_since: (bool, i64),
 }
 
 /// A write to a pod, other than its eviction, that failed.
@@ -67,6 +70,8 @@ pub struct Attempts {
     failed_writes: BTreeMap<String, FailedWrite>,
     /// Something keeps taking the turn's marks off the node, so only those that safety needs are put back.
     pub marks_are_contested: bool,
+    /// The failed check that was last written to the node.
+    pub marked_failure: Option<String>,
 }
 
 fn growing_wait(failures: u32) -> Duration {
@@ -101,14 +106,21 @@ impl Attempts {
         let count = earlier.map_or(0, |attempt| attempt.count);
         let first_refused_at =
             (answer != Answer::Leaving).then(|| earlier.and_then(|it| it.first_refused_at).unwrap_or(now_millis));
+        let is_detached = surged_by(pod).is_some();
+        let as_is_since = earlier
+            .map(|it| it.as_is_since)
+            .filter(|(was, _)| *was == is_detached)
+            .unwrap_or((is_detached, now_millis));
         let wait = match answer {
             Answer::Leaving | Answer::Budget => RECHECK,
             Answer::Later(hinted) => hinted.max(growing_wait(count)).min(RECHECK),
             Answer::Refused(_) => growing_wait(count),
         };
         let again_at = now_millis + wait.as_millis() as i64;
-        self.evictions
-            .insert(pod.id().into(), Attempt { answer, circumstances, count: count + 1, again_at, first_refused_at });
+        self.evictions.insert(
+            pod.id().into(),
+            Attempt { answer, circumstances, count: count + 1, again_at, first_refused_at, as_is_since },
+        );
     }
 
     /// Returns whether it is the pod's first.
@@ -132,6 +144,11 @@ impl Attempts {
     /// For how long every attempt to evict the pod has failed.
     pub fn refused_for(&self, pod: &Pod, now_millis: i64) -> Option<Duration> {
         Some(until(now_millis, self.evictions.get(pod.id())?.first_refused_at?))
+    }
+
+    /// The same, but without the refusals that led to its surge.
+    pub fn refused_as_is_for(&self, pod: &Pod, now_millis: i64) -> Option<Duration> {
+        Some(until(now_millis, self.evictions.get(pod.id())?.as_is_since.1))
     }
 
     /// The pods to ask for now: one per budget, since the server handles a budget's evictions one by one anyway.

@@ -81,9 +81,9 @@ impl<'a> Exits<'a> {
     /// Whether eviction would leave its Deployment no available pod, or its budget refuses it.
     pub fn needs_surge(&self, pod: &Pod, is_refused: bool) -> bool {
         let is_alone = |family: &Family| {
-            !family
-                .serving()
-                .any(|sibling| self.is_safe(sibling) && sibling.is_available(family.min_ready, self.clock.now))
+            !family.serving().any(|sibling| {
+                self.is_safe(sibling) && family.can_stand_in_after(sibling, self.clock.now) == Some(Duration::ZERO)
+            })
         };
         pod.is_serving()
             && surge::hash_of(pod).is_some()
@@ -98,7 +98,7 @@ impl<'a> Exits<'a> {
         let vetoes = [
             (!self.may_surge, "drain.surge is Never"),
             (!self.has_other_node, "no other node is available"),
-            (!marks::is_on(marks::annotation(&pod.metadata, marks::SURGE).or(Some(""))), "it is annotated not to"),
+            (surge::has_opted_out(pod), "it is annotated not to"),
             (
                 !self.family(pod).is_some_and(|family| family.allows_extra_pod),
                 "its Deployment's strategy allows no extra pod",

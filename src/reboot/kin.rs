@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::{
     exits::Backends,
     objects::{Budget, Node, Pod, Webhooks},
+    owners::Found,
     pods::{Fate, covering},
     surge::{Detachment, Family, Neighbours},
     turn::{Tenants, View},
@@ -33,6 +34,8 @@ use crate::{
 const BACKENDS_GOOD_FOR: Duration = Duration::from_secs(1);
 /// For what rarely changes, or only goes into a message.
 const GOOD_FOR: Duration = Duration::from_secs(30);
+
+type Pods = Vec<Arc<Pod>>;
 
 /// Something that was read, and when.
 struct Memo<T> {
@@ -60,13 +63,13 @@ pub struct Kin<'a> {
     bell: Option<Bell>,
     /// The selector of each webhook's Service, by namespace and name.
     selectors: BTreeMap<(String, String), Option<Selector>>,
-    backends: BTreeMap<String, (Memo<Vec<Arc<Pod>>>, Option<Watch<Pod>>)>,
+    backends: BTreeMap<String, (Memo<Pods>, Option<Watch<Pod>>)>,
     /// By namespace, and without claims.
     neighbours: BTreeMap<String, Memo<Neighbours>>,
     /// By pod UID.
     vetoes: BTreeMap<String, Memo<Result<Option<String>, ApiError>>>,
     /// By budget UID, with the budget's version.
-    covered: BTreeMap<String, Memo<(u64, Vec<Arc<Pod>>)>>,
+    covered: BTreeMap<String, Memo<(u64, Pods)>>,
     forcible: BTreeMap<String, bool>,
 }
 
@@ -158,6 +161,9 @@ impl<'a> Kin<'a> {
             else {
                 continue;
             };
+            if state.found == Found::Unreadable {
+                continue;
+            }
             let mut pods = state.pods.clone();
             let is_unlisted = |it: &&Arc<Pod>| {
                 Detachment::of(it).is_some_and(|it| it.deployment.uid == deployment.uid)

@@ -100,6 +100,7 @@ pub struct PodStatus {
     pub ready_since: Option<Time>,
     /// When the oldest of its running containers started.
     pub running_since: Option<Time>,
+    pub has_restarted: bool,
     pub problem: Option<PodProblem>,
 }
 
@@ -171,6 +172,7 @@ impl From<StoredStatus> for PodStatus {
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             ready_since: condition("Ready").and_then(|ready| ready.last_transition_time.clone()),
             running_since: of_a_runtime.filter_map(|it| it.state.running.as_ref()?.started_at.clone()).min(),
+            has_restarted: containers().any(|container| container.restart_count > 0),
             problem: unschedulable.or_else(|| all_containers.find_map(ContainerStatus::problem)),
             phase: status.phase,
         }
@@ -220,10 +222,6 @@ impl Pod {
         }
         let since = self.status.ready_since.as_ref().filter(|_| self.is_serving())?;
         Some(since.0.checked_add(min_ready).ok()?.duration_since(now).try_into().unwrap_or_default())
-    }
-
-    pub fn is_available(&self, min_ready: Duration, now: Timestamp) -> bool {
-        self.available_in(min_ready, now) == Some(Duration::ZERO)
     }
 
     /// A sentence about a pod that is not ready.

@@ -35,6 +35,8 @@ impl Named {
     }
 }
 
+/// Without a readiness probe, a pod that keeps crashing is ready for a moment after each restart.
+const MIN_READY_AFTER_RESTART: Duration = Duration::from_secs(30);
 const NO_PRUNE: &str = "Prune=false";
 
 /// The pod's owners, with this one as its controller. `blockOwnerDeletion` would need a right on the owner.
@@ -81,6 +83,10 @@ impl Detachment {
 
 pub fn hash_of(pod: &Pod) -> Option<&str> {
     marks::label(&pod.metadata, marks::TEMPLATE_HASH)
+}
+
+pub fn has_opted_out(pod: &Pod) -> bool {
+    !marks::is_on(marks::annotation(&pod.metadata, marks::SURGE).or(Some("")))
 }
 
 /// The turn that has something to undo on this pod.
@@ -175,9 +181,15 @@ impl Family {
         self.pods.iter().filter(|other| other.is_active() && hash_of(other).is_some() && other.id() != pod.id())
     }
 
+    /// How long until the pod can stand in for another. `None` if it is not ready.
+    pub fn can_stand_in_after(&self, pod: &Pod, now: Timestamp) -> Option<Duration> {
+        let least = if pod.status.has_restarted { MIN_READY_AFTER_RESTART } else { Duration::ZERO };
+        pod.available_in(self.min_ready.max(least), now)
+    }
+
     /// How long until enough others are available, if enough are ready.
     fn replaced_in(&self, pod: &Pod, detachment: &Detachment, now: Timestamp) -> Option<Duration> {
-        let mut waits: Vec<_> = self.others(pod).filter_map(|other| other.available_in(self.min_ready, now)).collect();
+        let mut waits: Vec<_> = self.others(pod).filter_map(|other| self.can_stand_in_after(other, now)).collect();
         waits.push(Duration::ZERO);
         waits.sort();
         waits.get(detachment.ready.min(self.wanted).max(0) as usize).copied()
@@ -297,6 +309,20 @@ mod tests {
             [progress(1, "old", 99), progress(1, "new", 9), progress(1, "new", 10), progress(0, "old", 99)],
             [Progress::Starting, Progress::Starting, Progress::Replaced, Progress::Replaced]
         );
+    }
+
+    #[test]
+    fn a_replacement_that_has_restarted_must_first_stay_ready() {
+        let progress = |seconds_ready| {
+            let mut status = ready(seconds_ready);
+            status["containerStatuses"] = json!([{"ready": true, "restartCount": 1}]);
+            Family { wanted: 1, pods: vec![pod("new", status)], ..Family::default() }.progress(
+                &pod("old", ready(99)),
+                &detachment(),
+                NOW,
+            )
+        };
+        assert_eq!([progress(1), progress(30)], [Progress::Starting, Progress::Replaced]);
     }
 
     #[test]

@@ -253,6 +253,11 @@ impl Step {
     }
 }
 
+/// At most an hour, since any tenant can set it and none may hold a slot for days.
+fn longest_min_ready(workloads: &[Workload]) -> Duration {
+    workloads.iter().map(Workload::min_ready).max().unwrap_or_default().min(Duration::from_secs(3600))
+}
+
 fn gives_up_a_surge(request: &NodeReboot, after: &NodeRebootStatus) -> bool {
     request.turn().zip(after.turn.as_deref()).is_some_and(|(before, after)| before.unsurged != after.unsurged)
 }
@@ -447,13 +452,18 @@ impl<'a> Ongoing<'a> {
         limit.checked_sub(self.elapsed()).filter(|left| !left.is_zero())
     }
 
+    /// A replacement's `minReadySeconds` are no part of `drain.timeout`.
+    fn drain_limit(&self) -> Duration {
+        self.policy.drain_timeout + longest_min_ready(&self.turn.displaced)
+    }
+
     /// A timeout within the drain, cut so that the drain has time to act on its end.
     fn fitted(&self, limit: Duration, since: &Stamp) -> Duration {
         if self.turn.stage == Stage::Drained {
             return limit;
         }
         let spent_before = self.elapsed().saturating_sub(self.view.clock.since(since));
-        limit.min(self.policy.drain_timeout.saturating_sub(spent_before) * 3 / 4)
+        limit.min(self.drain_limit().saturating_sub(spent_before) * 3 / 4)
     }
 
     fn amended(&self, amend: impl FnOnce(&mut NodeRebootStatus, &mut Turn)) -> NodeRebootStatus {

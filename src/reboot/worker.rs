@@ -140,6 +140,10 @@ impl Worker<'_> {
                     tokio::time::sleep(self.remarking.next_wait()).await;
                 }
             }
+            Step::Unmark { failed_check, .. } => {
+                context.take(step).await?;
+                self.attempts.marked_failure = failed_check.clone();
+            }
             write => context.take(write).await?,
         }
         Ok(())

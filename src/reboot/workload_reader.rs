@@ -64,6 +64,9 @@ impl<K: Cached> Watch<K> {
     }
 }
 
+/// On a workload's object and on its pods, where it has them.
+type Watches = (Option<Watch<DynamicObject>>, Option<Watch<Pod>>);
+
 struct Entry {
     workload: Workload,
     /// Where its object is, if that may be read.
@@ -72,7 +75,7 @@ struct Entry {
     /// When the last reads of the object and of its pods began.
     object_read: Instant,
     pods_read: Instant,
-    watches: Option<(Option<Watch<DynamicObject>>, Option<Watch<Pod>>)>,
+    watches: Option<Watches>,
 }
 
 /// What of a workload must have been read since some moment.

@@ -106,7 +106,10 @@ async fn progress(cluster: &Cluster, pod: &Pod) -> Result<Progress, ApiError> {
     let (directory, deployment) = (Directory::new(cluster), detachment.deployment.as_deployment_in(pod.home()));
     let mut reader = WorkloadReader::new(cluster, &directory);
     reader.read([&deployment], Since::Ever).await;
-    let family = reader.result(&deployment.uid)?.map(|state| Family::of(state.found.object(), state.pods.clone()));
+    // A ReplicaSet that outlives its Deployment gets its pod back.
+    let family = reader
+        .result(&deployment.uid)?
+        .and_then(|state| Some(Family::of(Some(state.found.object()?), state.pods.clone())));
     Ok(family.map_or(Progress::Starting, |family| family.progress(pod, &detachment, Timestamp::now())))
 }
 

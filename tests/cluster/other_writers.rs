@@ -123,3 +123,19 @@ async fn only_what_could_reboot_its_host_counts_as_another_tool() {
     world.finish_pod("upgrade", "Succeeded").await;
     world.reaches("node-1", "Succeeded").await;
 }
+
+#[tokio::test]
+async fn a_node_that_fails_its_checks_is_marked_although_its_annotations_were_stripped() {
+    let (world, _operator) = governed(2, json!({"recovery": {"timeout": "5s"}})).await;
+    world.node(1).boot_by_hand();
+    keelson(&world, &["reboot", "node-1"]).await;
+    world.node(1).ordered(1).await;
+    world.node(1).boot(false).await;
+    world.reaches("node-1", "Recovering").await;
+    world.api.patch(&world.node(1).path(), json!({"metadata": {"annotations": null}})).await;
+    world.reaches("node-1", "Failed").await;
+    assert_says(text(&world.node(1).node().await["metadata"]["annotations"]["keelson.dev/failed"]), &["not Ready"]);
+    world.node(1).set_ready(true).await;
+    keelson(&world, &["release", "node-1"]).await;
+    tidy(&world).await;
+}

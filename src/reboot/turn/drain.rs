@@ -48,8 +48,8 @@ impl Ongoing<'_> {
         if let Some(step) = self.turn.hook.as_ref().and_then(|wait| self.await_hooks(wait.stage, node)) {
             return step;
         }
-        let Some(left) = self.time_left(self.policy.drain_timeout) else {
-            let (limit, why) = (show_duration(self.policy.drain_timeout), &self.status.message);
+        let Some(left) = self.time_left(self.drain_limit()) else {
+            let (limit, why) = (show_duration(self.drain_limit()), &self.status.message);
             let message = format!("the drain did not finish in {limit}: {why}");
             // The queue sees when an inhibitor goes, so there is no need to wait for drain.retryAfter.
             return match self.view.standing(node).host_objection().filter(|hold| hold.reason == self.status.reason) {

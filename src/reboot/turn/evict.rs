@@ -17,6 +17,7 @@ use crate::{
         pdb_message,
         pods::{self, Fate, covering},
         reasons,
+        surge::{Detachment, Replacement},
     },
     text::{counted, some_of},
 };
@@ -78,7 +79,12 @@ impl Ongoing<'_> {
             None => {
                 let present_wave =
                     Vec::from_iter(going.iter().copied().filter(|pod| exit_of(pod) != Some(&Exit::AwaitOthers)));
-                describe(&exits, &present_wave, &Vec::from_iter(taking(Exit::AwaitReplacement)))
+                describe(
+                    &exits,
+                    &present_wave,
+                    &Vec::from_iter(taking(Exit::AwaitReplacement)),
+                    taking(Exit::AwaitSibling).next(),
+                )
             }
         };
         let timers = (readable.iter().filter_map(|pod| self.surge_timer(&exits, pod)))
@@ -114,14 +120,8 @@ impl Ongoing<'_> {
             (Answer::Budget, None) => "a PodDisruptionBudget allows no disruption".into(),
             (Answer::Budget, Some(pdb)) => {
                 let covered = exits.tenants.covered.get(pdb.id()).map_or(&[][..], Vec::as_slice);
-                // A replacement is ready a moment before its budget counts it.
-                let is_passing = match (pdb_message::is_behind(pdb, covered), exits.progress(pod)) {
-                    (true, Some(_)) => true,
-                    (is_behind, _) => {
-                        (is_behind || pdb_message::is_refilling(pdb, covered)) && self.quiet_for(pod).is_some()
-                    }
-                };
-                if is_passing {
+                let is_passing = pdb_message::is_behind(pdb, covered) || pdb_message::is_refilling(pdb, covered);
+                if is_passing && self.quiet_for(pod).is_some() {
                     return None;
                 }
                 pdb_message::explain(pdb, covered)
@@ -134,7 +134,7 @@ impl Ongoing<'_> {
     }
 
     fn quiet_for(&self, pod: &Pod) -> Option<Duration> {
-        let refused = self.view.attempts.refused_for(pod, self.view.clock.served.millis)?;
+        let refused = self.view.attempts.refused_as_is_for(pod, self.view.clock.served.millis)?;
         PASSING_REFUSAL.checked_sub(refused).filter(|left| !left.is_zero())
     }
 
@@ -162,11 +162,29 @@ impl Ongoing<'_> {
     }
 }
 
-fn describe(exits: &Exits, going: &[&Arc<Pod>], surged: &[&Arc<Pod>]) -> (&'static str, String) {
+fn describe(
+    exits: &Exits,
+    going: &[&Arc<Pod>],
+    surged: &[&Arc<Pod>],
+    queued: Option<&Arc<Pod>>,
+) -> (&'static str, String) {
     let names = |pods: &[&Arc<Pod>]| some_of(pods.iter().map(|pod| pod.path()));
     let awaited: Vec<_> = going.iter().copied().filter(|pod| exits.sorter.fate(pod) == Fate::Awaited).collect();
     if !surged.is_empty() {
-        (reasons::SURGING, format!("waiting for the replacement of {} to be ready", names(surged)))
+        let remark = |pod: &&Arc<Pod>| match exits.family(pod)?.replacement(pod, &Detachment::of(pod)?, exits.clock.now)
+        {
+            Replacement::Ready(_) => Some(", and to stay so for a while".to_owned()),
+            Replacement::OverQuota(why) | Replacement::Unschedulable(why) | Replacement::Crashing(why) => {
+                Some(format!("; {why}"))
+            }
+            Replacement::Pending(_) => None,
+        };
+        let remark = surged.iter().find_map(remark).unwrap_or_default();
+        (reasons::SURGING, format!("waiting for the replacement of {} to be ready{remark}", names(surged)))
+    } else if let Some((pod, first)) = queued.and_then(|pod| Some((pod, exits.family(pod)?.detached()?))) {
+        let message =
+            format!("pod {} waits for the surge of {} on {} to end", pod.path(), first.title(), first.spec.node_name);
+        (reasons::SURGING, message)
     } else if !awaited.is_empty() {
         (reasons::WAITING_FOR_PODS, format!("waiting for {} to finish, as drain.waitForPods asks", names(&awaited)))
     } else {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Ongoing, Step, Tenants};
+use super::{Ongoing, Step, Tenants, longest_min_ready};
 use crate::{
     api::{
         node_agent::Need,
@@ -23,8 +23,6 @@ use crate::{
 const NEED_CLEARS_WITHIN: Duration = Duration::from_secs(4);
 /// A kubelet reports its node before its pods. The limit is for clocks that disagree on which status is older.
 const PODS_REPORT_WITHIN: Duration = Duration::from_secs(30);
-/// Any tenant can set `minReadySeconds`, and none may hold a slot for days with it.
-const LONGEST_MIN_READY: Duration = Duration::from_secs(3600);
 
 fn pods_of<'a>(daemon: &'a Workload, pods: &'a [Arc<Pod>]) -> impl Iterator<Item = &'a Arc<Pod>> {
     pods.iter().filter(|pod| pod.daemon_set().is_some_and(|owner| owner.uid == daemon.uid))
@@ -229,11 +227,8 @@ impl Ongoing<'_> {
     /// Waits that the policy or a workload asks for are no part of `recovery.timeout`.
     fn recovery_limit(&self) -> Duration {
         let soak = if self.turn.stage == Stage::Soaking { self.policy.soak } else { Duration::ZERO };
-        let min_ready = |workloads: &[Workload]| workloads.iter().map(Workload::min_ready).max().unwrap_or_default();
         let displaced = if self.turn.stage == Stage::Booted { &[][..] } else { &self.turn.displaced };
-        self.policy.recovery_timeout
-            + soak
-            + (min_ready(&self.turn.daemons) + min_ready(displaced)).min(LONGEST_MIN_READY)
+        self.policy.recovery_timeout + soak + longest_min_ready(&self.turn.daemons) + longest_min_ready(displaced)
     }
 
     fn wait_or_fail(&self, reason: &str, Missing { what, is_of_node, recheck }: Missing) -> Step {

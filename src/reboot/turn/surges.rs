@@ -26,6 +26,8 @@ use crate::{
     text::some_of,
 };
 
+const REPLICA_SET_ACTS_WITHIN: Duration = Duration::from_secs(3);
+
 /// What is due for a detached pod whose replacement is not available.
 enum Due {
     Wait(Option<Duration>),
@@ -123,11 +125,17 @@ impl Ongoing<'_> {
         let is_awaited = exits.progress(pod) == Some(surge::Progress::Starting) && !exits.has_given_up_on(pod);
         let (detachment, clock) = (Detachment::of(pod).filter(|_| is_awaited && pod.is_active())?, &self.view.clock);
         let limit = self.fitted(self.policy.surge_timeout, &detachment.since);
-        let left = limit.saturating_sub(clock.since(&detachment.since));
+        let age = clock.since(&detachment.since);
+        let left = limit.saturating_sub(age);
         let (path, limit) = (pod.path(), show_duration(whole_seconds(limit)));
         let evicted = |why| Due::Evict(format!("pod {path} is evicted as usual, because {why}"));
         let due = match exits.family(pod)?.replacement(pod, &detachment, clock.now) {
+            _ if !exits.may_surge || surge::has_opted_out(pod) => evicted("surge has been turned off for it".into()),
             Replacement::Ready(wait) => Due::Wait(Some(wait)),
+            // The quota may have refused only a rollout's larger pod, and this one is about to be made.
+            Replacement::OverQuota(_) if age < REPLICA_SET_ACTS_WITHIN => {
+                Due::Wait(Some(REPLICA_SET_ACTS_WITHIN - age))
+            }
             Replacement::OverQuota(why) => evicted(format!("a quota refuses its replacement: {why}")),
             Replacement::Crashing(why) => self.keep(exits, pod, &detachment, format!("its replacement crashes: {why}")),
             // An autoscaler may yet bring a node.
@@ -151,7 +159,7 @@ impl Ongoing<'_> {
                 pod.path(),
                 self.policy.label()
             )),
-            Some(left) if Some(left) < self.time_left(self.policy.drain_timeout) => Due::Wait(Some(left)),
+            Some(left) if Some(left) < self.time_left(self.drain_limit()) => Due::Wait(Some(left)),
             // Somebody may be working on a node that is held drained.
             left if self.turn.stage == Stage::Drained => Due::Wait(left),
             _ => Due::StepBack(format!(

@@ -28,6 +28,8 @@ pub struct Parting {
     quarantine: Option<String>,
     snooze: Option<Time>,
     failed_check: Option<String>,
+    /// It is written once, in case another writer keeps stripping it.
+    has_marked_failure: bool,
     /// The UIDs of detached pods that cannot be given back just now. They are swept later, and hold up nothing.
     postponed: BTreeSet<String>,
 }
@@ -128,7 +130,8 @@ pub fn undo(records: &Records, turn: &str, parting: &Parting) -> Undo {
         None => {
             let has_leftovers = node.has_our_cordon() || node.unrecorded.labels.contains(&true);
             let has_slot = records.ledger.slot_of(turn).is_some_and(|(uid, _)| uid == node.id());
-            has_leftovers && has_slot && node.failed_check().is_none() && parting.failed_check.is_none()
+            let is_due = if parting.failed_check.is_some() { !parting.has_marked_failure } else { has_leftovers };
+            is_due && has_slot && node.failed_check().is_none()
         }
     };
     if let Some(node) = records.node.as_ref().filter(|node| has_marks(node)) {
@@ -171,6 +174,7 @@ impl Ongoing<'_> {
             quarantine: records.node.as_ref().filter(|_| self.turn.need_survived).map(|node| node.boot_id().into()),
             snooze: called_off.then(|| stored_deadline(now, self.policy.retry_after)),
             failed_check: ending.keeps_cordon.then(|| clip(&ending.message, 512)),
+            has_marked_failure: self.view.attempts.marked_failure.as_deref() == Some(&clip(&ending.message, 512)),
             postponed: postponed(self.view),
         }
     }
