@@ -24,6 +24,8 @@ pub struct Rules {
     /// Pods with these `app` labels do not finish terminating.
     pub lingering: BTreeSet<String>,
     pub start_time: Duration,
+    /// How long pods with these `app` labels take to start, in place of `start_time`, and to stop.
+    pub times: BTreeMap<String, (Duration, Duration)>,
 }
 
 #[derive(Default)]
@@ -37,6 +39,7 @@ struct Known {
     bound: Instant,
     /// The boot of its node in which it became ready.
     started_in: Option<Instant>,
+    stopping_since: Option<Instant>,
     is_deleted: bool,
 }
 
@@ -55,8 +58,9 @@ impl Kubelets {
                     let uid = text(&pod["metadata"]["uid"]).to_owned();
                     let earlier = pods.remove(&uid);
                     if !gone && pod["spec"]["nodeName"].is_string() {
-                        let (bound, started_in) = earlier.map_or((Instant::now(), None), |known| (known.bound, known.started_in));
-                        pods.insert(uid, Known { pod, bound, started_in, is_deleted: false });
+                        let (bound, started_in, stopping_since) = earlier
+                            .map_or((Instant::now(), None, None), |known| (known.bound, known.started_in, known.stopping_since));
+                        pods.insert(uid, Known { pod, bound, started_in, stopping_since, is_deleted: false });
                     }
                 },
                 () = self.changed.notified() => {}
@@ -76,18 +80,22 @@ impl Kubelets {
     async fn tend(&self, api: &Api, known: &mut Known) -> bool {
         let pod = &known.pod;
         let app = text(&pod["metadata"]["labels"]["app"]);
-        let (boot, stalled, crashing, lingering, start_time) = {
+        let (boot, stalled, crashing, lingering, (start_time, stop_time)) = {
             let rules = self.rules.lock().unwrap();
             let Some(boot) = rules.running.get(text(&pod["spec"]["nodeName"])) else { return true };
             let [stalled, crashing, lingering] =
                 [&rules.stalled, &rules.crashing, &rules.lingering].map(|apps| apps.contains(app));
-            (*boot, stalled, crashing, lingering, rules.start_time)
+            let times = rules.times.get(app).copied().unwrap_or((rules.start_time, Duration::ZERO));
+            (*boot, stalled, crashing, lingering, times)
         };
         let path = format!("/api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), name(pod));
         let uid = &pod["metadata"]["uid"];
         if pod["metadata"]["deletionTimestamp"].is_string() {
             if lingering || known.is_deleted || pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
                 return true;
+            }
+            if known.stopping_since.get_or_insert_with(Instant::now).elapsed() < stop_time {
+                return false;
             }
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
             let answer = api.send(Method::DELETE, &path, "application/json", &options).await;

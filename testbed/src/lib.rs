@@ -9,6 +9,7 @@ pub mod azure;
 pub mod bus;
 pub mod control_plane;
 pub mod crowd;
+pub mod explore;
 mod kubelet;
 pub mod machine;
 mod pki;

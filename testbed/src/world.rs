@@ -171,6 +171,11 @@ impl World {
         self.site.kubelets.amend(|rules| rules.start_time = start_time);
     }
 
+    /// How long pods with this `app` label take to start and to stop.
+    pub fn set_pod_times(&self, app: &str, start: Duration, stop: Duration) {
+        self.site.kubelets.amend(|rules| _ = rules.times.insert(app.into(), (start, stop)));
+    }
+
     /// The kubeconfig of a controller's shipped account.
     pub async fn account(&self, controller: &str) -> PathBuf {
         self.plane().account("keelson-system", &format!("keelson-{controller}"), Value::Null).await

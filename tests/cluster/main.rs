@@ -19,6 +19,7 @@ mod cloud_sign_in;
 mod commands;
 mod doctor;
 mod drain;
+mod explore;
 mod failed_surge;
 mod fence;
 mod files;

@@ -1,0 +1,95 @@
+//! Runs seeds of the explorer against a binary, and tallies the promises that it breaks.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    process::ExitCode,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use keelson_testbed::explore;
+
+const USAGE: &str = "usage: explore BINARY [--minutes=N] [--seed=S] [--from=S] [--jobs=N]";
+
+struct Options {
+    binary: PathBuf,
+    /// No seed starts after this.
+    time: Duration,
+    only_seed: Option<u64>,
+    from: u64,
+    jobs: u64,
+}
+
+#[derive(Default)]
+struct Tally {
+    seeds: usize,
+    turns: usize,
+    reboots: usize,
+    /// The seeds that broke each promise.
+    broken: BTreeMap<String, Vec<u64>>,
+}
+
+fn options() -> Result<Options> {
+    let mut arguments = std::env::args().skip(1);
+    let binary = PathBuf::from(arguments.next().context("no binary")?);
+    let binary = binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))?;
+    let mut options = Options { binary, time: Duration::from_secs(300), only_seed: None, from: 1, jobs: 1 };
+    for argument in arguments {
+        let (flag, value) = argument.split_once('=').unwrap_or((&argument, ""));
+        let number = || value.parse::<u64>().with_context(|| format!("{flag} takes a whole number"));
+        match flag {
+            "--minutes" => options.time = Duration::from_secs(number()?.saturating_mul(60)),
+            "--seed" => options.only_seed = Some(number()?),
+            "--from" => options.from = number()?,
+            "--jobs" => options.jobs = number()?.max(1),
+            _ => bail!("unknown argument {argument}"),
+        }
+    }
+    Ok(options)
+}
+
+fn run_seed(options: &Options, seed: u64, tally: &Mutex<Tally>) {
+    let began = Instant::now();
+    let outcome = std::panic::catch_unwind(|| explore::run(&options.binary, seed));
+    let mut tally = tally.lock().unwrap();
+    tally.seeds += 1;
+    let Ok(outcome) = outcome else {
+        println!("seed {seed}: the testbed failed");
+        return tally.broken.entry("Not judged".into()).or_default().push(seed);
+    };
+    let (turns, reboots) = (outcome.turns, outcome.reboots);
+    println!("seed {seed}: {turns} turns and {reboots} reboots in {} s", began.elapsed().as_secs());
+    tally.turns += turns;
+    tally.reboots += reboots;
+    for (promise, story) in outcome.broken {
+        println!("{story}\n");
+        tally.broken.entry(format!("{promise:?}")).or_default().push(seed);
+    }
+}
+
+fn main() -> ExitCode {
+    let Ok(options) = options().inspect_err(|error| eprintln!("{error:#}\n{USAGE}")) else { return ExitCode::from(2) };
+    let (began, tally) = (Instant::now(), Mutex::default());
+    if let Some(seed) = options.only_seed {
+        run_seed(&options, seed, &tally);
+    } else {
+        let seeds = Mutex::new(options.from..=u64::MAX);
+        let next_seed = || seeds.lock().unwrap().next().filter(|_| began.elapsed() < options.time);
+        std::thread::scope(|scope| {
+            for _ in 0..options.jobs {
+                scope.spawn(|| std::iter::from_fn(next_seed).for_each(|seed| run_seed(&options, seed, &tally)));
+            }
+        });
+    }
+    let Tally { seeds, turns, reboots, broken } = tally.into_inner().unwrap();
+    println!("\n{seeds} seeds, {turns} turns and {reboots} reboots in {} s", began.elapsed().as_secs());
+    if broken.is_empty() {
+        println!("No promise was broken");
+    }
+    for (promise, seeds) in &broken {
+        println!("{promise}: {}, by seeds {seeds:?}", seeds.len());
+    }
+    ExitCode::from(u8::from(!broken.is_empty()))
+}

@@ -1,0 +1,67 @@
+//! Rolls a cluster that is drawn from a seed, disturbs it meanwhile, and judges what was seen against the promises.
+//!
+//! A seed fixes what is drawn and when it is disturbed. It does not fix the scheduler's choices, nor any race.
+
+mod availability;
+mod ending;
+mod history;
+mod hosts;
+mod manifests;
+mod proof;
+mod quorum;
+mod roll;
+mod scenario;
+mod story;
+mod turns;
+
+use std::path::Path;
+
+use scenario::Scenario;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    Drained,
+    ReplacementFirst,
+    StaysInBalancer,
+    Proved,
+    FailedStaysCordoned,
+    Quorum,
+    MaxConcurrent,
+    Once,
+    EndsOrSaysWhy,
+    Tidy,
+}
+
+#[derive(Debug)]
+struct Finding {
+    promise: Promise,
+    /// When the promise was broken.
+    revision: u64,
+    /// The workload whose pods belong in the story, if any.
+    app: String,
+    what: String,
+}
+
+pub struct Outcome {
+    /// Those that rebooted their node, and those that stepped back.
+    pub turns: usize,
+    pub reboots: usize,
+    /// Each with the story of its first breach.
+    pub broken: Vec<(Promise, String)>,
+}
+
+/// Runs one seed against this binary. It panics if the testbed itself fails.
+pub fn run(binary: &Path, seed: u64) -> Outcome {
+    let scenario = Scenario::draw(seed);
+    // The watches have threads of their own, so that starting a process does not delay what they see.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
+    let (history, mut findings) = runtime.block_on(roll::run(binary, &scenario));
+    let turns = turns::of(&history);
+    for judge in [proof::judge, availability::judge, quorum::judge] {
+        findings.extend(judge(&scenario, &history, &turns));
+    }
+    findings.sort_by_key(|finding| (finding.promise, finding.revision));
+    findings.dedup_by_key(|finding| finding.promise);
+    let broken = findings.iter().map(|finding| (finding.promise, story::tell(&scenario, &history, finding))).collect();
+    Outcome { turns: turns.len(), reboots: history.orders.len(), broken }
+}

@@ -1,0 +1,73 @@
+//! The turns in a history. Each attempt of a NodeReboot is one.
+
+use serde_json::Value;
+
+use super::history::{History, Moment, SLACK, is_cordoned, is_ready};
+use crate::api::{items, name, text};
+
+pub struct Turn {
+    pub node: String,
+    /// The earliest revision that Keelson may have read when it decided on this turn.
+    pub decided: u64,
+    pub start: Moment,
+    pub order: Option<Moment>,
+    /// The first revision with a new boot id.
+    pub boot: Option<u64>,
+    /// Never reached if it is still under way.
+    pub end: Moment,
+    /// The phase in which it ended.
+    pub outcome: String,
+}
+
+pub fn is_under_way(request: &Value) -> bool {
+    matches!(text(&request["status"]["phase"]), "Draining" | "Rebooting" | "Recovering")
+}
+
+pub fn of(history: &History) -> Vec<Turn> {
+    let mut turns = Vec::new();
+    for request in history.all("nodereboots") {
+        let node = text(&request.first()["spec"]["nodeName"]);
+        for start in request.onsets(is_under_way).map(|version| version.at) {
+            let last = request.0.iter().find(|it| it.at.revision > start.revision && !is_under_way(&it.object));
+            let end = last.map_or(Moment { revision: u64::MAX, time: f64::MAX }, |version| version.at);
+            let is_within = |at: &Moment| (start.revision..end.revision).contains(&at.revision);
+            let (versions, boot_id) = (history.node(node), |node: &Value| node["status"]["nodeInfo"]["bootID"].clone());
+            let old_boot = boot_id(versions.at(start.revision));
+            let boots = versions.onsets(|node| boot_id(node) != old_boot).map(|version| version.at);
+            turns.push(Turn {
+                node: node.into(),
+                decided: history.revision_by(start.time - SLACK).clamp(request.0[0].at.revision, start.revision),
+                start,
+                order: history.orders.iter().find(|(at, host)| host == node && is_within(at)).map(|(at, _)| *at),
+                boot: boots.into_iter().find(is_within).map(|at| at.revision),
+                end,
+                outcome: last.map_or("", |version| text(&version.object["status"]["phase"])).into(),
+            });
+        }
+    }
+    turns.sort_by_key(|turn| turn.start.revision);
+    turns
+}
+
+/// The last that had begun on this node.
+pub fn latest<'a>(turns: &'a [Turn], node: &str, revision: u64) -> Option<&'a Turn> {
+    turns.iter().rfind(|turn| turn.node == node && turn.start.revision <= revision)
+}
+
+impl Turn {
+    /// Whether one other node was fit to take a pod all the way from the start of this turn to that revision.
+    pub fn had_room(&self, history: &History, turns: &[Turn], to: u64, fits: impl Fn(&str) -> bool) -> bool {
+        let is_open = |node: &Value| {
+            let is_soft = |taint: &Value| taint["effect"] == "PreferNoSchedule";
+            is_ready(node) && !is_cordoned(node) && items(&node["spec"]["taints"]).iter().all(is_soft)
+        };
+        history.all("nodes").any(|versions| {
+            let node = name(versions.first());
+            let overlaps = |turn: &Turn| turn.start.revision <= to && turn.end.revision > self.start.revision;
+            node != self.node
+                && fits(node)
+                && !turns.iter().any(|turn| turn.node == node && overlaps(turn))
+                && versions.during(self.decided, to).all(is_open)
+        })
+    }
+}

@@ -1,0 +1,15 @@
+//! A few quick seeds of `make explore`.
+
+use crate::support::KEELSON;
+
+fn keeps_its_promises(seed: u64) {
+    let outcome = keelson_testbed::explore::run(KEELSON.as_ref(), seed);
+    let stories: Vec<_> = outcome.broken.into_iter().map(|(_, story)| story).collect();
+    assert!(stories.is_empty(), "{}", stories.join("\n\n"));
+    assert!(outcome.turns > 0);
+}
+
+#[test]
+fn seed_1() {
+    keeps_its_promises(1);
+}
