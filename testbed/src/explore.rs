@@ -43,7 +43,7 @@ struct Finding {
 }
 
 pub struct Outcome {
-    /// Those that rebooted their node, and those that stepped back.
+    /// With those that stepped back.
     pub turns: usize,
     pub reboots: usize,
     /// Each with the story of its first breach.

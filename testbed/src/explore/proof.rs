@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use super::{
     Finding, Promise,
-    history::{History, Versions, app, belongs_to_node, is_available, is_cordoned, is_ready, revisions, was_evicted},
+    history::{
+        History, SLACK, Versions, app, belongs_to_node, is_available, is_cordoned, is_ready, revisions, was_evicted,
+    },
     manifests::HOOK,
     scenario::{Scenario, Workload},
     turns::{self, Turn},
@@ -35,7 +37,11 @@ pub fn judge(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Find
             if let Some((app, fault)) = fault {
                 find(Promise::Proved, end, (app, format!("the turn of {node} succeeded, but {fault}")));
             }
-        } else if let Some(lifted) = lifted_unasked(history, turn).filter(|_| scenario.nodes.len() > 1)
+        }
+        if turn.outcome == "Failed" && is_held_for_nothing(scenario, history, turn) {
+            find(Promise::Tidy, end, (String::new(), format!("{node} passed its own checks, and stayed cordoned")));
+        }
+        if let Some(lifted) = lifted_unasked(history, turn).filter(|_| scenario.nodes.len() > 1)
             && let Some((app, fault)) = failed_check(scenario, history, turn, lifted.min(end))
         {
             find(Promise::FailedStaysCordoned, lifted, (app, format!("{node} was uncordoned, but {fault}")));
@@ -75,6 +81,23 @@ fn lifted_unasked(history: &History, turn: &Turn) -> Option<u64> {
     (!history.releases.iter().any(|(at, node)| *node == turn.node && at.revision < lifted)).then_some(lifted)
 }
 
+/// Whether a person had to release a node whose own checks had plainly passed, long before its turn failed.
+fn is_held_for_nothing(scenario: &Scenario, history: &History, turn: &Turn) -> bool {
+    let (from, end) = (history.revision_by(turn.end.time - 2.0 * SLACK), turn.end.revision);
+    let is_steady = |pod: &Versions| {
+        let is_here = |pod: &&Value| belongs_to_node(pod) && pod["spec"]["nodeName"] == turn.node.as_str();
+        pod.during(from, end).filter(is_here).all(is_ready)
+    };
+    let is_whole = |set: &Versions| {
+        set.during(from, end).all(|set| set["status"]["numberReady"] == set["status"]["desiredNumberScheduled"])
+    };
+    history.releases.iter().any(|(_, node)| *node == turn.node)
+        && failed_check(scenario, history, turn, from).is_none()
+        && history.node(&turn.node).during(from, end).all(is_ready)
+        && history.all("pods").all(is_steady)
+        && history.all("daemonsets").all(is_whole)
+}
+
 /// One of the node's own checks that never passed from its boot to this revision.
 fn failed_check(scenario: &Scenario, history: &History, turn: &Turn, to: u64) -> Option<Fault> {
     let (node, of_node) = (history.node(&turn.node), |what: &str| Some((String::new(), what.into())));
@@ -104,7 +127,7 @@ fn not_back(history: &History, turn: &Turn, workload: &Workload) -> Option<Fault
     let available = |revision, time| {
         pods.iter().filter(|pod| is_available(pod.at(revision), workload.min_ready_seconds, time)).count()
     };
-    let long_before = turn.start.time - super::history::SLACK;
+    let long_before = turn.start.time - SLACK;
     let earlier = revisions(&pods, turn.decided, displaced).into_iter().map(|at| available(at, long_before)).min()?;
     let owed = earlier.min(history.least_wanted(&workload.name, turn.decided, end));
     let best = revisions(&pods, turn.boot?, end).into_iter().map(|at| available(at, turn.end.time)).max()?;

@@ -4,13 +4,15 @@ use serde_json::Value;
 
 use super::{
     Finding, Promise,
-    history::{History, Moment, Versions, condition, is_cordoned, is_ready, was_evicted},
+    history::{History, Moment, Versions, app, condition, is_cordoned, is_ready, was_evicted},
     manifests::{self, EXCLUDED},
     scenario::{Node, Placement, Return, Scenario, Strategy, Workload},
 };
 use crate::api::{name, text};
 
 const TIMELINE_LINES: usize = 30;
+/// A change only in what follows this is not worth a line.
+const DETAIL: &str = " | ";
 
 pub fn tell(scenario: &Scenario, history: &History, finding: &Finding) -> String {
     let mut lines = vec![format!("seed {} broke {:?}: {}", scenario.seed, finding.promise, finding.what)];
@@ -23,7 +25,7 @@ pub fn tell(scenario: &Scenario, history: &History, finding: &Finding) -> String
     happenings.extend(history.all("nodereboots").flat_map(|versions| changes(versions, request)));
     let is_concerned = |pod: &&Versions| {
         let pod = pod.first();
-        (!finding.app.is_empty() && super::history::app(pod) == finding.app)
+        (!finding.app.is_empty() && app(pod) == finding.app)
             || (finding.promise == Promise::Quorum && pod["metadata"]["namespace"] == "kube-system")
     };
     happenings.extend(history.all("pods").filter(is_concerned).flat_map(|versions| changes(versions, pod)));
@@ -56,8 +58,8 @@ fn drawn_node(node: &Node, has_hook: bool) -> String {
 
 fn drawn_workload(workload: &Workload) -> String {
     listed([
-        (true, format!("{}: {} pods", workload.name, workload.replicas)),
-        (true, format!("start {} ms, stop {} ms", workload.start_time, workload.stop_time)),
+        (true, format!("{}: start {} ms, stop {} ms", workload.name, workload.start_time, workload.stop_time)),
+        (workload.kind.has_replicas(), format!("replicas {}", workload.replicas)),
         (workload.wide_selector, "selects others' pods too".into()),
         (workload.min_ready_seconds > 0, format!("minReadySeconds {}", workload.min_ready_seconds)),
         (workload.budget.is_some(), workload.budget.map(|budget| format!("{budget:?}")).unwrap_or_default()),
@@ -76,7 +78,8 @@ fn changes(versions: &Versions, describe: fn(&Value) -> String) -> Vec<(Moment, 
         object => describe(object),
     };
     let mut changes: Vec<_> = versions.0.iter().map(|version| (version.at, words(&version.object))).collect();
-    changes.dedup_by(|later, earlier| later.1 == earlier.1);
+    changes.dedup_by(|later, earlier| later.1.split(DETAIL).next() == earlier.1.split(DETAIL).next());
+    changes.retain(|(_, words)| !words.is_empty());
     changes
 }
 
@@ -91,14 +94,16 @@ fn node(node: &Value) -> String {
 
 fn request(request: &Value) -> String {
     let [phase, reason, message] = ["phase", "reason", "message"].map(|field| text(&request["status"][field]));
-    let message = if reason == "Queued" { "" } else { message };
-    format!("turn of {}: {phase} {reason} {message:.200}", text(&request["spec"]["nodeName"]))
+    if phase.is_empty() || reason == "Queued" {
+        return String::new();
+    }
+    format!("turn of {}: {phase} {reason}{DETAIL}{message:.200}", text(&request["spec"]["nodeName"]))
 }
 
 fn pod(pod: &Value) -> String {
     let (metadata, node) = (&pod["metadata"], pod["spec"]["nodeName"].as_str().unwrap_or("no node"));
     let waiting = text(&pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"]);
-    let is_detached = name(pod).starts_with("deployment") && metadata["labels"]["pod-template-hash"].is_null();
+    let is_detached = app(pod).starts_with("deployment") && metadata["labels"]["pod-template-hash"].is_null();
     let is_leaving = metadata["deletionTimestamp"].is_string();
     listed([
         (true, format!("pod {} on {node}", name(pod))),
