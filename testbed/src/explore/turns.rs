@@ -27,9 +27,15 @@ pub fn of(history: &History) -> Vec<Turn> {
     let mut turns = Vec::new();
     for request in history.all("nodereboots") {
         let node = text(&request.first()["spec"]["nodeName"]);
-        for start in request.onsets(is_under_way).map(|version| version.at) {
-            let last = request.0.iter().find(|it| it.at.revision > start.revision && !is_under_way(&it.object));
+        let mut pending_since = request.0[0].at.revision;
+        for said in request.onsets(is_under_way).map(|version| version.at) {
+            // The cordon may come before the status that tells of it.
+            let cordons = history.node(node).onsets(is_cordoned).map(|version| version.at);
+            let start = cordons.filter(|at| (pending_since..said.revision).contains(&at.revision)).last();
+            let start = start.filter(|_| is_cordoned(history.node(node).at(said.revision))).unwrap_or(said);
+            let last = request.0.iter().find(|it| it.at.revision > said.revision && !is_under_way(&it.object));
             let end = last.map_or(Moment { revision: u64::MAX, time: f64::MAX }, |version| version.at);
+            pending_since = end.revision;
             let is_within = |at: &Moment| (start.revision..end.revision).contains(&at.revision);
             let (versions, boot_id) = (history.node(node), |node: &Value| node["status"]["nodeInfo"]["bootID"].clone());
             let old_boot = boot_id(versions.at(start.revision));
