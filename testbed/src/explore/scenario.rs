@@ -146,8 +146,10 @@ impl Scenario {
         let nodes = nodes(rng);
         let workloads: Vec<_> = (1..=rng.usize(2..=6)).map(|number| workload(rng, number, &nodes)).collect();
         let mut disturbances: Vec<_> = (0..rng.usize(0..=5)).flat_map(|_| disturbance(rng, &workloads)).collect();
+        let policy = policy(rng);
+        disturbances.extend(workloads.iter().filter_map(|workload| change_under_way(rng, workload)));
         disturbances.sort_by_key(|(at, _)| *at);
-        Self { seed, nodes, workloads, policy: policy(rng), disturbances }
+        Self { seed, nodes, workloads, policy, disturbances }
     }
 
     pub fn drains(&self) -> bool {
@@ -270,6 +272,17 @@ fn policy(rng: &mut Rng) -> Policy {
         recovery_seconds: rng.u64(6..=10),
         balancer_seconds: rng.u64(0..=2),
         soak_seconds: pick(rng, &[0, 0, 1, 2]),
+    }
+}
+
+/// A real cluster is never at rest when a roll begins.
+fn change_under_way(rng: &mut Rng, workload: &Workload) -> Option<(i64, Disturbance)> {
+    let (at, name) = (rng.i64(-600..0), workload.name.clone());
+    match rng.u8(..10) {
+        0..=2 if workload.replicas > 1 => Some((at, Disturbance::Scale(name, rng.usize(1..workload.replicas)))),
+        3 if workload.kind.has_replicas() => Some((at, Disturbance::Scale(name, workload.replicas + 1))),
+        4 if workload.kind.has_replicas() => Some((at, Disturbance::RollOut(name))),
+        _ => None,
     }
 }
 
