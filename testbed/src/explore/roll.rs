@@ -100,7 +100,18 @@ impl Roll<'_> {
                 }
             }
         }
+        self.draw_deletion_costs().await;
         self.recorder.catch_up().await;
+    }
+
+    /// Or else the pods that outlive a scale-down would tend to be the first by name.
+    async fn draw_deletion_costs(&self) {
+        let (api, mut rng) = (&self.world.api, fastrand::Rng::with_seed(self.scenario.seed));
+        let pods = format!("/api/v1/namespaces/{}/pods", self.world.namespace);
+        for pod in api.list(&pods).await {
+            let annotations = json!({"controller.kubernetes.io/pod-deletion-cost": rng.u8(..4).to_string()});
+            api.patch(&format!("{pods}/{}", name(&pod)), json!({"metadata": {"annotations": annotations}})).await;
+        }
     }
 
     /// The judge trusts availability only once it has lasted a moment.
