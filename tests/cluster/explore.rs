@@ -10,6 +10,16 @@ fn keeps_its_promises(seed: u64) {
 }
 
 #[test]
-fn seed_1() {
-    keeps_its_promises(1);
+fn seed_5() {
+    keeps_its_promises(5);
+}
+
+#[test]
+fn seed_38() {
+    keeps_its_promises(38);
+}
+
+#[test]
+fn seed_98() {
+    keeps_its_promises(98);
 }
