@@ -83,7 +83,6 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
         ("rights", rights),
         ("leaders", leaders),
         ("agents", of_fleet(checkup::agents)),
-        ("nodes", of_fleet(checkup::nodes)),
         ("policies", of_fleet(checkup::policies)),
         ("budgets", budgets),
         ("rival tools", rivals::read(cluster).await.map(|sightings| checkup::rivals(&sightings))),

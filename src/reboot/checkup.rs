@@ -67,7 +67,7 @@ pub fn agents(survey: &Survey) -> Vec<Finding> {
     findings.into_iter().flatten().collect()
 }
 
-pub fn nodes(survey: &Survey) -> Vec<Finding> {
+fn marks_on_nodes(survey: &Survey) -> Vec<Finding> {
     let findings = [
         nodes_where(
             survey,
@@ -109,7 +109,7 @@ pub fn policies(survey: &Survey) -> Vec<Finding> {
             holds::halt(policy, &fleet.ledger, None).map(|halt| Finding::new(halt.message, policy.resume_command()))
         })
     });
-    of_nodes.into_iter().flatten().chain(held).collect()
+    of_nodes.into_iter().flatten().chain(held).chain(marks_on_nodes(survey)).collect()
 }
 
 pub fn rivals(sightings: &Sightings) -> Vec<Finding> {

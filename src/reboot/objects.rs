@@ -61,7 +61,7 @@ impl UnrecordedMarks {
         let has = |key| marks::annotation(&node.metadata, key).is_some();
         let cordon = node.spec.unschedulable && !has(marks::CORDONED);
         let labels =
-            marks::BORROWED_LABELS.map(|key| marks::label(&node.metadata, key).is_some() && !has(marks::RESTORE));
+            marks::BORROWED_LABELS.map(|key| marks::label(&node.metadata, key) == Some("true") && !has(marks::RESTORE));
         if (Self { cordon, labels }) == Self::default() {
             return Self::default();
         }

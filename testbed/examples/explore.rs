@@ -25,7 +25,8 @@ struct Options {
 #[derive(Default)]
 struct Tally {
     seeds: usize,
-    turns: usize,
+    /// By the reason with which they ended.
+    turns: BTreeMap<String, usize>,
     reboots: usize,
     /// The seeds that broke each promise.
     broken: BTreeMap<String, Vec<u64>>,
@@ -60,8 +61,8 @@ fn run_seed(options: &Options, seed: u64, tally: &Mutex<Tally>) {
         return tally.broken.entry("Not judged".into()).or_default().push(seed);
     };
     let (turns, reboots) = (outcome.turns, outcome.reboots);
-    println!("seed {seed}: {turns} turns and {reboots} reboots in {} s", began.elapsed().as_secs());
-    tally.turns += turns;
+    println!("seed {seed}: {} s, and the turns ended as {}", began.elapsed().as_secs(), turns.join(", "));
+    turns.into_iter().for_each(|reason| *tally.turns.entry(reason).or_default() += 1);
     tally.reboots += reboots;
     for (promise, story) in outcome.broken {
         println!("{story}\n");
@@ -84,7 +85,12 @@ fn main() -> ExitCode {
         });
     }
     let Tally { seeds, turns, reboots, broken } = tally.into_inner().unwrap();
-    println!("\n{seeds} seeds, {turns} turns and {reboots} reboots in {} s", began.elapsed().as_secs());
+    let all: usize = turns.values().sum();
+    println!("\n{seeds} seeds, {all} turns and {reboots} reboots in {} s", began.elapsed().as_secs());
+    println!(
+        "The turns ended as {}",
+        Vec::from_iter(turns.iter().map(|(reason, count)| format!("{reason} ({count})"))).join(", ")
+    );
     if broken.is_empty() {
         println!("No promise was broken");
     }

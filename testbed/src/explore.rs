@@ -43,8 +43,8 @@ struct Finding {
 }
 
 pub struct Outcome {
-    /// With those that stepped back.
-    pub turns: usize,
+    /// The reason with which each turn ended, whether it rebooted its node or stepped back.
+    pub turns: Vec<String>,
     pub reboots: usize,
     /// Each with the story of its first breach.
     pub broken: Vec<(Promise, String)>,
@@ -63,5 +63,5 @@ pub fn run(binary: &Path, seed: u64) -> Outcome {
     findings.sort_by_key(|finding| (finding.promise, finding.revision));
     findings.dedup_by_key(|finding| finding.promise);
     let broken = findings.iter().map(|finding| (finding.promise, story::tell(&scenario, &history, finding))).collect();
-    Outcome { turns: turns.len(), reboots: history.orders.len(), broken }
+    Outcome { turns: turns.into_iter().map(|turn| turn.reason).collect(), reboots: history.orders.len(), broken }
 }

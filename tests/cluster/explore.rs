@@ -6,7 +6,7 @@ fn keeps_its_promises(seed: u64) {
     let outcome = keelson_testbed::explore::run(KEELSON.as_ref(), seed);
     let stories: Vec<_> = outcome.broken.into_iter().map(|(_, story)| story).collect();
     assert!(stories.is_empty(), "{}", stories.join("\n\n"));
-    assert!(outcome.turns > 0);
+    assert!(!outcome.turns.is_empty());
 }
 
 #[test]

@@ -17,6 +17,7 @@ pub struct Turn {
     pub end: Moment,
     /// The phase in which it ended.
     pub outcome: String,
+    pub reason: String,
 }
 
 pub fn is_under_way(request: &Value) -> bool {
@@ -48,6 +49,7 @@ pub fn of(history: &History) -> Vec<Turn> {
                 boot: boots.into_iter().find(is_within).map(|at| at.revision),
                 end,
                 outcome: last.map_or("", |version| text(&version.object["status"]["phase"])).into(),
+                reason: last.map_or("", |version| text(&version.object["status"]["reason"])).into(),
             });
         }
     }
