@@ -66,6 +66,8 @@ pub struct Attempts {
     evictions: BTreeMap<String, Attempt>,
     /// Pods that the API server would not let a surge detach.
     pub undetachable: BTreeSet<String>,
+    /// Pods that an eviction did not find, although a cache may still hold them.
+    pub gone: BTreeSet<String>,
     /// Each waits by itself, so that one pod's errors hold up nothing else.
     failed_writes: BTreeMap<String, FailedWrite>,
     /// Something keeps taking the turn's marks off the node, so only those that safety needs are put back.

@@ -188,6 +188,7 @@ impl<'a> Observer<'a> {
         let (watches, node) = (self.context.watches, view.records.node.as_deref());
         let are_pods_live = source == Source::Live || view.needs_live_pods();
         let mut tenants = Tenants { pods: self.pods(are_pods_live).await?, are_pods_live, ..Tenants::default() };
+        tenants.pods.retain(|pod| are_pods_live || !view.attempts.gone.contains(pod.id()));
         let budgets = usable(&watches.budgets)?;
         tenants.budgets = census::budgets_beside(&tenants.pods, |namespace| budgets.shelf(namespace));
         usable(&watches.balanced)?;

@@ -109,6 +109,7 @@ impl Worker<'_> {
                     if let (Err(error), Answer::Later(_) | Answer::Refused(_)) = (&result, &answer) {
                         context.metrics.count_error(error);
                     }
+                    self.attempts.gone.extend(result.is_err_and(|error| error.is_absent()).then(|| pod.id().into()));
                     self.attempts.note(pod, circumstances.clone(), answer, context.clock.millis());
                 }
             }
