@@ -9,7 +9,7 @@ ENV PATH=/bin
 CMD ["sleep", "2147483647"]
 
 FROM keelson-e2e-debian AS node
-COPY kubelet kube-proxy boot.sh /usr/local/bin/
+COPY kubelet kube-proxy boot.sh network.sh /usr/local/bin/
 COPY kubelet.service kube-proxy.service /etc/systemd/system/
 COPY containerd.toml /etc/containerd/config.toml
 COPY kubelet.yaml /etc/kubelet.yaml

@@ -1,5 +1,9 @@
-//! Real nodes that really reboot: Docker containers with systemd, logind, containerd, a kubelet and kube-proxy, on an
-//! internal network that nothing can leave. The control plane is the usual one, on that network's gateway.
+//! Real nodes that really reboot, with systemd, logind, containerd, a kubelet and kube-proxy, on a network that nothing
+//! can leave. They are containers or virtual machines. The control plane is the usual one, on that network's gateway.
+
+mod containers;
+pub mod traffic;
+pub mod vm;
 
 use std::{
     path::{Path, PathBuf},
@@ -13,8 +17,7 @@ use crate::{
     api::{Api, NODES, items, text},
     assets,
     control_plane::ControlPlane,
-    pki::random_token,
-    process::{Yard, output_of},
+    process::{Process, Yard, output_of},
     repository,
     wait::until,
     world::Ran,
@@ -22,26 +25,6 @@ use crate::{
 
 pub const BUSYBOX: &str = "keelson-e2e-busybox:latest";
 pub const KEELSON: &str = "keelson-e2e:latest-build";
-/// The number of the node that sends test traffic, and takes no workload.
-const PROBE: usize = 4;
-/// Short of `--privileged`, which needs a capability that some machines lack.
-const NODE_FLAGS: [&str; 15] = [
-    "--cap-add=ALL",
-    "--cap-drop=SYS_RESOURCE",
-    "--security-opt=seccomp=unconfined",
-    "--security-opt=apparmor=unconfined",
-    "--security-opt=systempaths=unconfined",
-    "--device=/dev/kmsg",
-    "--device-cgroup-rule=c *:* rwm",
-    "--device-cgroup-rule=b *:* m",
-    "--cgroupns=private",
-    "--tmpfs=/run:exec",
-    "--volume=/var/lib/containerd",
-    "--volume=/var/lib/kubelet",
-    "--restart=always",
-    "--pull=never",
-    "--tty",
-];
 
 fn docker(arguments: &[&str]) -> Result<String> {
     output_of(Command::new("docker").args(arguments))
@@ -49,7 +32,7 @@ fn docker(arguments: &[&str]) -> Result<String> {
 
 /// Builds the nodes' image, and Keelson's from the project's Dockerfile by the README's command.
 pub fn build_images() -> Result<()> {
-    docker(&["info"]).context("`make e2e` needs Docker, and `make test` does not")?;
+    docker(&["info"]).context("real nodes need Docker, and `make test` does not")?;
     let script = Command::new(repository().join("testbed/images.sh")).arg(assets::locate()?).status()?;
     anyhow::ensure!(script.success(), "the test images could not be built");
     let settings = [
@@ -61,15 +44,22 @@ pub fn build_images() -> Result<()> {
     output_of(Command::new("make").current_dir(repository()).arg("image").args(settings)).map(drop)
 }
 
+/// Fills the folder that nodes see at `/etc/cluster`.
+fn export_cluster(plane: &ControlPlane, folder: &Path) -> Result<()> {
+    plane.export_kubeconfig(folder, "/etc/cluster")?;
+    docker(&["save", "--output", &folder.join("images.tar").to_string_lossy(), BUSYBOX, KEELSON]).map(drop)
+}
+
 pub struct RealNode {
     pub name: String,
-    container: String,
+    /// The command line that runs a script on it, less the script.
+    shell: Vec<String>,
 }
 
 impl RealNode {
     pub fn command(&self, script: &str) -> Command {
-        let mut command = Command::new("docker");
-        command.args(["exec", &self.container, "bash", "-c", script]);
+        let mut command = Command::new(&self.shell[0]);
+        command.args(&self.shell[1..]).arg(script);
         command
     }
 
@@ -106,70 +96,23 @@ pub struct RealCluster {
     pub api: Api,
     pub plane: ControlPlane,
     pub nodes: Vec<RealNode>,
+    /// Where test traffic comes from. It never reboots.
     pub probe: Option<RealNode>,
     /// This machine's address on the nodes' network.
     pub gateway: String,
     binary: PathBuf,
+    processes: Vec<Process>,
     yard: Yard,
 }
 
 impl RealCluster {
-    /// With up to three nodes, and Keelson installed.
-    pub async fn start(binary: &Path, nodes: usize, with_probe: bool) -> Result<Self> {
-        let (id, mut yard) = (format!("keelson-e2e-{}", &random_token()[..8]), Yard::new()?);
-        yard.on_close(&format!(
-            "docker rm --force --volumes $(docker ps --all --quiet --filter label={id}); docker network rm {id}"
-        ))?;
-        // The subnet covers nodes, pods and Services, or Docker would drop their traffic.
-        let create =
-            |net: &String| docker(&["network", "create", "--internal", &format!("--subnet={net}.0.0/16"), &id]).is_ok();
-        let net = (24..32).map(|second| format!("172.{second}")).find(create).context("Docker has no free subnet")?;
-        let plane = ControlPlane::start_on(&format!("{net}.0.1"), &format!("{net}.128")).await?;
-
-        let shared = yard.folder().join("cluster");
-        plane.export_kubeconfig(&shared, "/etc/cluster")?;
-        docker(&["save", "--output", &shared.join("images.tar").to_string_lossy(), BUSYBOX, KEELSON])?;
-        let start = |number: usize| {
-            let name = if number == PROBE { "probe".into() } else { format!("node-{number}") };
-            let container = format!("{id}-{name}");
-            let flags = format!(
-                "--detach --name={container} --hostname={name} --label={id} --network={id} --ip={net}.0.1{number} \
-                 --env=NET={net} --env=NUMBER={number} --volume={}:/etc/cluster:ro keelson-e2e-node",
-                shared.display()
-            );
-            output_of(Command::new("docker").arg("run").args(NODE_FLAGS).args(flags.split(' ')))
-                .map(|_| RealNode { name, container })
-        };
-        let (nodes, probe) =
-            ((1..=nodes).map(start).collect::<Result<_>>()?, with_probe.then(|| start(PROBE)).transpose()?);
-        let cluster = Self {
-            api: plane.api().await,
-            plane,
-            nodes,
-            probe,
-            gateway: format!("{net}.0.1"),
-            binary: binary.canonicalize()?,
-            yard,
-        };
-        for node in cluster.nodes.iter().chain(&cluster.probe) {
+    /// Gives every node the images, and waits until it is Ready.
+    async fn join(&self, nodes: impl IntoIterator<Item = &RealNode>) {
+        for node in nodes {
             let import = "ctr --namespace k8s.io images import /etc/cluster/images.tar";
             until("containerd", async || output_of(&mut node.command(import)).is_ok()).await;
-            until(&format!("{} to be Ready", node.name), async || cluster.ready_boot(node).await).await;
+            until(&format!("{} to be Ready", node.name), async || self.ready_boot(node).await).await;
         }
-        if with_probe {
-            cluster.kubectl("taint node probe testbed=probe:NoSchedule");
-        }
-        cluster.install().await;
-        Ok(cluster)
-    }
-
-    async fn install(&self) {
-        self.kubectl("apply --server-side -f crds/");
-        self.kubectl("apply -k dist/deploy/");
-        // Only the scenario about it runs the opt-in controller.
-        self.kubectl("-n keelson-system scale deployment keelson-admission --replicas=0");
-        // A container shares this machine's kernel, and so sees its boot id instead of the node's.
-        self.add_agent_flags(&["--boot-id-file=/host/run/stand-ins/boot_id"]).await;
     }
 
     pub async fn add_agent_flags(&self, flags: &[&str]) {
@@ -223,6 +166,21 @@ impl RealCluster {
         self.plane.kubectl(&Vec::from_iter(arguments.split(' '))).unwrap()
     }
 
+    /// On the release in `keelson-system`, waiting for its pods. The arguments are split at spaces.
+    pub fn helm(&self, arguments: &str) {
+        let mut helm = assets::helm();
+        helm.env("KUBECONFIG", self.plane.kubeconfig()).args(arguments.split(' '));
+        output_of(helm.args(["--namespace=keelson-system", "--wait"])).unwrap();
+    }
+
+    /// With the README's commands, and these flags added to Helm's.
+    pub fn install_chart(&self, flags: &[&str]) {
+        let (repository, tag) = KEELSON.split_once(':').unwrap();
+        let install = format!("install keelson charts/keelson --set image.repository={repository},image.tag={tag}");
+        self.kubectl("apply -f deploy/namespace.yaml");
+        self.helm(&[&[install.as_str()], flags].concat().join(" "));
+    }
+
     /// A command, as the admin.
     pub fn keelson(&self, arguments: &str) -> Ran {
         Command::new(&self.binary)
@@ -252,6 +210,9 @@ impl Drop for RealCluster {
                     "{}",
                     self.plane.kubectl(&Vec::from_iter(arguments.split(' '))).unwrap_or_else(|error| error.to_string())
                 );
+            }
+            if !self.processes.is_empty() {
+                eprintln!("{}", self.yard.log_tails());
             }
         }
     }

@@ -22,7 +22,7 @@ async fn main() -> anyhow::Result<()> {
         .any(is_wanted)
     {
         let cluster = RealCluster::start(binary, 3, true).await?;
-        reference::deploy(&cluster).await;
+        reference::TRAFFIC.deploy(&cluster).await;
         if wanted("reference") {
             reference::compare(&cluster).await;
         }

@@ -1,16 +1,17 @@
 //! Three nodes are rebooted one at a time under traffic: by Keelson, by a script that surges, and by plain drains.
 
-use std::time::Instant;
-
 use keelson_testbed::{
-    api::{LEDGERS, REQUESTS, name, text},
-    real::{BUSYBOX, RealCluster, RealNode},
+    api::{LEDGERS, REQUESTS, name},
+    real::{
+        RealCluster, RealNode,
+        traffic::{APPS, Traffic},
+    },
     wait::until,
-    workloads::{deployment, merged, service},
 };
 use serde_json::{Value, json};
 
-const APPS: [(&str, usize); 2] = [("single", 1), ("triple", 3)];
+pub const TRAFFIC: Traffic =
+    Traffic { per_second: 10, request_timeout: 2, probe_period: 1, probe_timeout: 3, pre_stop: 2 };
 const PODS: &str = "/api/v1/namespaces/default/pods";
 const SLOWEST: f64 = 1.2;
 
@@ -21,36 +22,13 @@ enum Driver {
     PlainDrain,
 }
 
-/// Pods that take 3 s to start, and sleep 2 s before they stop.
-pub async fn deploy(cluster: &RealCluster) {
-    let container = json!({
-        "name": "app",
-        "image": BUSYBOX,
-        "imagePullPolicy": "Never",
-        "command": ["sh", "-c", "trap exit TERM; sleep 3; httpd -f -p 80 -h /www & wait"],
-        "readinessProbe": {"httpGet": {"port": 80}, "periodSeconds": 1, "timeoutSeconds": 3},
-        "lifecycle": {"preStop": {"exec": {"command": ["sleep", "2"]}}},
-    });
-    let here = || json!({"metadata": {"namespace": "default"}});
-    for (app, replicas) in APPS {
-        let pods = json!({"spec": {"template": {"spec": {"containers": [container]}}}});
-        cluster.api.apply(merged(merged(deployment(app, replicas), here()), pods)).await;
-        cluster.api.apply(merged(service(app), here())).await;
-    }
-    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "triple"},
-        "spec": {"maxUnavailable": 1, "selector": {"matchLabels": {"app": "triple"}}}});
-    cluster.api.apply(merged(budget, here())).await;
-    cluster.kubectl("apply -f examples/one-at-a-time.yaml");
-    cluster.settle().await;
-}
-
 pub async fn compare(cluster: &RealCluster) {
     use Driver::*;
     println!("{:<12} {:>7}   {:<22} {:<22}", "Driver", "Time", "Failed, one replica", "Failed, three replicas");
     let mut times = Vec::new();
     for driver in [Keelson, SurgeScript, Keelson, Keelson, SurgeScript, Keelson, Keelson, SurgeScript, PlainDrain] {
         let boots: Vec<_> = cluster.nodes.iter().map(|node| node.boots() + 1).collect();
-        let (seconds, counts) = under_traffic(cluster, roll(cluster, driver)).await;
+        let (seconds, counts) = TRAFFIC.during(cluster, roll(cluster, driver)).await;
         let shown = counts.map(|(failed, sent)| format!("{failed} of {sent}"));
         println!("{:<12} {seconds:>5.1} s   {:<22} {:<22}", format!("{driver:?}"), shown[0], shown[1]);
         assert_eq!(
@@ -76,28 +54,6 @@ pub async fn compare(cluster: &RealCluster) {
         mean(SurgeScript)
     );
     assert!(ratio <= SLOWEST);
-}
-
-/// The seconds that the work took, and for each app how many requests failed of how many. Ten go to each per second.
-pub async fn under_traffic(cluster: &RealCluster, work: impl Future<Output = ()>) -> (f64, [(usize, usize); 2]) {
-    let (probe, mut requests) = (cluster.probe.as_ref().unwrap(), String::new());
-    for (app, _) in APPS {
-        let service = cluster.api.get(&format!("/api/v1/namespaces/default/services/{app}")).await;
-        let get = format!("timeout 2 busybox wget -q -O /dev/null http://{}/", text(&service["spec"]["clusterIP"]));
-        until("the Service to answer", async || probe.command(&get).output().unwrap().status.success()).await;
-        requests += &format!("({get} 2>/dev/null && echo {app} ok || echo {app} failed) & ");
-    }
-    let script = format!("touch /run/sending; while [ -e /run/sending ]; do {requests} sleep 0.097; done; wait");
-    let sender = cluster.yard().spawn("traffic", &mut probe.command(&script)).unwrap();
-    sender.logged("ok").await;
-    let began = Instant::now();
-    work.await;
-    let seconds = began.elapsed().as_secs_f64();
-    cluster.settle().await;
-    probe.run("rm /run/sending");
-    sender.exited().await;
-    let log = sender.log();
-    (seconds, APPS.map(|(app, _)| (log.matches(&format!("{app} failed")).count(), log.matches(app).count())))
 }
 
 async fn roll(cluster: &RealCluster, driver: Driver) {

@@ -7,7 +7,7 @@ use keelson_testbed::{
 };
 use serde_json::{Value, json};
 
-use crate::reference::{deploy, under_traffic};
+use crate::reference::TRAFFIC;
 
 fn succeeds(cluster: &RealCluster, arguments: &str) {
     let ran = cluster.keelson(arguments);
@@ -58,7 +58,7 @@ pub async fn the_leaders_own_node_reboots(cluster: &RealCluster) {
             .await;
     let boots = node.boots();
     let reboot = async { succeeds(cluster, &format!("reboot {} --wait --timeout=90s", node.name)) };
-    assert_eq!(under_traffic(cluster, reboot).await.1.map(|(failed, _)| failed), [0, 0]);
+    assert_eq!(TRAFFIC.during(cluster, reboot).await.1.map(|(failed, _)| failed), [0, 0]);
     assert!(node.boots() == boots + 1 && leader().await != before);
 }
 
@@ -166,7 +166,7 @@ pub async fn an_uninstall_leaves_no_mark(cluster: &RealCluster) {
         cluster.kubectl("delete -k dist/deploy/");
         cluster.kubectl("delete -f crds/");
     };
-    assert_eq!(under_traffic(cluster, uninstall).await.1.map(|(failed, _)| failed), [0, 0]);
+    assert_eq!(TRAFFIC.during(cluster, uninstall).await.1.map(|(failed, _)| failed), [0, 0]);
     let (nodes, pods) = (cluster.api.list(NODES).await, cluster.api.list("/api/v1/pods").await);
     assert_eq!(nodes.iter().chain(&pods).filter(|object| is_marked(object)).map(name).collect::<Vec<_>>(), [""; 0]);
     assert!(pods.len() == 4 && pods.iter().all(|pod| pod["metadata"]["ownerReferences"].is_array()));
@@ -175,17 +175,8 @@ pub async fn an_uninstall_leaves_no_mark(cluster: &RealCluster) {
 
 /// On a cluster from which Keelson has been removed.
 pub async fn helm_installs_upgrades_in_a_roll_and_uninstalls(cluster: &RealCluster) {
-    let helm = |arguments: &str| {
-        let mut helm = keelson_testbed::assets::helm();
-        helm.env("KUBECONFIG", cluster.plane.kubeconfig())
-            .args(arguments.split(' '))
-            .args(["--namespace=keelson-system", "--wait"]);
-        keelson_testbed::process::output_of(&mut helm).unwrap()
-    };
-    let flags = "agent.flags={--sentinel=/host/run/reboot-required,--boot-id-file=/host/run/stand-ins/boot_id}";
-    let (repository, tag) = keelson_testbed::real::KEELSON.split_once(':').unwrap();
-    cluster.kubectl("apply -f deploy/namespace.yaml");
-    helm(&format!("install keelson charts/keelson --set={flags},image.repository={repository},image.tag={tag}"));
+    let flags = "--set=agent.flags={--sentinel=/host/run/reboot-required,--boot-id-file=/host/run/stand-ins/boot_id}";
+    cluster.install_chart(&[flags]);
     set_policy(cluster, json!({})).await;
     until("a clean bill of health", async || cluster.keelson("doctor").code == 0).await;
 
@@ -198,24 +189,24 @@ pub async fn helm_installs_upgrades_in_a_roll_and_uninstalls(cluster: &RealClust
         })
         .await;
         // This replaces every pod of Keelson's.
-        helm("upgrade keelson charts/keelson --reuse-values --set=image.pullPolicy=Never");
+        cluster.helm("upgrade keelson charts/keelson --reuse-values --set=image.pullPolicy=Never");
         for node in &cluster.nodes {
             reaches(cluster, node, "Rebooted").await;
         }
     };
-    assert_eq!(under_traffic(cluster, roll).await.1.map(|(failed, _)| failed), [0, 0]);
+    assert_eq!(TRAFFIC.during(cluster, roll).await.1.map(|(failed, _)| failed), [0, 0]);
     cluster.settle().await;
     assert_eq!(boots(cluster), Vec::from_iter(before.iter().map(|boots| boots + 1)));
     assert!(pods().await.iter().all(|pod| old_pods.iter().all(|old| name(old) != name(pod))));
 
     succeeds(cluster, "cleanup");
-    helm("uninstall keelson");
+    cluster.helm("uninstall keelson");
     until("Keelson's pods to go", async || pods().await.is_empty()).await;
     assert!(!cluster.api.list(NODES).await.iter().any(is_marked));
 }
 
 pub async fn a_one_node_cluster_reboots_and_recovers(cluster: &RealCluster) {
-    deploy(cluster).await;
+    TRAFFIC.deploy(cluster).await;
     let node = &cluster.nodes[0];
     node.need_reboot();
     println!("{}", reaches(cluster, node, "Rebooted").await);

@@ -1,0 +1,34 @@
+#!/bin/bash
+# Runs while the root file system is built. It installs a kernel, and leaves the next one in /var/local/upgrade.
+set -euo pipefail
+export DEBIAN_FRONTEND=noninteractive
+install() { apt-get install -y -qq --no-install-recommends -o Dpkg::Options::=--force-unsafe-io "$@"; }
+apt-get update -qq
+# unattended-upgrades brings the kernel hook that writes /run/reboot-required.
+install udev kmod initramfs-tools linux-base zstd apparmor unattended-upgrades python3-dbus python3-gi openssh-server grub-pc-bin
+
+# A small initramfs saves minutes under emulation. It has the network card, which udev might find too late.
+printf '%s\n' MODULES=list COMPRESSLEVEL=1 BUSYBOX=n >/etc/initramfs-tools/conf.d/small
+printf '%s\n' virtio_pci virtio_blk virtio_net virtio_rng ext4 >>/etc/initramfs-tools/modules
+
+# The release's current kernel, and the one before it.
+newer=$(apt-cache depends linux-image-cloud-amd64 | awk '$1 == "Depends:" {print $2}')
+older=$(apt-cache pkgnames linux-image- | grep -E '^linux-image-[0-9.]+-[0-9]+-cloud-amd64$' | sort -V | grep -xF -B1 "$newer" | sed -n 1p)
+if [[ $older == "$newer" ]]; then
+  echo "Debian offers no kernel before $newer" >&2
+  exit 1
+fi
+install "$older"
+mkdir -p /var/local/upgrade
+(cd /var/local/upgrade && apt-get download -qq "$newer")
+echo "${newer#linux-image-}" >/var/local/upgrade/release
+
+# QEMU starts GRUB as if it were a kernel, and GRUB starts whichever kernel the disk's links name at that boot.
+# The last three options are for emulation: its timers are uneven, and the others only cost time.
+options='root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 no_timer_check cryptomgr.notests mitigations=off'
+printf '%s\n' 'set root=(hd0)' "linux /vmlinuz $options" 'initrd /initrd.img' boot >/tmp/grub.cfg
+grub-mkimage --format=i386-pc --prefix=/ --config=/tmp/grub.cfg --output=/tmp/core.img biosdisk ext2 linux boot
+cat /usr/lib/grub/i386-pc/lnxboot.img /tmp/core.img >/boot/grub.img
+
+apt-get clean
+rm -rf /var/lib/apt/lists/* /tmp/* /run/reboot-required*
