@@ -23,8 +23,8 @@ use crate::{
 const NET: &str = "10.77";
 /// Names the folder of `testbed/vm/disk.sh`, once the run is in its own namespace.
 const FILES: &str = "KEELSON_TEST_VM_FILES";
-/// The seconds for each wait, unless the user sets them.
-const DEADLINE: &str = "900";
+/// The seconds for each wait, unless the user sets them. On a busy machine, an emulated apt alone takes ten minutes.
+const DEADLINE: &str = "1800";
 const SSH: &str = "ssh -F /dev/null -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
     -o PubkeyAuthentication=no -o KexAlgorithms=curve25519-sha256 -o ConnectTimeout=60 -o ServerAliveInterval=20 \
     -o LogLevel=error";
