@@ -11,6 +11,8 @@ COPY --from=keelson-e2e-node /etc/containerd/config.toml /etc/containerd/
 COPY --from=keelson-e2e-node /etc/kubelet.yaml /etc/
 COPY boot.sh /usr/local/bin/
 COPY node.service /etc/systemd/system/
+COPY system.slice.conf /etc/systemd/system/system.slice.d/
+COPY kubelet.conf /etc/systemd/system/kubelet.service.d/
 COPY sshd.conf /etc/ssh/sshd_config.d/
 # As kubeadm sets a node up: systemd manages the cgroups, and the status is checked at the default pace.
 # Starts are slow under emulation. Without the short timeout for stops, each reboot waits 90 s for pod shims.

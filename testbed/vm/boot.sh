@@ -4,7 +4,9 @@ set -eu
 address=$(</sys/class/dmi/id/product_serial)
 export NET=${address%.0.1?} NUMBER=${address: -1}
 hostname "node-$NUMBER"
-mount -o ro /dev/vdb /etc/cluster
+# udev would find these too, but later.
+modprobe --all virtio_pci virtio_blk virtio_net
+mount -o ro /dev/vda /etc/cluster
 ip address add "$address/16" dev eth0
 ip link set eth0 up
 /usr/local/bin/network.sh

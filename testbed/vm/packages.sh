@@ -5,11 +5,10 @@ export DEBIAN_FRONTEND=noninteractive
 install() { apt-get install -y -qq --no-install-recommends -o Dpkg::Options::=--force-unsafe-io "$@"; }
 apt-get update -qq
 # unattended-upgrades brings the kernel hook that writes /run/reboot-required.
-install udev kmod initramfs-tools linux-base zstd apparmor unattended-upgrades python3-dbus python3-gi openssh-server grub-pc-bin
+install udev kmod initramfs-tools linux-base apparmor unattended-upgrades python3-dbus python3-gi openssh-server grub-pc-bin
 
-# A small initramfs saves minutes under emulation. It has the network card, which udev might find too late.
-printf '%s\n' MODULES=list COMPRESSLEVEL=1 BUSYBOX=n >/etc/initramfs-tools/conf.d/small
-printf '%s\n' virtio_pci virtio_blk virtio_net virtio_rng ext4 >>/etc/initramfs-tools/modules
+# Making an initramfs takes minutes under emulation, and these kernels can mount an NVMe disk without one.
+rm /etc/kernel/postinst.d/initramfs-tools
 
 # The release's current kernel, and the one before it.
 newer=$(apt-cache depends linux-image-cloud-amd64 | awk '$1 == "Depends:" {print $2}')
@@ -23,10 +22,10 @@ mkdir -p /var/local/upgrade
 (cd /var/local/upgrade && apt-get download -qq "$newer")
 echo "${newer#linux-image-}" >/var/local/upgrade/release
 
-# QEMU starts GRUB as if it were a kernel, and GRUB starts whichever kernel the disk's links name at that boot.
+# QEMU starts GRUB as if it were a kernel, and GRUB starts whichever kernel the disk's link names at that boot.
 # The last three options are for emulation: its timers are uneven, and the others only cost time.
-options='root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 no_timer_check cryptomgr.notests mitigations=off'
-printf '%s\n' 'set root=(hd0)' "linux /vmlinuz $options" 'initrd /initrd.img' boot >/tmp/grub.cfg
+options='root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet net.ifnames=0 no_timer_check cryptomgr.notests mitigations=off'
+printf '%s\n' 'set root=(hd0)' "linux /vmlinuz $options" boot >/tmp/grub.cfg
 grub-mkimage --format=i386-pc --prefix=/ --config=/tmp/grub.cfg --output=/tmp/core.img biosdisk ext2 linux boot
 cat /usr/lib/grub/i386-pc/lnxboot.img /tmp/core.img >/boot/grub.img
 

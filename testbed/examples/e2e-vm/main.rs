@@ -9,7 +9,7 @@ use keelson_testbed::real::{RealCluster, traffic::Traffic, vm};
 
 /// With room for software emulation on a busy machine.
 const TRAFFIC: Traffic =
-    Traffic { per_second: 2, request_timeout: 10, probe_period: 3, probe_timeout: 10, pre_stop: 5 };
+    Traffic { per_second: 1, request_timeout: 10, probe_period: 5, probe_timeout: 10, pre_stop: 5 };
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {

@@ -23,7 +23,7 @@ use crate::{
 const NET: &str = "10.77";
 /// Names the folder of `testbed/vm/disk.sh`, once the run is in its own namespace.
 const FILES: &str = "KEELSON_TEST_VM_FILES";
-/// The seconds for each wait, unless the user sets them. On a busy machine, an emulated apt alone takes ten minutes.
+/// The seconds for each wait, unless the user sets them. Emulation on a busy machine is that slow.
 const DEADLINE: &str = "1800";
 const SSH: &str = "ssh -F /dev/null -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
     -o PubkeyAuthentication=no -o KexAlgorithms=curve25519-sha256 -o ConnectTimeout=60 -o ServerAliveInterval=20 \
@@ -77,7 +77,8 @@ fn start_node(yard: &Yard, files: &Path, number: usize) -> Result<(RealNode, Pro
     let (name, address) = (format!("node-{number}"), format!("{NET}.0.1{number}"));
     let flags = format!(
         "{} -cpu qemu64,-svm -smp 1 -m 1536 -nodefaults -display none -serial stdio -kernel grub.img \
-         -smbios type=1,serial={address} -device virtio-rng-pci -drive file=disk.raw,format=raw,if=virtio,snapshot=on \
+         -smbios type=1,serial={address} -device virtio-rng-pci \
+         -drive id=root,file=disk.raw,format=raw,if=none,snapshot=on -device nvme,drive=root,serial=root,bootindex=1 \
          -netdev tap,id=net,ifname=tap{number},script=no,downscript=no \
          -device virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:0{number}",
         accelerators()?
