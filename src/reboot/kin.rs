@@ -33,7 +33,7 @@ use crate::{
 
 const BACKENDS_GOOD_FOR: Duration = Duration::from_secs(1);
 /// For what rarely changes, or only goes into a message.
-const GOOD_FOR: Duration = Duration::from_secs(30);
+const GOOD_FOR: Duration = Duration::from_secs(8);
 
 type Pods = Vec<Arc<Pod>>;
 

@@ -27,6 +27,9 @@ pub fn explain(pdb: &Budget, covered: &[Arc<Pod>]) -> String {
         _ if pdb.metadata.generation.is_some_and(|generation| generation > counts.observed_generation) => {
             "Its controller has not seen its latest change; check kube-controller-manager".into()
         }
+        _ if counts.disruptions_allowed == 0 && is_behind(pdb, covered) => {
+            "More of its pods are ready than its controller has counted; check kube-controller-manager".into()
+        }
         Some(pod) if !needs_every_pod || counts.current_healthy < counts.desired_healthy => {
             let always_allow = match pdb.is_short() && pdb.spec.unhealthy_pods != "AlwaysAllow" {
                 true => ". With unhealthyPodEvictionPolicy: AlwaysAllow, unready pods could leave meanwhile",

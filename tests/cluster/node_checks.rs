@@ -50,6 +50,7 @@ async fn it_counts_as_unavailable_and_outlasts_resume_and_later_turns_until_it_i
     assert_says(message(&world.reaches("node-1", "Succeeded").await), &["stays cordoned"]);
     stays_cordoned(&world).await;
 
+    world.crash_pods("network", false);
     keelson(&world, &["release", "node-1"]).await;
     world.reaches("node-2", "Succeeded").await;
     tidy(&world).await;

@@ -16,7 +16,8 @@ async fn three_nodes_reboot_one_at_a_time_and_say_so() {
         assert!(!world.event("Node", &machine.name, "RebootStarted").await.contains("came back"));
         for (kind, object) in [("Node", machine.name.as_str()), ("NodeReboot", name(&request))] {
             let mut told = reasons(&world, kind, object).await;
-            told.retain(|reason| reason != "EvictionBlocked");
+            // Where two of the pods meet on one node, the second is surged unless its budget opens at once.
+            told.retain(|reason| reason != "SurgeStarted");
             assert_eq!(told, ["RebootRequired", "DrainStarted", "RebootStarted", "RebootSucceeded"], "{kind} {object}");
         }
     }

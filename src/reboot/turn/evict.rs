@@ -22,6 +22,7 @@ use crate::{
     text::{counted, some_of},
 };
 
+const REFILL_BEFORE_SURGE: Duration = Duration::from_millis(500);
 /// For this long, a refusal that looks passing raises no Warning.
 const PASSING_REFUSAL: Duration = Duration::from_secs(10);
 
@@ -35,7 +36,15 @@ impl Ongoing<'_> {
         let ways: Vec<(&Arc<Pod>, Exit)> = readable
             .iter()
             .filter(|pod| is_evictable(pod))
-            .map(|pod| (*pod, exits.exit(pod, attempts.is_refused_by_budget(pod, budgets))))
+            .map(|pod| {
+                (
+                    *pod,
+                    exits.exit(
+                        pod,
+                        attempts.is_refused_by_budget(pod, budgets) && self.refill_wait(tenants, pod).is_none(),
+                    ),
+                )
+            })
             .collect();
         let taking = |wanted: Exit| ways.iter().filter(move |(_, exit)| *exit == wanted).map(|(pod, _)| *pod);
         let evictable: Vec<_> = taking(Exit::Evict).collect();
@@ -90,6 +99,7 @@ impl Ongoing<'_> {
         let timers = (readable.iter().filter_map(|pod| self.surge_timer(&exits, pod)))
             .chain(refused.iter().filter_map(|pod| until_forced(pod)))
             .chain(refused.iter().filter_map(|pod| self.quiet_for(pod)))
+            .chain(refused.iter().filter_map(|pod| self.refill_wait(tenants, pod)))
             .chain(going.iter().filter_map(|pod| exits.holds_waves_for(pod)))
             .filter(|wait| !wait.is_zero())
             .chain(attempts.next_due(&evictable, millis));
@@ -120,7 +130,10 @@ impl Ongoing<'_> {
             (Answer::Budget, None) => "a PodDisruptionBudget allows no disruption".into(),
             (Answer::Budget, Some(pdb)) => {
                 let covered = exits.tenants.covered.get(pdb.id()).map_or(&[][..], Vec::as_slice);
-                let is_passing = pdb_message::is_behind(pdb, covered) || pdb_message::is_refilling(pdb, covered);
+                // A replacement is ready a moment before its budget counts it.
+                let is_passing = exits.progress(pod).is_some()
+                    || pdb_message::is_behind(pdb, covered)
+                    || pdb_message::is_refilling(pdb, covered);
                 if is_passing && self.quiet_for(pod).is_some() {
                     return None;
                 }
@@ -131,6 +144,14 @@ impl Ongoing<'_> {
             Some(veto) => format!("{refusal}. It is not surged, because {veto}"),
             None => refusal,
         })
+    }
+
+    /// A budget that is only refilling may open by itself sooner than a surge would open it.
+    fn refill_wait(&self, tenants: &Tenants, pod: &Pod) -> Option<Duration> {
+        let pdb = covering(pod, &tenants.budgets).next()?;
+        let is_refilling = pdb_message::is_refilling(pdb, tenants.covered.get(pdb.id())?);
+        let refused = self.view.attempts.refused_for(pod, self.view.clock.served.millis)?;
+        REFILL_BEFORE_SURGE.checked_sub(refused).filter(|left| is_refilling && !left.is_zero())
     }
 
     fn quiet_for(&self, pod: &Pod) -> Option<Duration> {
