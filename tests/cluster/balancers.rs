@@ -19,7 +19,8 @@ async fn waits_to(world: &World, moves: &str) -> Value {
 async fn another_controllers_balancer_gets_its_delay_both_ways_and_earlier_marks_come_back() {
     let policy = |delay: &str, soak: &str| json!({"drain": {"loadBalancerDelay": delay}, "recovery": {"soak": soak}});
     let (world, _operator) = governed(2, policy("10m", "0s")).await;
-    let service = world
+    // With no address, it has no balancer to wait for.
+    world
         .api
         .apply(merged(
             service("web"),
@@ -27,13 +28,7 @@ async fn another_controllers_balancer_gets_its_delay_both_ways_and_earlier_marks
         ))
         .await;
     keelson(&world, &["reboot", "node-2", "--wait"]).await;
-    world
-        .api
-        .patch(
-            &format!("{}/status", path_of(&service)),
-            json!({"status": {"loadBalancer": {"ingress": [{"ip": "203.0.113.1"}]}}}),
-        )
-        .await;
+    with_balancer(&world, "Cluster").await;
     let earlier = json!({"labels": {EXCLUDE: "false"}, "annotations": {KEEP_OFF[0]: "true"}});
     let before = world.api.patch(&world.node(1).path(), json!({"metadata": earlier})).await;
     world.pod("web", "node-1", json!({})).await;

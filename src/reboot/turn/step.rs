@@ -1,0 +1,133 @@
+//! What a turn does next, and what must be read live before it is done.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use super::View;
+use crate::{
+    api::{
+        NodeAgent, NodeReboot,
+        node_agent::Order,
+        node_reboot::{NodeRebootStatus, Phase, Stage, Turn, Workload},
+        reboot_ledger::Failure,
+    },
+    cluster::{events::Notice, stored::Stored},
+    reboot::{
+        eviction::Circumstances,
+        objects::{Node, Pod},
+        surge::Detachment,
+    },
+};
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Finalizer {
+        request: Arc<NodeReboot>,
+        present: bool,
+    },
+    Report {
+        request: Arc<NodeReboot>,
+        status: Box<NodeRebootStatus>,
+        /// Besides those that the change of status implies.
+        notices: Vec<Notice>,
+    },
+    Fence {
+        agent: Arc<NodeAgent>,
+        turn: String,
+    },
+    Mark {
+        node: Arc<Node>,
+        patch: serde_json::Value,
+    },
+    Detach {
+        pod: Arc<Pod>,
+        detachment: Box<Detachment>,
+        notice: Notice,
+    },
+    /// Evicts a detached pod that is no longer needed, or else gives it back to its ReplicaSet.
+    Unsurge(Arc<Pod>),
+    Force {
+        pod: Arc<Pod>,
+        notice: Notice,
+    },
+    Evict(Vec<(Arc<Pod>, Circumstances)>),
+    Order {
+        agent: Arc<NodeAgent>,
+        order: Order,
+    },
+    /// Takes back an order that the agent has not claimed, and keeps the fence.
+    Withdraw(Arc<NodeAgent>),
+    Unfence {
+        agent: Arc<NodeAgent>,
+        quarantine: Option<String>,
+        snooze: Option<Time>,
+    },
+    Unmark {
+        node: Arc<Node>,
+        /// With this, the node stays cordoned.
+        failed_check: Option<String>,
+    },
+    /// Takes a slot from a request that has not used it. It is freed only if a later look finds it still unused,
+    /// since another operator may be starting the turn.
+    Revoke {
+        node_uid: String,
+        turn: String,
+    },
+    /// Records the failure, if any, and frees the slot unless told to keep it. One write.
+    Settle {
+        node_uid: String,
+        turn: String,
+        failure: Option<Failure>,
+        keep_slot: bool,
+    },
+    /// Until something changes, or for this long.
+    Wait(Option<Duration>),
+    Idle,
+}
+
+impl Step {
+    /// A cache may be behind, and these steps rest on more than the one object that they write.
+    /// They are taken only if live reads lead to them too.
+    pub fn needs_live_view(&self) -> bool {
+        match self {
+            Self::Order { .. } | Self::Unfence { .. } | Self::Unmark { .. } | Self::Settle { .. } => true,
+            Self::Withdraw(_) | Self::Unsurge(_) | Self::Force { .. } | Self::Revoke { .. } => true,
+            Self::Report { request, status, .. } => {
+                let ending = |turn: Option<&Turn>| turn.map(|turn| turn.ending.is_some());
+                let drained = status.phase == Phase::Drained && request.phase() != Phase::Drained;
+                // A cache that is behind shows another boot id too: an older one.
+                let stage = |turn: Option<&Turn>| turn.map(|turn| turn.stage);
+                let (from, to) = (stage(request.turn()), stage(status.turn.as_deref()));
+                let trusts_boot = matches!(from, Some(Stage::Ordered | Stage::Booted)) && from != to;
+                drained
+                    || trusts_boot
+                    || gives_up_a_surge(request, status)
+                    || ending(request.turn()) != ending(status.turn.as_deref())
+            }
+            _ => false,
+        }
+    }
+
+    /// The Deployments whose pods this step counts on. It is taken only if a live list of them leads to it too.
+    pub fn counts_on(&self, view: &View) -> Vec<Workload> {
+        let Ok(tenants) = &view.tenants else { return Vec::new() };
+        let exits = view.exits(tenants, view.records.current().and_then(|request| request.turn()));
+        let is_detached = |pod: &Pod| Detachment::of(pod).is_some() && pod.is_active();
+        let pods: Vec<&Arc<Pod>> = match self {
+            Self::Evict(pods) => {
+                let could_be_surged = |pod: &Pod| pod.is_serving() && exits.own_veto(pod).is_none();
+                pods.iter().map(|(pod, _)| pod).filter(|pod| is_detached(pod) || could_be_surged(pod)).collect()
+            }
+            Self::Report { .. } if self.needs_live_view() => {
+                tenants.pods.iter().filter(|pod| is_detached(pod)).collect()
+            }
+            _ => Vec::new(),
+        };
+        pods.into_iter().filter_map(|pod| Some(tenants.deployment(pod)?.as_deployment_in(pod.home()))).collect()
+    }
+}
+
+fn gives_up_a_surge(request: &NodeReboot, after: &NodeRebootStatus) -> bool {
+    request.turn().zip(after.turn.as_deref()).is_some_and(|(before, after)| before.unsurged != after.unsurged)
+}
