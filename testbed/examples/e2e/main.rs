@@ -33,7 +33,7 @@ async fn main() -> anyhow::Result<()> {
             scenarios::the_leaders_own_node_reboots(&cluster).await;
         }
         if wanted("refusal") {
-            scenarios::logind_says_that_it_cannot_reboot_and_the_node_is_not_touched(&cluster).await;
+            scenarios::logind_refuses_and_the_turn_fails_cleanly(&cluster).await;
         }
         if wanted("cut-off") {
             scenarios::a_node_that_is_cut_off_holds_the_others(&cluster).await;

@@ -64,17 +64,17 @@ pub async fn the_leaders_own_node_reboots(cluster: &RealCluster) {
     assert!(node.boots() == boots + 1 && leader().await != before);
 }
 
-pub async fn logind_says_that_it_cannot_reboot_and_the_node_is_not_touched(cluster: &RealCluster) {
+pub async fn logind_refuses_and_the_turn_fails_cleanly(cluster: &RealCluster) {
     let (node, before) = (&cluster.nodes[0], boots(cluster));
     set_policy(cluster, json!({})).await;
     node.run("systemctl mask --runtime reboot.target");
-    succeeds(cluster, "reboot node-1");
-    let message = reaches(cluster, node, "CannotReboot").await;
+    assert_eq!(cluster.keelson("reboot node-1 --wait --timeout=90s").code, 1);
+    let message = reaches(cluster, node, "RebootRefused").await;
     println!("{message}");
     assert!(message.contains("logind answered") && !is_marked(&cluster.api.get(&node.path()).await));
     assert_eq!(boots(cluster), before);
-    succeeds(cluster, "release node-1");
     node.run("systemctl unmask --runtime reboot.target");
+    succeeds(cluster, "resume all");
     cluster.settle().await;
 }
 
