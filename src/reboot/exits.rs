@@ -118,15 +118,18 @@ impl<'a> Exits<'a> {
         self.own_veto(pod).map(Into::into).or_else(|| self.tenants.vetoes.get(pod.id()).cloned())
     }
 
-    /// The webhook of which it is the last ready backend. Of several on busy nodes, the first by name stays.
+    /// The webhook of which it is the last ready backend. Of several on busy nodes, the first by name that is
+    /// not detached stays.
     pub fn last_backend_of(&self, pod: &Pod) -> Option<&'a Backends> {
         // This node's own pods are known more freshly than the webhook's.
         let is_leaving =
             |backend: &Pod| self.tenants.pods.iter().any(|here| here.id() == backend.id() && here.is_terminating());
         self.tenants.webhooks.iter().find(|backends| {
-            let mut serving = backends.pods.iter().filter(|backend| backend.is_serving() && !is_leaving(backend));
+            let serving = backends.pods.iter().filter(|backend| backend.is_serving() && !is_leaving(backend));
             serving.clone().all(|backend| !self.is_safe(backend))
-                && serving.next().is_some_and(|first| first.id() == pod.id())
+                && serving
+                    .min_by_key(|backend| Detachment::of(backend).is_some())
+                    .is_some_and(|first| first.id() == pod.id())
         })
     }
 

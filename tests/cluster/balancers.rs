@@ -133,6 +133,33 @@ async fn with_local_traffic_the_replacement_comes_first_then_the_exclusion_and_t
 }
 
 #[tokio::test]
+async fn with_local_traffic_a_rollouts_new_pod_on_the_same_node_is_no_replacement() {
+    let (world, _operator) = governed(2, json!({"drain": {"loadBalancerDelay": "10m"}})).await;
+    with_balancer(&world, "Local").await;
+    // The simulated kubelets stall pods by `app`, so the two versions differ in it and are selected by `tier`.
+    let selector = json!({"app": null, "tier": "web"});
+    world.api.patch(&path_in(&world, &service("web")), json!({"spec": {"selector": selector}})).await;
+    let template =
+        |app| merged(pod_template(app), json!({"metadata": {"labels": {"tier": "web"}}, "spec": preferring("node-1")}));
+    let mut web = merged(deployment("web", 1), json!({"metadata": {"namespace": world.namespace}}));
+    (web["spec"]["selector"], web["spec"]["template"]) = (json!({"matchLabels": {"tier": "web"}}), template("old"));
+    let path = path_of(&world.api.apply(web).await);
+    until("the old pod", async || world.api.get(&path).await["status"]["readyReplicas"] == 1).await;
+    ["old", "new"].into_iter().for_each(|app| world.stall_pods(app, true));
+    world.api.patch(&path, json!({"spec": {"template": template("new")}})).await;
+    until("the new pod", async || world.pods("new").await.iter().any(|pod| pod["spec"]["nodeName"] == "node-1")).await;
+    keelson(&world, &["reboot", "node-1"]).await;
+    until("the old pod's surge", async || world.pods("old").await.len() == 2).await;
+
+    world.stall_pods("new", false);
+    waits_to(&world, "leave").await;
+    let serves_elsewhere = |pod: &Value| is_ready(pod) && pod["spec"]["nodeName"] == "node-2";
+    assert!(world.pods("new").await.iter().any(serves_elsewhere), "the Service has no node left");
+    world.policy("all", json!({"drain": {"loadBalancerDelay": "0s"}})).await;
+    world.reaches("node-1", "Succeeded").await;
+}
+
+#[tokio::test]
 async fn a_delay_longer_than_the_timeouts_around_it_is_cut_to_fit() {
     let policy = json!({"drain": {"loadBalancerDelay": "1h", "timeout": "40s"}, "recovery": {"timeout": "12s"}});
     let (world, _operator) = governed(2, policy).await;

@@ -12,7 +12,7 @@ pub use keelson_testbed::{
     steps::{StepServer, creating},
     tenant::Tenant,
     wait::until,
-    workloads::{config_map, deployment, job, merged, preferring, service},
+    workloads::{config_map, deployment, job, merged, pod_template, preferring, service},
     world::Operator,
 };
 pub use serde_json::{Value, json};

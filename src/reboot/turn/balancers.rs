@@ -67,10 +67,7 @@ impl Ongoing<'_> {
         let is_needed = |pod: &&Arc<Pod>| match exits.exit(pod, false) {
             // Its Deployment is read only once the drain has begun.
             _ if self.turn.stage == Stage::Starting || tenants.unread.contains_key(pod.id()) => true,
-            Exit::Surge | Exit::AwaitReplacement => true,
-            Exit::AwaitSibling => {
-                exits.family(pod).and_then(|it| it.detached()).is_some_and(|it| it.spec.node_name != self.name())
-            }
+            Exit::Surge | Exit::AwaitReplacement | Exit::AwaitSibling => true,
             _ => false,
         };
         !self.local_pods(tenants).iter().any(is_needed)

@@ -36,13 +36,22 @@ enum Due {
 }
 
 impl Ongoing<'_> {
-    /// While the node is still in its load balancers, nothing else happens.
+    /// While the node is still in its load balancers, only these surges go on.
     pub(super) fn surge_local_pods(&self, tenants: &Tenants) -> Progress {
         let (exits, local) = (self.view.exits(tenants, Some(self.turn)), self.local_pods(tenants));
-        let readable = Vec::from_iter(local.iter().copied().filter(|pod| !tenants.unread.contains_key(pod.id())));
+        let mut readable = Vec::from_iter(local.iter().copied().filter(|pod| !tenants.unread.contains_key(pod.id())));
+        let waiting = readable.iter().filter(|pod| exits.exit(pod, false) == Exit::AwaitSibling);
+        let awaited_uids = Vec::from_iter(waiting.filter_map(|pod| Some(exits.family(pod)?.detached()?.id())));
+        let awaited = Vec::from_iter(tenants.pods.iter().filter(|pod| awaited_uids.contains(&pod.id())));
+        readable.extend(awaited.iter().filter(|pod| !local.contains(pod)));
         let unstarted = readable.iter().copied().filter(|pod| exits.exit(pod, false) == Exit::Surge);
         if let Some(step) = self.end_surges(&exits, &readable).or_else(|| self.start_surge(&exits, unstarted)) {
             return Progress::Act(step);
+        }
+        // A rollout can replace a detached pod with one on this very node, whose own surge waits for it to go.
+        let replaced = Vec::from_iter(awaited.into_iter().filter(|pod| exits.exit(pod, false) == Exit::Evict));
+        if !replaced.is_empty() {
+            return self.evict(tenants, &replaced);
         }
         let error = local.iter().find_map(|pod| self.error_about(tenants, pod));
         let message = format!(
