@@ -4,9 +4,9 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 IMAGE ?= keelson:$(VERSION)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-# The tests mostly wait on clusters, so they run four at a time whatever the number of cores.
+# ALL=1 includes the tests that need further tools or data. ONLY=name runs those with that in their names.
 test:
-	cargo test --workspace --locked -- --test-threads=4 $(ONLY)
+	testbed/test.sh $(if $(ALL),--include-ignored --skip a_real_subscription) $(ONLY)
 
 # Needs AZURE_JSON and NODE_IP, and creates billable resources: see docs/cloud.md.
 test-azure:
@@ -19,13 +19,13 @@ soak: simulate chaos
 
 simulate:
 	KEELSON_TURNS=$(TURNS) KEELSON_SETS=100000 KEELSON_FUZZ=1000000 cargo test --workspace --locked --bin keelson \
-		--config testbed/simulate.toml -- --nocapture --test-threads=1 $(or $(ONLY),simulator fuzz)
+		--config testbed/simulate.toml -- --nocapture --test-threads=1 $(or $(ONLY),::sim:: fuzz)
 
 chaos: release
 	cargo build --workspace --locked --bins --examples
 	exec $(TARGET)/debug/examples/chaos $(TARGET)/release/keelson $(MINUTES)
 
-# Seeded rolls on a real control plane. SEED=7 replays one, FROM=100 starts there, and BINARY= judges another build.
+# Seeded rolls on a real control plane. SEED=7 replays one, FROM=100 starts there, and BINARY= checks another build.
 explore:
 	cargo build --workspace --locked --bins --examples
 	exec $(TARGET)/debug/examples/explore $(or $(BINARY),$(TARGET)/debug/keelson) --minutes=$(MINUTES) \
@@ -53,7 +53,7 @@ demo:
 release:
 	cargo build-static
 
-# ONLY=name runs one benchmark.
+# ONLY=name runs one benchmark. KEELSON_BENCH_NODES=100 makes ONLY=pods a smaller trial.
 bench: release
 	cargo build --workspace --locked --bins --examples
 	exec $(TARGET)/debug/examples/bench $(TARGET)/release/keelson $(ONLY)

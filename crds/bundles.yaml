@@ -1,4 +1,4 @@
-# Generated from src/api by `make crds`.
+# Generated from api/src by `make crds`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,26 +1,27 @@
 //! Webhooks and initializers, in a declared order.
 //!
 //! The API server calls one webhook, which every replica serves: [`chain`] runs the matching steps and returns one
-//! patch. The leader keeps the registration, the certificates and the steps' statuses, and reaps what initializers hold.
+//! patch. The leader keeps the registration, the certificates and the steps' statuses, and releases or deletes held objects.
 
-mod authority;
-mod caller;
 mod chain;
 pub mod cleanup;
+mod client;
 pub mod controller;
-mod holds;
+mod error;
+pub mod initializers;
 pub mod matching;
 pub mod metrics;
-mod order;
+mod ordering;
 pub mod plan;
+mod reap_action;
 mod reaper;
+mod reason;
 mod registration;
 pub mod replica;
-mod review;
+mod response;
+pub mod review;
 pub mod server;
-mod statuses;
-
-pub use holds::exemption as initializer_exemption;
+mod status;
 
 /// Of the registration, the Service, the ClusterRole, the account and the Lease.
 pub const NAME: &str = "keelson-admission";

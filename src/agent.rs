@@ -2,40 +2,40 @@
 //! the order that it finds there. It sends no heartbeat, and it can neither cordon nor evict.
 
 pub mod boot;
+mod bus;
 pub mod command;
 mod host;
 pub mod logind;
 mod os;
 mod reboot;
 pub mod report;
+mod trigger_output;
 pub mod triggers;
 mod update_engine;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::LocalBoxFuture};
+use keelson_api::{
+    NodeAgent,
+    node_agent::{Need, NodeAgentStatus},
+};
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 
 pub use self::boot::KERNEL_BOOT_ID;
 use self::{
     command::CommandLine,
     logind::Obstacles,
-    report::{Errand, Sight},
+    report::{ClaimedOrder, HostState},
     triggers::{TriggerOptions, Triggers},
 };
-use crate::{
-    api::{
-        NodeAgent,
-        node_agent::{Need, NodeAgentStatus},
-    },
-    cluster::{
-        ApiError, Cluster, Target,
-        backoff::Backoff,
-        cache::{Bell, Cache},
-    },
+use crate::cluster::{
+    ApiError, Cluster, ResourceRef,
+    backoff::Backoff,
+    cache::{Cache, ChangeSignal},
 };
 
-pub struct Options {
+pub struct AgentOptions {
     pub node: String,
     pub triggers: TriggerOptions,
     /// `None`: through logind.
@@ -47,31 +47,31 @@ pub struct Options {
 
 pub struct Agent {
     cluster: Cluster,
-    options: Options,
-    target: Target,
-    bell: Bell,
+    options: AgentOptions,
+    target: ResourceRef,
+    signal: ChangeSignal,
     cache: Arc<Cache<NodeAgent>>,
     required: Gauge,
 }
 
 /// How long a claimed order waits for an inhibitor. It leaves the host most of its time to reboot in.
-fn patience(object: &NodeAgent, now: jiff::Timestamp) -> Duration {
+fn inhibitor_wait(object: &NodeAgent, now: jiff::Timestamp) -> Duration {
     let left = object.spec.order.as_ref().and_then(|order| order.expires_at.0.duration_since(now).try_into().ok());
     left.map_or(Duration::ZERO, |left: Duration| (left / 4).min(Duration::from_secs(20)))
 }
 
 impl Agent {
-    pub fn start(cluster: &Cluster, options: Options, registry: &mut Registry) -> Self {
-        let (target, bell, required) =
-            (Target::all::<NodeAgent>().named(&options.node), Bell::default(), Gauge::default());
+    pub fn start(cluster: &Cluster, options: AgentOptions, registry: &mut Registry) -> Self {
+        let (target, signal, required) =
+            (ResourceRef::all::<NodeAgent>().named(&options.node), ChangeSignal::default(), Gauge::default());
         let help = "1 while this host needs a reboot";
         registry.sub_registry_with_prefix("keelson").register("agent_reboot_required", help, required.clone());
         if options.has_kured_metric {
             let node = ("node".into(), options.node.clone().into());
             registry.sub_registry_with_label(node).register("kured_reboot_required", help, required.clone());
         }
-        let cache = Arc::new(Cache::watch(cluster, &target, &bell));
-        Self { cluster: cluster.clone(), options, target, bell, cache, required }
+        let cache = Arc::new(Cache::watch(cluster, &target, &signal));
+        Self { cluster: cluster.clone(), options, target, signal, cache, required }
     }
 
     pub fn readiness(&self) -> impl Fn() -> bool + use<> {
@@ -80,11 +80,11 @@ impl Agent {
     }
 
     pub async fn run(&self) -> std::convert::Infallible {
-        let Options { node, triggers: options, boot_id_file, .. } = &self.options;
-        let mut changes = self.bell.subscribe();
-        let mut triggers = Triggers::start(options, boot_id_file, &self.bell);
+        let AgentOptions { node, triggers: options, boot_id_file, .. } = &self.options;
+        let mut changes = self.signal.subscribe();
+        let mut triggers = Triggers::start(options, boot_id_file, &self.signal);
         let mut boot = boot::read(boot_id_file);
-        let mut errand: Option<Errand> = None;
+        let mut claimed_order: Option<ClaimedOrder> = None;
         let mut rebooting: LocalBoxFuture<Option<String>> = futures::future::pending().boxed_local();
         let mut backoff = Backoff::default();
         loop {
@@ -92,12 +92,12 @@ impl Agent {
             // Read before the triggers, so that no answer from the old boot is reported for a new one.
             let earlier_boot = std::mem::replace(&mut boot, boot::read(boot_id_file));
             if boot != earlier_boot {
-                triggers = Triggers::start(options, boot_id_file, &self.bell);
+                triggers = Triggers::start(options, boot_id_file, &self.signal);
             }
             let mut wait = options.interval;
             match (self.cache.get(node).filter(|_| self.cache.is_current()), triggers.answers()) {
                 (Some(object), Some(answers)) => {
-                    let obstacles = match report::needs_obstacles(&object, &answers, errand.as_ref()) {
+                    let obstacles = match report::needs_obstacles(&object, &answers, claimed_order.as_ref()) {
                         true => logind::obstacles(self.options.reboot_command.is_none()).await,
                         false => Obstacles::default(),
                     };
@@ -105,32 +105,33 @@ impl Agent {
                         wait = wait.min(logind::RECHECK);
                     }
                     let now = jiff::Timestamp::now();
-                    let sight = Sight { boot: &boot, answers, errand: errand.as_ref(), obstacles, now };
-                    let (mut status, claimed) = report::decide(&object, sight);
+                    let host =
+                        HostState { boot: &boot, answers, claimed_order: claimed_order.as_ref(), obstacles, now };
+                    let (mut status, is_claiming) = report::decide(&object, host);
                     status.os = self.options.os_root.as_deref().map(|root| os::read(root).into());
                     self.required.set((status.need == Need::Required).into());
                     match self.report(&object, &status).await {
                         Ok(()) => {
                             backoff.reset();
-                            if let Some(claim) = status.claim.filter(|_| claimed) {
+                            if let Some(claim) = status.claim.filter(|_| is_claiming) {
                                 tracing::info!(turn = claim.turn, attempt = claim.attempts, "rebooting");
                                 let command = self.options.reboot_command.as_ref();
-                                rebooting =
-                                    reboot::reboot(command, claim.attempts > 1, patience(&object, now)).boxed_local();
-                                errand = Some(Errand { turn: claim.turn, refusal: None });
+                                rebooting = reboot::reboot(command, claim.attempts > 1, inhibitor_wait(&object, now))
+                                    .boxed_local();
+                                claimed_order = Some(ClaimedOrder { turn: claim.turn, refusal: None });
                             }
                         }
                         Err(error) => {
-                            if !error.is_race() && backoff.is_news(&error.to_string()) {
+                            if !error.is_conflict() && backoff.is_new_error(&error.to_string()) {
                                 tracing::warn!("{error}");
                             }
                             wait = backoff.next_wait();
                         }
                     }
                 }
-                (None, _) if self.cache.is_current() && backoff.is_news("absent") => {
+                (None, _) if self.cache.is_current() && backoff.is_new_error("absent") => {
                     tracing::info!(
-                        "waiting for NodeAgent {node}; the operator makes it if there is a Node of that name"
+                        "waiting for NodeAgent {node}, which the reboot controller creates for each Node; if this lasts, check --node and that the controller runs"
                     );
                 }
                 _ => {}
@@ -139,9 +140,9 @@ impl Agent {
                 _ = tokio::time::timeout(wait, changes.changed()) => {}
                 refusal = &mut rebooting => {
                     rebooting = futures::future::pending().boxed_local();
-                    if let (Some(errand), Some(refusal)) = (&mut errand, refusal) {
+                    if let (Some(order), Some(refusal)) = (&mut claimed_order, refusal) {
                         tracing::error!("the host refused to reboot: {refusal}");
-                        errand.refusal = Some(refusal);
+                        order.refusal = Some(refusal);
                     }
                 }
             }
@@ -152,8 +153,11 @@ impl Agent {
         if seen.status.as_ref() == Some(status) {
             return Ok(());
         }
-        self.cache
-            .remember(self.cluster.swap_status(&self.target, seen.metadata.resource_version.as_deref(), status).await?);
+        self.cache.remember(
+            self.cluster
+                .replace_status_if_unchanged(&self.target, seen.metadata.resource_version.as_deref(), status)
+                .await?,
+        );
         if seen.status.as_ref().is_none_or(|before| (before.need, &before.message) != (status.need, &status.message)) {
             tracing::info!(need = ?status.need, "{}", status.message);
         }
@@ -161,7 +165,7 @@ impl Agent {
     }
 
     /// Lets `keelson status` say at once that this node has no agent. The host may be going down, so it tries once.
-    pub async fn say_goodbye(&self) {
+    pub async fn report_stopped(&self) {
         let Some(object) = self.cache.get(&self.options.node) else { return };
         let Some(status) = object.status.clone() else { return };
         let status = NodeAgentStatus { running: false, ..status };

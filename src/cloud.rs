@@ -5,15 +5,17 @@
 
 mod azure;
 pub mod cleanup;
+pub mod context;
 pub mod controller;
-mod fault;
-mod health;
-mod journal;
+mod desired;
+mod error;
 pub mod metrics;
 pub mod objects;
-mod progress;
 mod provider;
-mod publisher;
+mod provider_status;
+mod reason;
+mod service_status;
 mod setup;
-mod wishes;
+mod state;
+mod status_writer;
 mod worker;

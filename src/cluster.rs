@@ -1,28 +1,25 @@
-//! Plumbing that every feature shares: calls, watches, the Lease, Events and conditions.
+//! The API server, as every feature uses it: calls, watches, the Lease, Events and conditions.
 
+pub mod access_review;
 pub mod backoff;
 pub mod cache;
-pub mod cause;
 pub mod client;
 pub mod conditions;
 pub mod connect;
 pub mod discovery;
 pub mod error;
 pub mod events;
-pub mod http;
-pub mod judge;
 pub mod lease;
+pub mod meta;
 pub mod metrics;
-pub mod ration;
-pub mod rights;
-pub mod stored;
-pub mod target;
-pub mod trust;
+pub mod rate_limit;
+pub mod readiness_check;
+pub mod request;
+pub mod resource_ref;
+pub mod root_cause;
 pub mod write;
 
-pub use client::Cluster;
-pub use error::ApiError;
-pub use target::Target;
+pub use self::{client::Cluster, error::ApiError, resource_ref::ResourceRef};
 
 /// Sixteen random hex digits.
 pub fn random_id() -> String {

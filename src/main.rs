@@ -1,24 +1,22 @@
 //! Keelson keeps applications serving while the cluster changes under them.
 //!
-//! Imports point down only: `cli` > `operator` > the features > `cluster` > `readiness`, `manifest` > `api`.
+//! Imports point down only: `cli` > `operator` > the features > `disruption` > `cluster` > `readiness`, `manifest`, `http`.
+//! All may use the `keelson-api` crate. `docs/architecture.md` has the map.
 
 mod admission;
 mod agent;
-mod api;
 mod bundle;
 mod cli;
 mod cloud;
 mod cluster;
-#[cfg(test)]
-mod fuzz;
+mod disruption;
+mod http;
 mod json;
 mod manifest;
 mod migrate;
 mod operator;
 mod readiness;
 mod reboot;
-#[cfg(test)]
-mod simulator;
 #[cfg(test)]
 mod testing;
 mod text;

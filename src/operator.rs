@@ -4,6 +4,8 @@ pub mod admission;
 pub mod agent;
 pub mod bundle;
 pub mod cloud;
+mod error;
+mod json_logs;
 mod leadership;
 pub mod logs;
 pub mod reboot;
@@ -14,20 +16,13 @@ use std::time::Duration;
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::error::StartError;
 use self::server::Listen;
 
-pub struct Options {
+pub struct ControllerOptions {
     pub namespace: String,
     pub listen: Option<Listen>,
     pub lease_duration: Duration,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error("cannot listen on {0}: {1}; choose another address with {2}")]
-    Listen(String, std::io::Error, &'static str),
-    #[error("cannot handle signals: {0}")]
-    Signals(#[from] std::io::Error),
 }
 
 fn registry() -> Registry {
@@ -46,9 +41,9 @@ fn shutdown() -> Result<impl Future<Output = ()>, StartError> {
     })
 }
 
-/// A replica whose caches are not in must not take the Lease from one whose caches are.
-async fn until(bell: &crate::cluster::cache::Bell, are_current: impl Fn() -> bool) {
-    let mut changes = bell.subscribe();
+/// A replica whose caches have not synced must not take the Lease from one whose caches have.
+async fn until(signal: &crate::cluster::cache::ChangeSignal, are_current: impl Fn() -> bool) {
+    let mut changes = signal.subscribe();
     while !are_current() {
         let _ = changes.changed().await;
     }

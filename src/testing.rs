@@ -1,5 +1,11 @@
 //! Shared by the unit tests.
 
+mod crds;
+pub mod fuzz;
+pub mod seeds;
+pub mod store;
+
+use jiff::Timestamp;
 use proptest::{
     collection::vec,
     prelude::*,
@@ -35,3 +41,5 @@ pub fn any_json() -> impl Strategy<Value = Value> {
 pub fn setting(name: &str) -> Option<u64> {
     Some(std::env::var(name).ok()?.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
+
+pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);

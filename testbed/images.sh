@@ -56,6 +56,6 @@ if [[ $(label_of keelson-e2e-rust) != "$made_from" ]]; then
   build --tag keelson-e2e-rust "$scratch/rust"
   build --build-arg BUILD_BASE=keelson-e2e-rust --target build --tag keelson-e2e-rust .
   # Only the dependencies may be reused.
-  printf '%s\n' 'FROM keelson-e2e-rust' 'RUN rm -rf /keelson /src/src /src/target/release/.fingerprint/keelson-*' |
+  printf '%s\n' 'FROM keelson-e2e-rust' 'RUN rm -rf /keelson /src/api /src/src /src/target/release/.fingerprint/keelson-*' |
     build --label "made-from=$made_from" --tag keelson-e2e-rust -
 fi

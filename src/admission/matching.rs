@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use keelson_api::admission_step::AdmissionRule;
 use kube::core::SelectorExt;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::plan::Step;
-use crate::{api::admission_step::Rule, json::text};
+use super::{plan::PlannedStep, review::AdmissionRequest};
+use crate::json::text;
 
 pub type LabelMap = BTreeMap<String, String>;
 
@@ -29,14 +30,14 @@ pub fn is_exempt(group: &str, resource: &str) -> bool {
 
 /// The `request` of an AdmissionReview, with the labels of its namespace.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
-    pub request: &'a Value,
+pub struct MatchInput<'a> {
+    pub request: &'a AdmissionRequest,
     /// `None` for a cluster-scoped object.
     pub namespace: Option<&'a LabelMap>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fit {
+pub enum Match {
     Matches,
     /// It is for this resource, but not in the version in which the request came.
     OtherVersion,
@@ -45,7 +46,7 @@ pub enum Fit {
     OtherObjects,
 }
 
-impl Fit {
+impl Match {
     pub fn applies(self) -> bool {
         matches!(self, Self::Matches | Self::OtherVersion)
     }
@@ -60,63 +61,49 @@ pub fn labels_of(object: &Value) -> LabelMap {
         .collect()
 }
 
-/// As a rule spells it: `pods/exec`.
-pub fn resource_of(request: &Value) -> String {
-    match (text(&request["resource"]["resource"]), text(&request["subResource"])) {
-        (plural, "") => plural.into(),
-        (plural, subresource) => format!("{plural}/{subresource}"),
-    }
-}
-
-pub fn is_about_a_namespace(request: &Value) -> bool {
-    text(&request["resource"]["group"]).is_empty() && request["resource"]["resource"] == "namespaces"
-}
-
-/// The namespace that the object is in.
-pub fn namespace_of(request: &Value) -> Option<&str> {
-    Some(text(&request["namespace"])).filter(|namespace| !namespace.is_empty() && !is_about_a_namespace(request))
-}
-
-impl Subject<'_> {
-    fn is_covered_by(&self, rule: &Rule, resource: &str) -> bool {
-        let other_scope = if namespace_of(self.request).is_some() { "Cluster" } else { "Namespaced" };
+impl MatchInput<'_> {
+    fn is_covered_by(&self, rule: &AdmissionRule, resource: &str) -> bool {
+        let other_scope = if self.request.object_namespace().is_some() { "Cluster" } else { "Namespaced" };
         rule.resources.iter().any(|listed| listed == resource)
-            && rule.api_groups.iter().any(|listed| listed == text(&self.request["resource"]["group"]))
-            && rule.operations.iter().any(|listed| json!(listed) == self.request["operation"])
+            && rule.api_groups.contains(&self.request.resource.group)
+            && rule.operations.contains(&self.request.operation)
             && rule.scope.as_deref() != Some(other_scope)
     }
 
-    pub fn fit(&self, step: &Step) -> Fit {
-        let (request, resource) = (self.request, resource_of(self.request));
+    pub fn match_step(&self, step: &PlannedStep) -> Match {
+        let (request, resource) = (self.request, self.request.resource_path());
         let mut rules = step.spec().rules.iter().filter(|rule| self.is_covered_by(rule, &resource)).peekable();
         let objects =
-            || [&request["object"], &request["oldObject"]].into_iter().filter(|object| object["metadata"].is_object());
+            || [&request.object, &request.old_object].into_iter().filter(|object| object["metadata"].is_object());
         let is_in_its_namespaces = || match self.namespace {
             Some(labels) => step.namespaces.selector.matches(labels),
             None => {
-                !is_about_a_namespace(request)
+                !request.is_about_a_namespace()
                     || objects().take(1).all(|namespace| step.namespaces.selector.matches(&labels_of(namespace)))
             }
         };
-        if rules.peek().is_none() || is_exempt(text(&request["resource"]["group"]), &resource) {
-            Fit::OtherRules
+        if rules.peek().is_none() || is_exempt(&request.resource.group, &resource) {
+            Match::OtherRules
         } else if !is_in_its_namespaces() {
-            Fit::OtherNamespaces
+            Match::OtherNamespaces
         } else if !step.objects.requirements.is_empty()
             && !objects().any(|object| step.objects.selector.matches(&labels_of(object)))
         {
-            Fit::OtherObjects
-        } else if rules.any(|rule| rule.api_versions.iter().any(|listed| request["resource"]["version"] == **listed)) {
-            Fit::Matches
+            Match::OtherObjects
+        } else if rules.any(|rule| rule.api_versions.contains(&request.resource.version)) {
+            Match::Matches
         } else {
-            Fit::OtherVersion
+            Match::OtherVersion
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{super::plan::example, *};
+    use serde_json::json;
+
+    use super::*;
+    use crate::admission::plan::example;
 
     #[test]
     fn rules_and_selectors_read_as_the_api_server_reads_them() {
@@ -124,19 +111,20 @@ mod tests {
         let plan = example(&[("s", json!({"objectSelector": selects, "namespaceSelector": selects}))]);
         let (labelled, labels) =
             (json!({"metadata": {"labels": {"inject": "yes"}}}), LabelMap::from([("inject".into(), "yes".into())]));
-        let request = json!({"operation": "CREATE", "namespace": "n", "resource": {"group": "", "version": "v1", "resource": "pods"}, "object": labelled});
+        let request = json!({"uid": "1", "operation": "CREATE", "namespace": "n", "resource": {"group": "", "version": "v1", "resource": "pods"}, "object": labelled});
         for (change, namespace, expected) in [
-            (json!({}), &labels, Fit::Matches),
-            (json!({"object": null, "oldObject": labelled}), &labels, Fit::Matches),
-            (json!({}), &LabelMap::new(), Fit::OtherNamespaces),
-            (json!({"object": null}), &labels, Fit::OtherObjects),
-            (json!({"subResource": "eviction"}), &labels, Fit::OtherRules),
-            (json!({"operation": "UPDATE"}), &labels, Fit::OtherRules),
-            (json!({"resource": {"version": "v2"}}), &labels, Fit::OtherVersion),
+            (json!({}), &labels, Match::Matches),
+            (json!({"object": null, "oldObject": labelled}), &labels, Match::Matches),
+            (json!({}), &LabelMap::new(), Match::OtherNamespaces),
+            (json!({"object": null}), &labels, Match::OtherObjects),
+            (json!({"subResource": "eviction"}), &labels, Match::OtherRules),
+            (json!({"operation": "UPDATE"}), &labels, Match::OtherRules),
+            (json!({"resource": {"version": "v2"}}), &labels, Match::OtherVersion),
         ] {
             let request = keelson_testbed::workloads::merged(request.clone(), change);
             assert_eq!(
-                Subject { request: &request, namespace: Some(namespace) }.fit(&plan.steps[0]),
+                MatchInput { request: &serde_json::from_value(request.clone()).unwrap(), namespace: Some(namespace) }
+                    .match_step(&plan.steps[0]),
                 expected,
                 "{request}"
             );

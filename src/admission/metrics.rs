@@ -34,7 +34,7 @@ impl AdmissionMetrics {
         registry.register("admission_step_seconds", "How long each step took", metrics.seconds.clone());
         registry.register(
             "admission_stale_refusals",
-            "Requests refused for want of a fresh read of the steps",
+            "Requests refused because the steps could not be read lately",
             metrics.stale_refusals.clone(),
         );
         registry.register(

@@ -4,15 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use keelson_api::{
+    AdmissionStep,
+    admission_step::{AdmissionOperation, AdmissionStepSpec, FailurePolicy, Webhook},
+};
 use kube::core::Selector;
 
-use super::order::{self, Constraints};
+use super::{
+    error::{StepProblem, StepSelectorError},
+    initializers,
+    ordering::{self, OrderConstraints},
+};
 use crate::{
-    api::{
-        AdmissionStep,
-        admission_step::{AdmissionStepSpec, FailurePolicy, Operation, Webhook},
-    },
-    cluster::{http::Origin, stored::Stored, trust::Authorities},
+    cluster::meta::Meta,
+    http::{client::Origin, trust::Authorities},
     text::digest,
 };
 
@@ -21,30 +26,26 @@ const INITIALIZER_TIMEOUT: Duration = Duration::from_secs(30);
 /// The API server gives the whole chain 30 s.
 const LONGEST_CALL: Duration = Duration::from_secs(29);
 
-/// Its reason in a condition, and what to do about it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Problem(pub &'static str, pub String);
-
 /// A label selector, as the requirements that it is made of.
 #[derive(Clone, Debug, Default)]
-pub struct Labels {
+pub struct StepSelector {
     pub requirements: Vec<LabelSelectorRequirement>,
     pub selector: Selector,
 }
 
-pub struct Step {
+pub struct PlannedStep {
     pub source: Arc<AdmissionStep>,
     pub timeout: Duration,
-    pub namespaces: Labels,
-    pub objects: Labels,
+    pub namespaces: StepSelector,
+    pub objects: StepSelector,
     pub authorities: Option<Authorities>,
-    pub problem: Option<Problem>,
+    pub problem: Option<StepProblem>,
     pub is_in_cycle: bool,
 }
 
 #[derive(Default)]
-pub struct Plan {
-    pub steps: Vec<Step>,
+pub struct AdmissionPlan {
+    pub steps: Vec<PlannedStep>,
     /// Differs whenever any step's spec does.
     pub revision: String,
 }
@@ -66,9 +67,9 @@ fn is_label_key(key: &str) -> bool {
     key.split_once('/').map_or_else(|| is_label_part(key), |(domain, name)| is_domain(domain) && is_label_part(name))
 }
 
-impl Labels {
+impl StepSelector {
     /// As strict as the API server, which would refuse the whole registration for one bad key.
-    fn parse(written: Option<&LabelSelector>) -> Result<Self, String> {
+    fn parse(written: Option<&LabelSelector>) -> Result<Self, StepSelectorError> {
         let written = written.cloned().unwrap_or_default();
         let equal = |(key, value): (&String, &String)| LabelSelectorRequirement {
             key: key.clone(),
@@ -85,85 +86,69 @@ impl Labels {
         for LabelSelectorRequirement { key, operator, values } in &requirements {
             let values = values.as_deref().unwrap_or_default();
             if !is_label_key(key) || !values.iter().all(|value| value.is_empty() || is_label_part(value)) {
-                return Err(format!("{key:?} or one of its values is not valid in a label"));
+                return Err(StepSelectorError::Label(key.clone()));
             }
             if !matches!(
                 (operator.as_str(), values.is_empty()),
                 ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true)
             ) {
-                return Err(format!("for {key}, use In or NotIn with values, or Exists or DoesNotExist with none"));
+                return Err(StepSelectorError::Operator(key.clone()));
             }
         }
-        Ok(Self { requirements, selector: Selector::try_from(written).map_err(|error| error.to_string())? })
+        let selector = Selector::try_from(written).map_err(|error| StepSelectorError::Expression(error.to_string()))?;
+        Ok(Self { requirements, selector })
     }
 }
 
-fn authorities(webhook: &Webhook) -> Result<Option<Authorities>, Problem> {
+fn authorities(webhook: &Webhook) -> Result<Option<Authorities>, StepProblem> {
     let Some(bundle) = webhook.ca_bundle.as_deref().filter(|bundle| !bundle.trim().is_empty()) else { return Ok(None) };
-    let invalid = |why: &str| {
-        Problem(
-            "InvalidCABundle",
-            format!("caBundle {why}; it must be base64 of PEM certificates, as from `base64 <ca.crt`"),
-        )
-    };
-    let pem =
-        BASE64_STANDARD.decode(bundle.split_whitespace().collect::<String>()).map_err(|_| invalid("is not base64"))?;
-    Authorities::from_pem(&pem).map(Some).ok_or_else(|| invalid("holds no usable certificate"))
-}
-
-fn invalid(message: String) -> Problem {
-    Problem("InvalidSpec", message)
+    let pem = BASE64_STANDARD.decode(bundle.split_whitespace().collect::<String>());
+    let pem = pem.map_err(|_| StepProblem::CaBundleNotBase64)?;
+    Authorities::from_pem(&pem).map(Some).ok_or(StepProblem::CaBundleEmpty)
 }
 
 fn default_timeout(spec: &AdmissionStepSpec) -> Duration {
     if spec.webhook.is_some() { WEBHOOK_TIMEOUT } else { INITIALIZER_TIMEOUT }
 }
 
-fn timeout(spec: &AdmissionStepSpec) -> Result<Duration, Problem> {
-    match spec.timeout.as_ref().map_or(Ok(default_timeout(spec)), |text| text.parse()) {
-        Ok(timeout) if timeout.is_zero() => Err("it must be above zero".into()),
-        Ok(timeout) if spec.webhook.is_some() && timeout > LONGEST_CALL => {
-            Err("a webhook may have at most 29s; for slow work use an initializer".into())
-        }
-        parsed => parsed,
+fn timeout(spec: &AdmissionStepSpec) -> Result<Duration, StepProblem> {
+    let timeout = spec.timeout.as_ref().map_or(Ok(default_timeout(spec)), |text| text.parse_positive());
+    let timeout = timeout.map_err(StepProblem::Timeout)?;
+    if spec.webhook.is_some() && timeout > LONGEST_CALL {
+        return Err(StepProblem::TimeoutTooLong);
     }
-    .map_err(|why| invalid(format!("timeout: {why}")))
+    Ok(timeout)
 }
 
-fn check_target(spec: &AdmissionStepSpec) -> Result<(), Problem> {
+fn check_target(spec: &AdmissionStepSpec) -> Result<(), StepProblem> {
     let is_usable = |url: &str| Origin::of(url).is_some_and(|origin| origin.is_private()) && !url.contains(['?', '#']);
     if spec.webhook.as_ref().and_then(|webhook| webhook.url.as_deref()).is_some_and(|url| !is_usable(url)) {
-        return Err(invalid(
-            "webhook.url must be https, with no user name or query; plain http is for loopback only".into(),
-        ));
+        return Err(StepProblem::Url);
     }
     let can_be_held = spec.rules.iter().all(|rule| {
-        rule.operations == [Operation::Create]
+        rule.operations == [AdmissionOperation::Create]
             && rule
                 .resources
                 .iter()
-                .all(|resource| rule.api_groups.iter().any(|group| super::holds::can_hold(group, resource)))
+                .all(|resource| rule.api_groups.iter().any(|group| initializers::can_hold(group, resource)))
     });
     match spec.initializer.is_some() && !can_be_held {
-        true => {
-            Err(invalid("an initializer can hold only the CREATE of pods and of batch jobs; narrow its rules".into()))
-        }
+        true => Err(StepProblem::InitializerRules),
         false => Ok(()),
     }
 }
 
-impl Step {
+impl PlannedStep {
     fn parse(source: Arc<AdmissionStep>, cycle: &[&str]) -> Self {
         let spec = &source.spec;
-        let labels = |field: &str, written: &Option<LabelSelector>| {
-            Labels::parse(written.as_ref()).map_err(|why| invalid(format!("{field}: {why}")))
+        let labels = |field: &'static str, written: &Option<LabelSelector>| {
+            StepSelector::parse(written.as_ref()).map_err(|source| StepProblem::Selector { field, source })
         };
         let (namespaces, objects) =
             (labels("namespaceSelector", &spec.namespace_selector), labels("objectSelector", &spec.object_selector));
         let (timeout, authorities) = (timeout(spec), spec.webhook.as_ref().map_or(Ok(None), authorities));
-        let in_cycle = (!cycle.is_empty()).then(|| {
-            Problem("Cycle", format!("before and after form a cycle among {}; remove one of them", cycle.join(", ")))
-        });
+        let in_cycle =
+            (!cycle.is_empty()).then(|| StepProblem::Cycle(cycle.iter().copied().map(String::from).collect()));
         let problems =
             [namespaces.as_ref().err(), objects.as_ref().err(), timeout.as_ref().err(), authorities.as_ref().err()];
         let problem = in_cycle.or(problems.into_iter().flatten().next().cloned()).or(check_target(spec).err());
@@ -180,7 +165,7 @@ impl Step {
     }
 
     pub fn name(&self) -> &str {
-        self.source.title()
+        self.source.name()
     }
 
     pub fn spec(&self) -> &AdmissionStepSpec {
@@ -192,9 +177,9 @@ impl Step {
     }
 }
 
-impl Plan {
+impl AdmissionPlan {
     pub fn revision_of(steps: &[Arc<AdmissionStep>]) -> String {
-        let mut versions: Vec<_> = steps.iter().map(|step| (step.id(), step.metadata.generation)).collect();
+        let mut versions: Vec<_> = steps.iter().map(|step| (step.uid(), step.metadata.generation)).collect();
         versions.sort_unstable();
         digest(&format!("{versions:?}"), 16)
     }
@@ -202,24 +187,24 @@ impl Plan {
     pub fn new(steps: &[Arc<AdmissionStep>]) -> Self {
         let constraints: Vec<_> = steps
             .iter()
-            .map(|step| Constraints { name: step.title(), after: &step.spec.after, before: &step.spec.before })
+            .map(|step| OrderConstraints { name: step.name(), after: &step.spec.after, before: &step.spec.before })
             .collect();
-        let parse = |place: order::Place| {
-            Some(Step::parse(steps.iter().find(|step| step.title() == place.name)?.clone(), &place.cycle))
+        let parse = |position: ordering::StepPosition| {
+            Some(PlannedStep::parse(steps.iter().find(|step| step.name() == position.name)?.clone(), &position.cycle))
         };
         Self {
-            steps: order::sort(&constraints).into_iter().filter_map(parse).collect(),
+            steps: ordering::sort(&constraints).into_iter().filter_map(parse).collect(),
             revision: Self::revision_of(steps),
         }
     }
 
-    pub fn step(&self, name: &str) -> Option<&Step> {
+    pub fn step(&self, name: &str) -> Option<&PlannedStep> {
         self.steps.iter().find(|step| step.name() == name)
     }
 }
 
 #[cfg(test)]
-pub fn example(specs: &[(&str, serde_json::Value)]) -> Plan {
+pub fn example(specs: &[(&str, serde_json::Value)]) -> AdmissionPlan {
     let step = |(name, extra): &(&str, serde_json::Value)| {
         let rules = [
             serde_json::json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}),
@@ -229,7 +214,7 @@ pub fn example(specs: &[(&str, serde_json::Value)]) -> Plan {
         let spec = keelson_testbed::workloads::merged(spec, extra.clone());
         serde_json::from_value(serde_json::json!({"metadata": {"name": name}, "spec": spec})).unwrap()
     };
-    Plan::new(&Vec::from_iter(specs.iter().map(step)))
+    AdmissionPlan::new(&Vec::from_iter(specs.iter().map(step)))
 }
 
 #[test]
@@ -245,6 +230,6 @@ fn each_problem_names_its_field() {
         (json!({"before": ["s"]}), "cycle among s"),
     ] {
         let problem = example(&[("s", extra)]).steps.remove(0).problem.unwrap();
-        assert!(problem.1.contains(named), "{problem:?}");
+        assert!(problem.to_string().contains(named), "{problem:?}");
     }
 }

@@ -1,4 +1,4 @@
-//! What the API server is told to send. Pure.
+//! The MutatingWebhookConfiguration, which says what the API server sends to Keelson. Pure.
 //!
 //! There are two entries with disjoint matches: one for what some fail-closed step matches, and one for the rest.
 //! Exemptions are written here and not in the handler, so that they hold while Keelson is down.
@@ -6,35 +6,45 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
+use k8s_openapi::{
+    api::admissionregistration::v1::MutatingWebhookConfiguration,
+    apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement,
+};
+use keelson_api::{admission_step::AdmissionRule, marks::initializers::KUEUE_QUEUE};
 use kube::core::SelectorExt;
 use serde_json::{Value, json};
 
 use super::{
     NAME,
     matching::{LabelMap, exempt_namespaces, is_exempt},
-    plan::{Plan, Step},
+    plan::{AdmissionPlan, PlannedStep},
 };
-use crate::api::{admission_step::Rule, marks::initializers::KUEUE_QUEUE};
+use crate::cluster::ResourceRef;
 
 pub const PROBE: &str = "keelson-probe";
 /// For the lists of namespaces of all steps together, well within what CEL parses.
 /// A fail-closed step whose list is past its share is closed in every namespace.
-const MOST_BYTES_OF_NAMES: usize = 50_000;
+const MAX_BYTES_OF_NAMES: usize = 50_000;
+
+/// One of the two webhooks in the registration: the one that fails closed, or the one that fails open.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Entry {
+pub enum WebhookEntry {
     Closed,
     Open,
 }
 
-impl Entry {
+impl WebhookEntry {
     pub fn name(self) -> &'static str {
         if self == Self::Closed { "closed" } else { "open" }
     }
 }
 
+pub fn registration_target() -> ResourceRef {
+    ResourceRef::all::<MutatingWebhookConfiguration>().named(NAME)
+}
+
 pub struct Registration<'a> {
-    pub plan: &'a Plan,
+    pub plan: &'a AdmissionPlan,
     pub namespaces: &'a [(String, LabelMap)],
     pub own_namespace: &'a str,
     /// `None`: by Service.
@@ -53,12 +63,12 @@ fn any(tests: impl Iterator<Item = String>) -> String {
 fn labels_test(requirements: &[&LabelSelectorRequirement]) -> String {
     let test = |LabelSelectorRequirement { key, operator, values }: &&LabelSelectorRequirement| {
         let (key, values) = (json!(key), json!(values));
-        let holds = if operator.ends_with("In") {
+        let expression = if operator.ends_with("In") {
             format!("({key} in l && l[{key}] in {values})")
         } else {
             format!("({key} in l)")
         };
-        if operator.contains("Not") { format!("!{holds}") } else { holds }
+        if operator.contains("Not") { format!("!{expression}") } else { expression }
     };
     requirements.iter().map(test).collect::<Vec<_>>().join(" && ")
 }
@@ -76,7 +86,7 @@ const NAMESPACE: &str = "request.?namespace.orValue('')";
 const RESOURCE: &str =
     "(request.resource.resource + (request.?subResource.orValue('') == '' ? '' : '/' + request.subResource))";
 
-/// The same objects as in [`super::holds::exemption`]. A network plugin's Pod must start while Keelson cannot.
+/// The same objects as in [`super::initializers::exemption`]. A network plugin's Pod must start while Keelson cannot.
 fn never_held_test() -> String {
     let pod = "object.spec.?nodeName.orValue('') != '' || \
                object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet' && o.?controller.orValue(false) == true)";
@@ -84,7 +94,7 @@ fn never_held_test() -> String {
     format!("request.operation == 'CREATE' && ({RESOURCE} == 'pods' ? ({pod}) : {RESOURCE} == 'jobs' && {job})")
 }
 
-fn rule_test(rule: &Rule) -> String {
+fn rule_test(rule: &AdmissionRule) -> String {
     let scope = match rule.scope.as_deref() {
         Some("Cluster") => format!(" && ({NAMESPACE} == '' || {IS_NAMESPACE})"),
         Some("Namespaced") => format!(" && {NAMESPACE} != '' && !{IS_NAMESPACE}"),
@@ -106,18 +116,18 @@ impl Registration<'_> {
     }
 
     /// A match condition cannot see a namespace's labels, so the namespaces that have them are listed by name.
-    fn namespace_test(&self, step: &Step) -> Option<String> {
+    fn namespace_test(&self, step: &PlannedStep) -> Option<String> {
         let common = self.common_requirements();
         let own: Vec<_> =
             step.namespaces.requirements.iter().filter(|requirement| !common.contains(requirement)).collect();
         let matching = self.namespaces.iter().filter(|(_, labels)| step.namespaces.selector.matches(labels));
         let names = Value::from_iter(matching.map(|(name, _)| name.as_str()).chain([""])).to_string();
-        let share = MOST_BYTES_OF_NAMES / self.plan.steps.iter().filter(|step| step.fails_closed()).count().max(1);
+        let share = MAX_BYTES_OF_NAMES / self.plan.steps.iter().filter(|step| step.fails_closed()).count().max(1);
         let itself = some_object_has("[object != null ? object : oldObject]", &own);
         (!own.is_empty() && names.len() <= share).then(|| format!("{IS_NAMESPACE} ? {itself} : {NAMESPACE} in {names}"))
     }
 
-    fn step_test(&self, step: &Step, lists_namespaces: bool) -> String {
+    fn step_test(&self, step: &PlannedStep, lists_namespaces: bool) -> String {
         let objects = Vec::from_iter(&step.objects.requirements);
         let tests = [
             Some(any(step.spec().rules.iter().map(rule_test))),
@@ -128,21 +138,21 @@ impl Registration<'_> {
         tests.into_iter().flatten().map(|test| format!("({test})")).collect::<Vec<_>>().join(" && ")
     }
 
-    fn entry(&self, entry: Entry) -> Value {
-        let steps = || self.plan.steps.iter().filter(move |step| entry == Entry::Open || step.fails_closed());
+    fn entry(&self, entry: WebhookEntry) -> Value {
+        let steps = || self.plan.steps.iter().filter(move |step| entry == WebhookEntry::Open || step.fails_closed());
         let is_closed =
             any(self.plan.steps.iter().filter(|step| step.fails_closed()).map(|step| self.step_test(step, true)));
         let mut rules = rules(steps());
         let is_ours = match entry {
-            Entry::Closed => is_closed,
-            Entry::Open => {
-                rules.push(json!({"apiGroups": [crate::api::GROUP], "apiVersions": ["v1alpha1"], "resources": ["admissionsteps"], "operations": ["CREATE"], "scope": "*"}));
+            WebhookEntry::Closed => is_closed,
+            WebhookEntry::Open => {
+                rules.push(json!({"apiGroups": [keelson_api::GROUP], "apiVersions": ["v1alpha1"], "resources": ["admissionsteps"], "operations": ["CREATE"], "scope": "*"}));
                 // No list of namespaces here: one that was labelled a moment ago must still reach the chain.
                 let is_matched = any(steps().map(|step| self.step_test(step, false)));
                 let is_probe = format!("request.dryRun && request.name == '{PROBE}'");
                 format!(
                     "request.resource.resource == 'admissionsteps' && request.resource.group == '{}' ? {is_probe} : !({is_closed}) && ({is_matched})",
-                    crate::api::GROUP
+                    keelson_api::GROUP
                 )
             }
         };
@@ -169,7 +179,7 @@ impl Registration<'_> {
             "namespaceSelector": {"matchExpressions": Value::from_iter([exempt].into_iter().chain(self.common_requirements().iter().map(|common| json!(common))))},
             "objectSelector": {},
             "matchConditions": [{"name": "not-exempt", "expression": is_not_exempt}, {"name": "for-this-entry", "expression": is_ours}],
-            "failurePolicy": if entry == Entry::Closed { "Fail" } else { "Ignore" },
+            "failurePolicy": if entry == WebhookEntry::Closed { "Fail" } else { "Ignore" },
             "timeoutSeconds": (calls.as_secs_f64().ceil() as u64 + 1).clamp(3, 30),
             "admissionReviewVersions": ["v1"],
             "sideEffects": "NoneOnDryRun",
@@ -179,11 +189,11 @@ impl Registration<'_> {
     }
 
     pub fn webhooks(&self) -> Value {
-        json!([self.entry(Entry::Closed), self.entry(Entry::Open)])
+        json!([self.entry(WebhookEntry::Closed), self.entry(WebhookEntry::Open)])
     }
 }
 
-fn rules<'a>(steps: impl Iterator<Item = &'a Step>) -> Vec<Value> {
+fn rules<'a>(steps: impl Iterator<Item = &'a PlannedStep>) -> Vec<Value> {
     let mut seen = BTreeSet::new();
     let by_group = steps
         .flat_map(|step| &step.spec().rules)

@@ -8,28 +8,22 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1 as core;
+use keelson_api::AdmissionStep;
 use kube::api::ObjectMeta;
 use rustls::sign::CertifiedKey;
 use tokio::{sync::watch, time::Instant};
 
-use super::{
-    NAME,
-    authority::{Ring, SECRET},
-    caller::Caller,
-    matching::LabelMap,
-    metrics::AdmissionMetrics,
-    plan::Plan,
-};
+use super::{NAME, client::StepClient, matching::LabelMap, metrics::AdmissionMetrics, plan::AdmissionPlan};
 use crate::{
-    api::AdmissionStep,
     cluster::{
-        ApiError, Cluster, Target,
+        ApiError, Cluster, ResourceRef,
         backoff::Backoff,
-        cache::{Bell, Cache, Cached, lock},
+        cache::{Cache, Cached, ChangeSignal, lock},
         events::Recorder,
+        meta::slim_metadata,
         metrics::ControllerMetrics,
-        stored::slim_metadata,
     },
+    http::ca::{CaSet, SECRET},
 };
 
 const READ_EVERY: Duration = Duration::from_secs(1);
@@ -39,30 +33,31 @@ const REVISIONS_REMEMBERED: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, serde::Deserialize, kube::Resource)]
 #[resource(inherit = core::Namespace)]
-pub struct Namespace {
+pub struct NamespaceMeta {
     #[serde(deserialize_with = "slim_metadata")]
     pub metadata: ObjectMeta,
 }
 
-impl Cached for Namespace {}
+impl Cached for NamespaceMeta {}
 impl Cached for AdmissionStep {}
 
-pub struct Credentials {
-    pub(super) ring: Ring,
-    pub(super) passes: [String; 3],
+pub struct ServingCredentials {
+    pub(super) ca_set: CaSet,
+    /// Of the tokens that the API server may have in its path.
+    pub(super) token_digests: [String; 3],
     pub(super) leaf: Arc<CertifiedKey>,
 }
 
 #[derive(Default)]
-struct Reads {
+struct StepReads {
     /// When the last good read was sent.
     latest: Option<Instant>,
     /// Revisions that this replica's steps are known to be at least as new as.
-    passed: VecDeque<String>,
-    faults: Backoff,
+    seen_revisions: VecDeque<String>,
+    errors: Backoff,
 }
 
-pub struct Replica {
+pub struct AdmissionReplica {
     pub(super) cluster: Cluster,
     pub(super) namespace: String,
     /// Where the API server reaches it, if not by Service.
@@ -70,20 +65,20 @@ pub struct Replica {
     pub(super) recorder: Recorder,
     pub(super) metrics: AdmissionMetrics,
     pub(super) controller_metrics: ControllerMetrics,
-    /// Rung by every cache.
-    pub(super) bell: Bell,
-    pub(super) plans: watch::Sender<Arc<Plan>>,
-    pub(super) caller: Caller,
-    pub(super) namespaces: Cache<Namespace>,
+    /// Signalled by every cache.
+    pub(super) signal: ChangeSignal,
+    pub(super) plans: watch::Sender<Arc<AdmissionPlan>>,
+    pub(super) client: StepClient,
+    pub(super) namespaces: Cache<NamespaceMeta>,
     pub(super) secret: Cache<core::Secret>,
     /// By step: when its failure was last an Event.
-    pub(super) complaints: Mutex<HashMap<String, Instant>>,
-    credentials: Mutex<Option<Arc<Credentials>>>,
-    reads: Mutex<Reads>,
+    pub(super) last_failure_events: Mutex<HashMap<String, Instant>>,
+    credentials: Mutex<Option<Arc<ServingCredentials>>>,
+    reads: Mutex<StepReads>,
     reading: tokio::sync::Mutex<()>,
 }
 
-impl Replica {
+impl AdmissionReplica {
     pub fn start(
         cluster: &Cluster,
         namespace: &str,
@@ -91,7 +86,7 @@ impl Replica {
         recorder: &Recorder,
         metrics: (&AdmissionMetrics, &ControllerMetrics),
     ) -> Self {
-        let bell = Bell::default();
+        let signal = ChangeSignal::default();
         Self {
             cluster: cluster.clone(),
             namespace: namespace.into(),
@@ -100,22 +95,22 @@ impl Replica {
             metrics: metrics.0.clone(),
             controller_metrics: metrics.1.clone(),
             plans: watch::Sender::default(),
-            caller: Caller::start(cluster, &bell),
-            namespaces: Cache::watch(cluster, &Target::all::<Namespace>(), &bell),
-            secret: Cache::watch(cluster, &Target::all::<core::Secret>().within(namespace).named(SECRET), &bell),
-            complaints: Mutex::default(),
+            client: StepClient::start(cluster, &signal),
+            namespaces: Cache::watch(cluster, &ResourceRef::all::<NamespaceMeta>(), &signal),
+            secret: Cache::watch(cluster, &ResourceRef::all::<core::Secret>().within(namespace).named(SECRET), &signal),
+            last_failure_events: Mutex::default(),
             credentials: Mutex::default(),
             reads: Mutex::default(),
             reading: tokio::sync::Mutex::default(),
-            bell,
+            signal,
         }
     }
 
-    pub(super) fn plan(&self) -> Arc<Plan> {
+    pub(super) fn plan(&self) -> Arc<AdmissionPlan> {
         self.plans.borrow().clone()
     }
 
-    pub(super) fn credentials(&self) -> Option<Arc<Credentials>> {
+    pub(super) fn credentials(&self) -> Option<Arc<ServingCredentials>> {
         lock(&self.credentials).clone()
     }
 
@@ -124,10 +119,10 @@ impl Replica {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.is_fresh() && self.credentials().is_some() && self.caller.services.has_listed()
+        self.is_fresh() && self.credentials().is_some() && self.client.services.has_listed()
     }
 
-    pub async fn keep_up(&self) -> Infallible {
+    pub async fn run(&self) -> Infallible {
         let read_steps = async {
             loop {
                 let began = Instant::now();
@@ -144,32 +139,32 @@ impl Replica {
     /// Whether the steps have been read, with a call that was sent at `since` or later.
     pub(super) async fn refresh(&self, since: Instant) -> bool {
         let read = async {
-            let _alone = self.reading.lock().await;
+            let _guard = self.reading.lock().await;
             if lock(&self.reads).latest.is_some_and(|sent| sent >= since) {
                 return Ok(());
             }
             let sent = Instant::now();
-            self.adopt(&self.cluster.list(&Target::all::<AdmissionStep>()).await?, sent);
+            self.set_steps(&self.cluster.list(&ResourceRef::all::<AdmissionStep>()).await?, sent);
             Ok::<_, ApiError>(())
         };
-        let fault = match tokio::time::timeout(READ_WITHIN, read).await {
+        let message = match tokio::time::timeout(READ_WITHIN, read).await {
             Ok(Ok(())) => return true,
             Ok(Err(error)) => error.to_string(),
-            Err(_) => "the API server does not answer a read of the steps".into(),
+            Err(_) => "cannot list AdmissionSteps: the API server does not answer; requests that match a step with failurePolicy Fail are refused if this lasts".into(),
         };
-        if lock(&self.reads).faults.is_news(&fault) {
-            tracing::warn!("{fault}");
+        if lock(&self.reads).errors.is_new_error(&message) {
+            tracing::warn!("{message}");
         }
         false
     }
 
-    fn adopt(&self, steps: &[Arc<AdmissionStep>], sent: Instant) {
+    fn set_steps(&self, steps: &[Arc<AdmissionStep>], sent: Instant) {
         let (mut reads, old) = (lock(&self.reads), self.plan());
-        (reads.latest, reads.faults) = (Some(sent), Backoff::default());
-        if Plan::revision_of(steps) != old.revision {
-            let plan = Plan::new(steps);
-            self.caller.keep_only(&plan);
-            lock(&self.complaints).retain(|step, _| plan.step(step).is_some());
+        (reads.latest, reads.errors) = (Some(sent), Backoff::default());
+        if AdmissionPlan::revision_of(steps) != old.revision {
+            let plan = AdmissionPlan::new(steps);
+            self.client.keep_only(&plan);
+            lock(&self.last_failure_events).retain(|step, _| plan.step(step).is_some());
             old.steps
                 .iter()
                 .filter(|step| plan.step(step.name()).is_none())
@@ -181,28 +176,28 @@ impl Replica {
     /// Whether this replica's steps are fresh, and no older than those that the registration was made from.
     /// Its path names their revision, so a replica that does not know that one reads before it serves.
     pub(super) async fn catch_up_with(&self, revision: &str) -> bool {
-        if self.plan().revision == revision || lock(&self.reads).passed.iter().any(|passed| passed == revision) {
+        if self.plan().revision == revision || lock(&self.reads).seen_revisions.iter().any(|seen| seen == revision) {
             return self.is_fresh();
         }
         let has_read = self.is_fresh() && self.refresh(Instant::now()).await;
         let mut reads = lock(&self.reads);
-        reads.passed.extend(has_read.then(|| revision.to_owned()));
-        if reads.passed.len() > REVISIONS_REMEMBERED {
-            reads.passed.pop_front();
+        reads.seen_revisions.extend(has_read.then(|| revision.to_owned()));
+        if reads.seen_revisions.len() > REVISIONS_REMEMBERED {
+            reads.seen_revisions.pop_front();
         }
         has_read
     }
 
-    /// `None` if they cannot be read. `is_live` passes over the cache.
+    /// `None` if they cannot be read. `is_live` bypasses the cache.
     pub(super) async fn labels_of(&self, namespace: &str, is_live: bool) -> Option<LabelMap> {
-        let labels = |namespace: &Namespace| namespace.metadata.labels.clone().unwrap_or_default();
+        let labels = |namespace: &NamespaceMeta| namespace.metadata.labels.clone().unwrap_or_default();
         let cached = self.namespaces.get(namespace).map(|namespace| labels(&namespace));
         if (cached.is_some() && self.namespaces.is_current() && !is_live) || !self.is_fresh() {
             return cached;
         }
         match tokio::time::timeout(
             READ_WITHIN,
-            self.cluster.get::<Namespace>(&Target::all::<Namespace>().named(namespace)),
+            self.cluster.get::<NamespaceMeta>(&ResourceRef::all::<NamespaceMeta>().named(namespace)),
         )
         .await
         {
@@ -225,21 +220,22 @@ impl Replica {
 
     /// A Secret that is deleted or damaged takes nothing away: the leader writes it again from memory.
     async fn follow_secret(&self) -> Infallible {
-        let (mut changes, mut seen) = (self.bell.subscribe(), None);
+        let (mut changes, mut seen) = (self.signal.subscribe(), None);
         loop {
             let secret = self.stored_secret();
             if secret != seen
-                && let Some(ring) = secret.as_deref().and_then(Ring::read)
+                && let Some(ca_set) = secret.as_deref().and_then(CaSet::read)
             {
-                match ring.leaf(&self.names()) {
+                match ca_set.leaf(&self.names()) {
                     Ok(leaf) => {
-                        *lock(&self.credentials) = Some(Arc::new(Credentials { passes: ring.passes(), ring, leaf }))
+                        *lock(&self.credentials) =
+                            Some(Arc::new(ServingCredentials { token_digests: ca_set.token_digests(), ca_set, leaf }))
                     }
                     Err(error) => tracing::error!(
                         "the Secret {SECRET} holds no usable key ({error}); delete it to have a new one made"
                     ),
                 }
-                self.bell.send_replace(());
+                self.signal.send_replace(());
             }
             seen = secret;
             let _ = changes.changed().await;

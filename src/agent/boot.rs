@@ -1,6 +1,10 @@
 //! Which boot this is, and when it began.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use jiff::Timestamp;
 
@@ -13,13 +17,19 @@ pub struct Boot {
     pub began: Option<Timestamp>,
 }
 
-pub fn read(file: &Path) -> Result<Boot, String> {
-    let fault = |why: &dyn std::fmt::Display| {
-        format!("cannot read the boot id from {}: {why}; check --boot-id-file", file.display())
-    };
-    let mut text = String::new();
-    File::open(file).and_then(|file| file.take(1024).read_to_string(&mut text)).map_err(|error| fault(&error))?;
-    let id = parse_id(&text).ok_or_else(|| fault(&"it must hold one word of at most 128 characters"))?;
+/// It is comparable, since the agent compares each reading with the one before.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BootIdError {
+    #[error("cannot read the boot id from {}: {cause}; check --boot-id-file", .file.display())]
+    Unreadable { file: PathBuf, cause: String },
+    #[error("cannot read the boot id from {}: it must hold one word of at most 128 characters; check --boot-id-file", .file.display())]
+    Malformed { file: PathBuf },
+}
+
+pub fn read(file: &Path) -> Result<Boot, BootIdError> {
+    let text = File::open(file).and_then(|file| std::io::read_to_string(file.take(1024)));
+    let text = text.map_err(|error| BootIdError::Unreadable { file: file.into(), cause: error.to_string() })?;
+    let id = parse_id(&text).ok_or_else(|| BootIdError::Malformed { file: file.into() })?;
     Ok(Boot { id: id.into(), began: began(file) })
 }
 

@@ -10,6 +10,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 
+use super::host::{self, HostCommandError};
 use crate::text::{clip, one_line};
 
 pub const LONGEST_CHECK: Duration = Duration::from_secs(60);
@@ -25,19 +26,39 @@ pub struct CommandLine {
     shown: String,
 }
 
-impl FromStr for CommandLine {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+pub enum CommandLineError {
+    #[error("it is empty")]
+    Empty,
+    #[error("it has an unclosed quote")]
+    UnclosedQuote,
+    #[error("no shell runs it, so {0:?} would mean nothing; write it as sh -c '...'")]
+    ShellOperator(String),
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut words = shlex::split(text).ok_or("it has an unclosed quote")?;
+#[derive(Debug, thiserror::Error)]
+pub enum CommandError {
+    #[error("cannot run {command}: {source}")]
+    Spawn { command: String, source: std::io::Error },
+    #[error("cannot wait for {command}: {source}")]
+    Wait { command: String, source: std::io::Error },
+    #[error("cannot run {command} on the host: {source}")]
+    OnHost { command: String, source: HostCommandError },
+}
+
+impl FromStr for CommandLine {
+    type Err = CommandLineError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut words = shlex::split(text).ok_or(CommandLineError::UnclosedQuote)?;
         // Quoted, such a word is an argument. Bare, it would silently become one.
         let is_operator =
             |word: &&String| SHELL_WORDS.contains(&word.as_str()) && text.split_whitespace().any(|raw| raw == *word);
         if let Some(operator) = words.iter().find(is_operator) {
-            return Err(format!("no shell runs it, so {operator:?} would mean nothing; write it as sh -c '...'"));
+            return Err(CommandLineError::ShellOperator(operator.clone()));
         }
         if words.is_empty() {
-            return Err("it is empty".into());
+            return Err(CommandLineError::Empty);
         }
         let shown = clip(&shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(), 160);
         Ok(Self { program: words.remove(0), arguments: words, is_on_host: false, shown })
@@ -50,22 +71,22 @@ impl fmt::Display for CommandLine {
     }
 }
 
-pub struct Finished {
+pub struct FinishedCommand {
     pub status: ExitStatus,
     pub stderr: String,
 }
 
-impl fmt::Display for Finished {
+impl fmt::Display for FinishedCommand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ended with {}", self.status)?;
         if self.stderr.is_empty() { Ok(()) } else { write!(f, ": {}", clip(&self.stderr, 256)) }
     }
 }
 
-/// Ends a command's whole process group when dropped.
-struct Leash(Option<Pid>);
+/// Kills a command's whole process group when dropped.
+struct KillOnDrop(Option<Pid>);
 
-impl Drop for Leash {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         if let Some(group) = self.0 {
             let _ = kill_process_group(group, Signal::KILL);
@@ -94,7 +115,7 @@ impl CommandLine {
             && !tool.contains(|c| ";&|<>#\n".contains(c))
         {
             *script = match tool.contains("needs-restarting") {
-                // dnf exits 1 both for "reboot" and for any error, so only its words tell them apart.
+                // dnf exits 1 both for "reboot" and for any error, so only its output distinguishes them.
                 true => format!(
                     r#"out=$(LC_ALL=C {tool} 2>&1) && exit 1; case $out in *"Reboot is required"*) exit 0;; esac; echo "$out" >&2; exit 2"#
                 ),
@@ -104,25 +125,25 @@ impl CommandLine {
         self
     }
 
-    /// If `leashed`, dropping the future ends the command. An error means that it did not start.
-    pub async fn run(&self, leashed: bool) -> Result<Finished, String> {
+    /// If `kill_on_drop`, dropping the future kills the command. An error means that it did not start.
+    pub async fn run(&self, kill_on_drop: bool) -> Result<FinishedCommand, CommandError> {
         if !self.is_on_host {
-            return self.run_here(leashed).await;
+            return self.run_here(kill_on_drop).await;
         }
         let words = [std::slice::from_ref(&self.program), &self.arguments].concat();
-        let ended = super::host::run(&words, leashed.then_some(LONGEST_CHECK), OUTPUT_KEPT).await;
-        let (status, stderr) = ended.map_err(|why| format!("cannot run {self} on the host: {why}"))?;
-        Ok(Finished { status, stderr: one_line(&String::from_utf8_lossy(&stderr)) })
+        let ended = host::run(&words, kill_on_drop.then_some(LONGEST_CHECK), OUTPUT_KEPT).await;
+        let (status, stderr) = ended.map_err(|source| CommandError::OnHost { command: self.to_string(), source })?;
+        Ok(FinishedCommand { status, stderr: one_line(&String::from_utf8_lossy(&stderr)) })
     }
 
-    async fn run_here(&self, leashed: bool) -> Result<Finished, String> {
+    async fn run_here(&self, kill_on_drop: bool) -> Result<FinishedCommand, CommandError> {
         let mut command = tokio::process::Command::new(&self.program);
         command.args(&self.arguments).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-        if leashed {
+        if kill_on_drop {
             command.process_group(0);
         }
-        let mut child = command.spawn().map_err(|error| format!("cannot run {self}: {error}"))?;
-        let mut leash = Leash(child.id().filter(|_| leashed).and_then(|id| Pid::from_raw(id as i32)));
+        let mut child = command.spawn().map_err(|source| CommandError::Spawn { command: self.to_string(), source })?;
+        let mut guard = KillOnDrop(child.id().filter(|_| kill_on_drop).and_then(|id| Pid::from_raw(id as i32)));
 
         let (pipe, mut stderr) = (child.stderr.take(), Vec::new());
         let read = async {
@@ -145,9 +166,9 @@ impl CommandLine {
             }
             status
         };
-        leash.0 = None;
-        let status = status.map_err(|error| format!("cannot wait for {self}: {error}"))?;
-        Ok(Finished { status, stderr: one_line(&String::from_utf8_lossy(&stderr)) })
+        guard.0 = None;
+        let status = status.map_err(|source| CommandError::Wait { command: self.to_string(), source })?;
+        Ok(FinishedCommand { status, stderr: one_line(&String::from_utf8_lossy(&stderr)) })
     }
 }
 

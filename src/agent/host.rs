@@ -10,7 +10,7 @@ use std::{
 use tokio::{io::AsyncReadExt, net::unix::pipe};
 use zbus::{Connection, Fd, OwnedVariant, Variant};
 
-use super::reboot::{as_refusal, system_bus};
+use super::bus::{as_refusal, is_named, system_bus};
 use crate::cluster::random_id;
 
 const SYSTEMD: &str = "org.freedesktop.systemd1";
@@ -28,12 +28,27 @@ const LOST: i32 = 9;
 /// Set once the bus has refused a descriptor, as SELinux makes dbus-broker do.
 static TAKES_NO_DESCRIPTOR: AtomicBool = AtomicBool::new(false);
 
+#[derive(Debug, thiserror::Error)]
+pub enum HostCommandError {
+    #[error("cannot reach the system bus: {0}; check its mount")]
+    Bus(zbus::Error),
+    #[error("cannot create a pipe: {0}")]
+    Pipe(std::io::Error),
+    #[error("systemd answered {0}")]
+    Refused(String),
+    #[error("the host has no such program; give its absolute path")]
+    NoSuchProgram,
+}
+
 /// How it ended, and up to `kept` bytes of its standard error. An error means that it did not start.
-pub async fn run(words: &[String], limit: Option<Duration>, kept: u64) -> Result<(ExitStatus, Vec<u8>), String> {
-    let connect =
-        async || system_bus().await.map_err(|error| format!("cannot reach the system bus: {error}; check its mount"));
-    let (writer, mut reader) = pipe::pipe().map_err(|error| error.to_string())?;
-    let writer = writer.into_blocking_fd().map_err(|error| error.to_string())?;
+pub async fn run(
+    words: &[String],
+    limit: Option<Duration>,
+    kept: u64,
+) -> Result<(ExitStatus, Vec<u8>), HostCommandError> {
+    let connect = async || system_bus().await.map_err(HostCommandError::Bus);
+    let (writer, mut reader) = pipe::pipe().map_err(HostCommandError::Pipe)?;
+    let writer = writer.into_blocking_fd().map_err(HostCommandError::Pipe)?;
     let writer = (!TAKES_NO_DESCRIPTOR.load(Ordering::Relaxed)).then_some(writer);
     let (unit, has_descriptor, mut bus) = (format!("keelson{}", random_id()), writer.is_some(), connect().await?);
     let mut started = start(&bus, &unit, words, limit, writer).await;
@@ -43,8 +58,8 @@ pub async fn run(words: &[String], limit: Option<Duration>, kept: u64) -> Result
         (started, bus) = (start(&again, &unit, words, limit, None).await, again);
         TAKES_NO_DESCRIPTOR.store(started.is_ok(), Ordering::Relaxed);
     }
-    if let Some(refusal) = started.err().as_ref().and_then(as_refusal).filter(|it| !it.contains("UnitExists")) {
-        return Err(format!("systemd answered {refusal}"));
+    if let Some(refusal) = started.err().filter(|error| !is_named(error, "UnitExists")).as_ref().and_then(as_refusal) {
+        return Err(HostCommandError::Refused(refusal));
     }
 
     let mut stderr = Vec::new();
@@ -60,7 +75,7 @@ pub async fn run(words: &[String], limit: Option<Duration>, kept: u64) -> Result
     };
     match end {
         Some((EXITED, code)) if code == CANNOT_EXECUTE || (code == NOT_FOUND && stderr.starts_with(ENV.as_bytes())) => {
-            Err("the host has no such program; give its absolute path".into())
+            Err(HostCommandError::NoSuchProgram)
         }
         Some((EXITED, code)) => Ok((ExitStatus::from_raw(code << 8), stderr)),
         Some((_, signal)) => Ok((ExitStatus::from_raw(signal), stderr)),

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use zbus::{Connection, Message};
 
-use super::reboot::system_bus;
+use super::bus::{is_named, system_bus};
 use crate::text::{clip, one_line, some_of};
 
-/// How often an obstacle is looked at again. No signal tells of all of them.
+/// How often logind is asked again while something blocks a reboot. It does not signal every change.
 pub const RECHECK: Duration = Duration::from_secs(1);
 const ANSWERS_WITHIN: Duration = Duration::from_secs(5);
 /// Errors that say that logind is absent, masked or closed to the agent, and not just busy.
-const OUT_OF_REACH: [&str; 6] =
+const UNREACHABLE: [&str; 6] =
     ["ServiceUnknown", "NameHasNoOwner", "NoSuchUnit", "UnitMasked", ".Spawn.", "AccessDenied"];
 
 /// What, who, why, mode, UID and PID.
@@ -36,8 +36,8 @@ pub async fn call(bus: &Connection, method: &str, interactive: Option<bool>) -> 
 
 /// A host that reboots by a command need not have logind, but if it does, its inhibitors count.
 pub async fn obstacles(reboots_by_logind: bool) -> Obstacles {
-    let silence = || Obstacles { inhibited_by: Some(unknown("it does not answer")), cannot_reboot: None };
-    let found = tokio::time::timeout(ANSWERS_WITHIN, ask()).await.unwrap_or_else(|_| silence());
+    let no_answer = || Obstacles { inhibited_by: Some(unknown("it does not answer")), cannot_reboot: None };
+    let found = tokio::time::timeout(ANSWERS_WITHIN, query()).await.unwrap_or_else(|_| no_answer());
     let shown = |text: String| clip(&one_line(&text), 512);
     Obstacles {
         inhibited_by: found.inhibited_by.map(shown),
@@ -45,7 +45,7 @@ pub async fn obstacles(reboots_by_logind: bool) -> Obstacles {
     }
 }
 
-async fn ask() -> Obstacles {
+async fn query() -> Obstacles {
     let cannot = |why| Obstacles { inhibited_by: None, cannot_reboot: Some(why) };
     let bus = match system_bus().await {
         Ok(bus) => bus,
@@ -54,8 +54,8 @@ async fn ask() -> Obstacles {
     let inhibitors = call(&bus, "ListInhibitors", None).await.and_then(|it| it.body().deserialize::<Vec<Inhibitor>>());
     let inhibited_by = match inhibitors {
         Ok(inhibitors) => holders(&inhibitors),
-        Err(error) if is(&error, "UnknownMethod") => None,
-        Err(error) if OUT_OF_REACH.iter().any(|name| is(&error, name)) => {
+        Err(error) if is_named(&error, "UnknownMethod") => None,
+        Err(error) if UNREACHABLE.iter().any(|name| is_named(&error, name)) => {
             return cannot(format!("the agent cannot reach logind: {error}"));
         }
         Err(error) => Some(unknown(&error.to_string())),
@@ -67,13 +67,9 @@ async fn ask() -> Obstacles {
     match call(&bus, "CanReboot", None).await.and_then(|answer| answer.body().deserialize::<String>()) {
         Ok(answer) if answer == "yes" => Obstacles::default(),
         Ok(answer) => cannot(format!("logind answered {answer:?} to CanReboot")),
-        Err(error) if is(&error, "UnknownMethod") => Obstacles::default(),
+        Err(error) if is_named(&error, "UnknownMethod") => Obstacles::default(),
         Err(error) => cannot(format!("logind answered {error}")),
     }
-}
-
-fn is(error: &zbus::Error, name: &str) -> bool {
-    super::reboot::error_name(error).is_some_and(|full| full.contains(name))
 }
 
 fn unknown(why: &str) -> String {
@@ -94,7 +90,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_block_on_shutdown_holds_the_host() {
+    fn only_a_block_on_shutdown_inhibits_a_reboot() {
         let held =
             |what: &str, mode: &str| holders(&[(what.into(), "APT".into(), "installing".into(), mode.into(), 0, 7)]);
         assert_eq!(held("sleep:shutdown:idle", "block").as_deref(), Some("APT (PID 7: installing)"));

@@ -2,10 +2,9 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use crate::{
-    api::node_agent::Os,
-    text::{clip, one_line},
-};
+use keelson_api::node_agent::Os;
+
+use crate::text::{clip, one_line};
 
 const LONGEST_FILE: u64 = 64 << 10;
 /// A later file overrides an earlier one.
@@ -21,7 +20,7 @@ pub fn read(root: &Path) -> Os {
     let text = |file: &&str| {
         let mut bytes = Vec::new();
         File::open(root.join(file)).and_then(|file| file.take(LONGEST_FILE).read_to_end(&mut bytes)).ok()?;
-        crate::manifest::text_of(&bytes)
+        String::from_utf8(bytes).ok()
     };
     let joined = |files: &[&str]| Vec::from_iter(files.iter().filter_map(text)).join("\n");
     let (release, settings) = (joined(&RELEASES), joined(&UPDATE_SETTINGS));
@@ -30,7 +29,10 @@ pub fn read(root: &Path) -> Os {
 }
 
 fn value(text: &str, key: &str) -> Option<String> {
-    let written = text.lines().rev().find_map(|line| line.trim().strip_prefix(key)?.strip_prefix('='))?;
+    let written = text
+        .lines()
+        .rev()
+        .find_map(|line| line.trim_start_matches('\u{feff}').trim().strip_prefix(key)?.strip_prefix('='))?;
     Some(clip(&one_line(&shlex::split(written).map_or_else(|| written.into(), |words| words.join(" "))), 128))
 }
 

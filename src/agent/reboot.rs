@@ -2,32 +2,25 @@
 
 use std::time::Duration;
 
-use zbus::DBusError;
+use keelson_api::node_agent::Claim;
 
-use super::{command::CommandLine, logind};
-use crate::api::node_agent::Claim;
+use super::{
+    bus::{as_refusal, system_bus},
+    command::CommandLine,
+    logind,
+};
 
-const BUS_DEADLINE: Duration = Duration::from_secs(25);
 /// A command can fail because the shutdown has begun. If so, the agent is gone before it would say so.
 const SHUTDOWN_SHOWS_WITHIN: Duration = Duration::from_secs(2);
 /// How a shell passes on that its child got SIGHUP, SIGINT, SIGKILL or SIGTERM.
 const KILLED_BY_SIGNAL: [i32; 4] = [129, 130, 137, 143];
-const NOT_REFUSALS: [&str; 5] = ["NoReply", "Timeout", "Disconnected", "OperationInProgress", "ShuttingDown"];
 
-/// Honours `DBUS_SYSTEM_BUS_ADDRESS`.
-pub async fn system_bus() -> zbus::Result<zbus::Connection> {
-    let connect = zbus::connection::Builder::system().method_timeout(BUS_DEADLINE).build();
-    tokio::time::timeout(BUS_DEADLINE, connect)
-        .await
-        .map_err(|_| zbus::Error::Failure("the bus does not answer".into()))?
-}
-
-/// Returns the host's refusal, if it gave one. An inhibitor that came after the claim is waited for, up to `patience`.
-pub async fn reboot(command: Option<&CommandLine>, is_repeat: bool, patience: Duration) -> Option<String> {
+/// Returns the host's refusal, if it gave one. An inhibitor that came after the claim is waited for, up to `inhibitor_wait`.
+pub async fn reboot(command: Option<&CommandLine>, is_repeat: bool, inhibitor_wait: Duration) -> Option<String> {
     let began = tokio::time::Instant::now();
     let refusal = loop {
         let refusal = attempt(command).await?;
-        if !Claim::blames_inhibitor(&refusal) || began.elapsed() >= patience {
+        if !Claim::blames_inhibitor(&refusal) || began.elapsed() >= inhibitor_wait {
             break refusal;
         }
         tokio::time::sleep(logind::RECHECK).await;
@@ -57,7 +50,7 @@ async fn attempt(command: Option<&CommandLine>) -> Option<String> {
 async fn by_command(command: &CommandLine) -> Option<String> {
     let finished = match command.run(false).await {
         Ok(finished) => finished,
-        Err(error) => return Some(error),
+        Err(error) => return Some(error.to_string()),
     };
     finished.status.code().filter(|code| *code != 0 && !KILLED_BY_SIGNAL.contains(code))?;
     tokio::time::sleep(SHUTDOWN_SHOWS_WITHIN).await;
@@ -75,34 +68,4 @@ async fn by_logind() -> Option<String> {
         tracing::warn!("logind gave no clear answer, so the host may be going down: {error}");
     }
     refusal
-}
-
-/// `None` unless the other side answered.
-pub fn error_name(error: &zbus::Error) -> Option<String> {
-    match error {
-        zbus::Error::MethodError(name, ..) => Some(name.to_string()),
-        zbus::Error::FDO(error) if !matches!(**error, zbus::fdo::Error::ZBus(_)) => Some(error.name().to_string()),
-        _ => None,
-    }
-}
-
-pub fn as_refusal(error: &zbus::Error) -> Option<String> {
-    let name = error_name(error)?;
-    (!NOT_REFUSALS.iter().any(|word| name.ends_with(word))).then(|| error.to_string())
-}
-
-#[cfg(test)]
-mod tests {
-    use zbus::fdo;
-
-    use super::*;
-
-    #[test]
-    fn only_an_answer_from_the_other_side_is_a_refusal() {
-        let answered = |error| as_refusal(&zbus::Error::FDO(Box::new(error)));
-        assert!(answered(fdo::Error::AccessDenied("inhibited".into())).unwrap().ends_with("AccessDenied: inhibited"));
-        assert!(answered(fdo::Error::ServiceUnknown("no logind".into())).is_some());
-        assert_eq!(answered(fdo::Error::NoReply("gone".into())), None);
-        assert_eq!(as_refusal(&std::io::Error::from(std::io::ErrorKind::BrokenPipe).into()), None);
-    }
 }

@@ -1,4 +1,4 @@
-//! What says that the host needs a reboot. Each trigger answers yes, no or "cannot tell", and a doubt is never a no.
+//! The checks of whether the host needs a reboot. Each answers yes, no or unknown, and an error is never a no.
 
 use std::{
     io::ErrorKind,
@@ -6,19 +6,17 @@ use std::{
     time::Duration,
 };
 
+use keelson_api::node_agent::{Need, TriggerAnswer};
 use notify::{RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::{sync::watch, task::JoinSet};
 
 use super::{
     boot::KERNEL_BOOT_ID,
-    command::{CommandLine, Finished, LONGEST_CHECK},
+    command::{CommandLine, FinishedCommand, LONGEST_CHECK},
+    trigger_output::{TriggerOutput, TriggerResult},
     update_engine,
 };
-use crate::{
-    api::node_agent::{Need, TriggerAnswer},
-    cluster::cache::Bell,
-    text::clip,
-};
+use crate::{cluster::cache::ChangeSignal, text::clip};
 
 pub struct TriggerOptions {
     pub sentinel: Option<PathBuf>,
@@ -28,59 +26,44 @@ pub struct TriggerOptions {
     pub interval: Duration,
 }
 
-pub type Answer = (Need, String);
-
-/// Where a trigger that runs in the background leaves its answer.
-pub struct Voice {
-    answer: watch::Sender<Option<Answer>>,
-    bell: Bell,
-}
-
-impl Voice {
-    pub fn say(&self, answer: Answer) {
-        self.answer.send_replace(Some(answer));
-        self.bell.send_replace(());
-    }
-}
-
 /// Dropping it stops them.
 pub struct Triggers {
     sentinel: Option<PathBuf>,
-    background: Vec<(&'static str, watch::Receiver<Option<Answer>>)>,
+    background: Vec<(&'static str, watch::Receiver<Option<TriggerResult>>)>,
     _tasks: JoinSet<()>,
     _files: Option<RecommendedWatcher>,
 }
 
 impl Triggers {
-    pub fn start(options: &TriggerOptions, boot_id_file: &Path, bell: &Bell) -> Self {
+    pub fn start(options: &TriggerOptions, boot_id_file: &Path, signal: &ChangeSignal) -> Self {
         let (mut tasks, mut background, interval) = (JoinSet::new(), Vec::new(), options.interval);
-        let mut voice = |name| {
-            let (answer, heard) = watch::channel(None);
-            background.push((name, heard));
-            Voice { answer, bell: bell.clone() }
+        let mut add_output = |name| {
+            let (output, receiver) = TriggerOutput::channel(signal);
+            background.push((name, receiver));
+            output
         };
         if let Some(command) = options.command.clone().map(CommandLine::with_strict_negation) {
-            let voice = voice("sentinel-command");
+            let output = add_output("sentinel-command");
             tasks.spawn(async move {
                 loop {
-                    voice.say(ask_command(&command).await);
+                    output.send(check_command(&command).await);
                     tokio::time::sleep(interval).await;
                 }
             });
         }
         if options.update_engine {
-            tasks.spawn(update_engine::follow(voice("update-engine"), interval));
+            tasks.spawn(update_engine::follow(add_output("update-engine"), interval));
         }
         let stand_in = Some(boot_id_file).filter(|file| *file != Path::new(KERNEL_BOOT_ID));
         let files: Vec<_> = options.sentinel.as_deref().into_iter().chain(stand_in).collect();
-        Self { sentinel: options.sentinel.clone(), background, _tasks: tasks, _files: watch_files(&files, bell) }
+        Self { sentinel: options.sentinel.clone(), background, _tasks: tasks, _files: watch_files(&files, signal) }
     }
 
-    /// `None` until each has spoken once.
+    /// `None` until each has answered once.
     pub fn answers(&self) -> Option<Vec<TriggerAnswer>> {
-        let sentinel = self.sentinel.iter().map(|path| Some(("sentinel", ask_sentinel(path))));
-        let background = self.background.iter().map(|(name, heard)| Some((*name, heard.borrow().clone()?)));
-        let named = |(name, (need, message)): (&str, Answer)| TriggerAnswer {
+        let sentinel = self.sentinel.iter().map(|path| Some(("sentinel", check_sentinel(path))));
+        let background = self.background.iter().map(|(name, receiver)| Some((*name, receiver.borrow().clone()?)));
+        let named = |(name, (need, message)): (&str, TriggerResult)| TriggerAnswer {
             name: name.into(),
             need,
             message: clip(&message, 512),
@@ -94,31 +77,31 @@ fn folder_of(file: &Path) -> &Path {
 }
 
 /// Watches the folders, since the files may not exist yet. Without a watch the slow re-check still finds them.
-fn watch_files(files: &[&Path], bell: &Bell) -> Option<RecommendedWatcher> {
+fn watch_files(files: &[&Path], signal: &ChangeSignal) -> Option<RecommendedWatcher> {
     let names: Vec<_> = files.iter().filter_map(|file| Some(file.file_name()?.to_owned())).collect();
     if names.is_empty() {
         return None;
     }
-    let bell = bell.clone();
-    let ring = move |event: notify::Result<notify::Event>| {
+    let signal = signal.clone();
+    let on_event = move |event: notify::Result<notify::Event>| {
         let concerns_us = |path: &PathBuf| names.iter().any(|name| path.ends_with(name));
         if event
             .is_ok_and(|event| event.need_rescan() || (!event.kind.is_access() && event.paths.iter().any(concerns_us)))
         {
-            bell.send_replace(());
+            signal.send_replace(());
         }
     };
-    let complain = |error: &notify::Error| {
+    let log_error = |error: &notify::Error| {
         tracing::warn!("cannot watch for files, so they are only checked at intervals: {error}")
     };
-    let mut watcher = notify::recommended_watcher(ring).inspect_err(complain).ok()?;
+    let mut watcher = notify::recommended_watcher(on_event).inspect_err(log_error).ok()?;
     for file in files {
-        let _ = watcher.watch(folder_of(file), RecursiveMode::NonRecursive).inspect_err(complain);
+        let _ = watcher.watch(folder_of(file), RecursiveMode::NonRecursive).inspect_err(log_error);
     }
     Some(watcher)
 }
 
-fn ask_sentinel(path: &Path) -> Answer {
+fn check_sentinel(path: &Path) -> TriggerResult {
     let folder = folder_of(path);
     match path.symlink_metadata() {
         Ok(_) => (Need::Required, format!("{} exists", path.display())),
@@ -133,16 +116,16 @@ fn ask_sentinel(path: &Path) -> Answer {
     }
 }
 
-async fn ask_command(command: &CommandLine) -> Answer {
+async fn check_command(command: &CommandLine) -> TriggerResult {
     match tokio::time::timeout(LONGEST_CHECK, command.run(true)).await {
         Ok(Ok(finished)) => interpret(command, &finished),
-        Ok(Err(error)) => (Need::Unknown, error),
+        Ok(Err(error)) => (Need::Unknown, error.to_string()),
         Err(_) => (Need::Unknown, format!("{command} did not end in {}s", LONGEST_CHECK.as_secs())),
     }
 }
 
-fn interpret(command: &CommandLine, finished: &Finished) -> Answer {
-    // `sh -c '! missing-tool'` exits 0. Only the shell's complaint tells it from a real yes.
+fn interpret(command: &CommandLine, finished: &FinishedCommand) -> TriggerResult {
+    // `sh -c '! missing-tool'` exits 0. Only the shell's error message distinguishes it from a real yes.
     let stderr = finished.stderr.to_lowercase();
     let could_not_run = ["not found", "no such file", "permission denied"].iter().any(|sign| stderr.contains(sign));
     match finished.status.code() {
@@ -169,7 +152,7 @@ mod tests {
             ("sh -c '! keelson-no-such-tool'", Need::Unknown),
         ];
         for (command, need) in cases {
-            assert_eq!(ask_command(&command.parse().unwrap()).await.0, need, "{command}");
+            assert_eq!(check_command(&command.parse().unwrap()).await.0, need, "{command}");
         }
     }
 
@@ -186,16 +169,16 @@ mod tests {
         ];
         for (tool, need) in cases {
             let command: CommandLine = format!("/bin/sh -c '! {tool}'").parse().unwrap();
-            assert_eq!(ask_command(&command.with_strict_negation()).await.0, need, "{tool}");
+            assert_eq!(check_command(&command.with_strict_negation()).await.0, need, "{tool}");
         }
     }
 
     #[test]
-    fn a_sentinel_that_cannot_be_looked_for_is_not_absent() {
+    fn a_sentinel_that_cannot_be_checked_is_not_absent() {
         let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-        assert_eq!(ask_sentinel(&root.join("Cargo.toml")).0, Need::Required);
-        assert_eq!(ask_sentinel(&root.join("absent")).0, Need::NotRequired);
-        assert_eq!(ask_sentinel(&root.join("absent/reboot-required")).0, Need::Unknown);
-        assert_eq!(ask_sentinel(&root.join("Cargo.toml/reboot-required")).0, Need::Unknown);
+        assert_eq!(check_sentinel(&root.join("Cargo.toml")).0, Need::Required);
+        assert_eq!(check_sentinel(&root.join("absent")).0, Need::NotRequired);
+        assert_eq!(check_sentinel(&root.join("absent/reboot-required")).0, Need::Unknown);
+        assert_eq!(check_sentinel(&root.join("Cargo.toml/reboot-required")).0, Need::Unknown);
     }
 }

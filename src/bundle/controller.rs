@@ -1,165 +1,95 @@
-//! The leader's loop: looks at each Bundle when it, or something that it watches, has changed.
+//! The leader's loop: reconciles each Bundle when it, or something that it watches, has changed.
+//!
+//! Bundles are served in the order in which they became due, and no Bundle is reconciled twice at once.
+//! kube's `Controller` is not used, because it needs `Send + 'static` futures and a store of its own.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    pin::pin,
+    time::Duration,
 };
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, channel::mpsc, stream::FuturesUnordered};
+use kube::runtime::scheduler::{ScheduleRequest, scheduler};
 use tokio::time::Instant;
 
 use super::{
-    metrics::BundleMetrics,
-    reconcile::Session,
-    watches::{Address, Agenda, Watches},
+    context::{BundleContext, LeaderState},
+    dirty_set::{BundleKey, key_of},
+    reconcile::{self, BundleSession},
+    watches::Watches,
 };
-use crate::{
-    api::Bundle,
-    cluster::{
-        Cluster, Target,
-        cache::{Bell, Cache, Cached},
-        discovery::Directory,
-        events::Recorder,
-        judge::{Judge, WatchedRules},
-        metrics::ControllerMetrics,
-    },
-};
+use crate::cluster::{discovery::DiscoveryCache, readiness_check::ReadinessCheck};
 
 const BUNDLES_AT_ONCE: usize = 16;
 
-impl Cached for Bundle {}
-
-/// What the controller watches in its own name. A standby keeps these too.
-pub struct Caches {
-    pub bundles: Cache<Bundle>,
-    pub(super) rules: WatchedRules,
-    /// Rung when the rules change, and when either cache is listed.
-    pub bell: Bell,
-    changed_bundles: Arc<Agenda>,
+struct Reconciled {
+    key: BundleKey,
+    /// `None` if the Bundle is gone.
+    session: Option<BundleSession>,
+    requeue: Option<Duration>,
 }
 
-impl Caches {
-    pub fn start(cluster: &Cluster) -> Self {
-        let (bell, changed_bundles) = (Bell::default(), Arc::<Agenda>::default());
-        let (ring, changed) = (bell.clone(), changed_bundles.clone());
-        let listener = move |bundle: Option<(&str, &str)>| match bundle {
-            Some((namespace, name)) => changed.add([(namespace.into(), name.into())]),
-            None => ring.send_replace(()),
-        };
-        let bundles = Cache::watch_with(cluster, &Target::all::<Bundle>(), Arc::new(listener));
-        Self { bundles, rules: WatchedRules::start(cluster, &bell), bell, changed_bundles }
-    }
-
-    pub fn are_current(&self) -> bool {
-        self.bundles.is_current() && self.rules.cache.is_current()
-    }
-
-    /// The Bundles that changed, and those that depend on them.
-    fn take_changed(&self) -> Vec<Address> {
-        let changed = self.changed_bundles.take();
-        let namespaces: BTreeSet<_> = changed.iter().map(|(namespace, _)| namespace).collect();
-        let neighbours = namespaces.into_iter().flat_map(|namespace| self.bundles.shelf(namespace));
-        let depends = |bundle: &Arc<Bundle>| {
-            bundle.spec.depends_on.iter().any(|name| changed.contains(&(address(bundle).0, name.clone())))
-        };
-        neighbours.filter(depends).map(|bundle| address(&bundle)).chain(changed.iter().cloned()).collect()
-    }
-}
-
-pub(super) fn address(bundle: &Bundle) -> Address {
-    (bundle.metadata.namespace.clone().unwrap_or_default(), bundle.metadata.name.clone().unwrap_or_default())
-}
-
-pub struct Context<'a> {
-    pub cluster: &'a Cluster,
-    pub caches: &'a Caches,
-    pub recorder: &'a Recorder,
-    pub metrics: &'a ControllerMetrics,
-    pub bundle_metrics: &'a BundleMetrics,
-    /// The controller's own.
-    pub namespace: &'a str,
-}
-
-/// What the looks of one spell of leadership share.
-pub(super) struct Shared<'a> {
-    pub context: &'a Context<'a>,
-    pub directory: Directory,
-    pub judge: Judge,
-    pub watches: Watches,
-}
-
-/// First come, first served, and never two looks at one Bundle at once.
-#[derive(Default)]
-struct Queue {
-    order: VecDeque<Address>,
-    queued: BTreeSet<Address>,
-    running: BTreeSet<Address>,
-    alarms: BTreeMap<Address, Instant>,
-}
-
-impl Queue {
-    fn add(&mut self, bundles: impl IntoIterator<Item = Address>) {
-        self.order.extend(bundles.into_iter().filter(|bundle| self.queued.insert(bundle.clone())));
-    }
-
-    fn next(&mut self) -> Option<Address> {
-        let index = self
-            .order
-            .iter()
-            .position(|bundle| !self.running.contains(bundle))
-            .filter(|_| self.running.len() < BUNDLES_AT_ONCE)?;
-        let bundle = self.order.remove(index)?;
-        self.queued.remove(&bundle);
-        self.alarms.remove(&bundle);
-        self.running.insert(bundle.clone());
-        Some(bundle)
-    }
-}
-
-pub async fn run(context: &Context<'_>) -> std::convert::Infallible {
+pub async fn run(context: &BundleContext<'_>) -> Infallible {
     let caches = context.caches;
-    let shared = Shared {
+    let shared = LeaderState {
         context,
-        directory: Directory::new(context.cluster),
-        judge: Judge::default(),
+        discovery_cache: DiscoveryCache::new(context.cluster),
+        readiness: ReadinessCheck::default(),
         watches: Watches::default(),
     };
-    let (mut queue, mut sessions, mut looks) =
-        (Queue::default(), BTreeMap::<Address, Session>::new(), FuturesUnordered::new());
-    let mut relisted = caches.bell.subscribe();
+    let (sender, requests) = mpsc::unbounded();
+    let mut queue = pin!(scheduler(requests));
+    let schedule = |key: BundleKey, after: Duration| {
+        // The receiver lives as long as this loop.
+        let _ = sender.unbounded_send(ScheduleRequest { message: key, run_at: Instant::now() + after });
+    };
+    let mut sessions = BTreeMap::<BundleKey, BundleSession>::new();
+    let (mut running, mut reconciles) = (BTreeSet::<BundleKey>::new(), FuturesUnordered::new());
+    let mut relisted = caches.signal.subscribe();
     relisted.mark_changed();
     loop {
-        let now = Instant::now();
-        let rung: Vec<_> = queue.alarms.extract_if(.., |_, at| *at <= now).map(|(bundle, _)| bundle).collect();
-        queue.add(rung.into_iter().chain(caches.take_changed()).chain(shared.watches.agenda.take()));
+        let mut changed = caches.take_changed();
+        changed.extend(shared.watches.dirty.take());
         if relisted.has_changed().unwrap_or_default() {
             relisted.mark_unchanged();
-            queue.add(caches.bundles.all().iter().map(|bundle| address(bundle)).chain(sessions.keys().cloned()));
+            // A Bundle that was deleted while the watch was down is known only by its session.
+            changed.extend(caches.bundles.all().iter().map(|bundle| key_of(bundle)).chain(sessions.keys().cloned()));
         }
-        while let Some(address) = caches.are_current().then(|| queue.next()).flatten() {
-            let (bundle, session, shared) =
-                (caches.bundles.get_in(&address.0, &address.1), sessions.remove(&address), &shared);
-            looks.push(async move {
-                let Some(bundle) = bundle else { return (address, None, None) };
-                let mut session =
-                    session.filter(|session| session.serves(&bundle)).unwrap_or_else(|| Session::new(&bundle));
-                let again = Box::pin(session.look(shared, bundle)).await;
-                (address, Some(session), again)
-            });
-        }
+        changed.into_iter().for_each(|key| schedule(key, Duration::ZERO));
         context.bundle_metrics.watches.set(shared.watches.count() as i64);
 
-        let alarm = queue.alarms.values().min().copied();
+        let may_start =
+            |key: &BundleKey| running.len() < BUNDLES_AT_ONCE && !running.contains(key) && caches.are_current();
         tokio::select! {
-            Some((address, session, again)) = looks.next() => {
-                queue.running.remove(&address);
-                queue.alarms.extend(again.map(|again| (address.clone(), Instant::now() + again)));
-                sessions.extend(session.map(|session| (address, session)));
+            Some(key) = async { queue.as_mut().hold_unless(may_start).next().await } => {
+                running.insert(key.clone());
+                let session = sessions.remove(&key);
+                reconciles.push(reconcile_bundle(&shared, key, session));
+            }
+            Some(Reconciled { key, session, requeue }) = reconciles.next() => {
+                running.remove(&key);
+                if let Some(after) = requeue {
+                    schedule(key.clone(), after);
+                }
+                sessions.extend(session.map(|session| (key, session)));
             }
             _ = relisted.changed() => relisted.mark_changed(),
             () = caches.changed_bundles.changed.notified() => {}
-            () = shared.watches.agenda.changed.notified() => {}
-            () = tokio::time::sleep_until(alarm.unwrap_or(now)), if alarm.is_some() => {}
+            () = shared.watches.dirty.changed.notified() => {}
         }
     }
+}
+
+// The span has the highest level so that warnings name their Bundle whatever `--log-level` is.
+// `skip_all`, because a Bundle's spec and its session may hold a Secret's data.
+#[tracing::instrument(name = "bundle", level = "error", skip_all, fields(namespace = %key.0, name = %key.1))]
+async fn reconcile_bundle(shared: &LeaderState<'_>, key: BundleKey, session: Option<BundleSession>) -> Reconciled {
+    let Some(bundle) = shared.context.caches.bundles.get_in(&key.0, &key.1) else {
+        return Reconciled { key, session: None, requeue: None };
+    };
+    let mut session = session.filter(|session| session.is_for(&bundle)).unwrap_or_else(|| BundleSession::new(&bundle));
+    let requeue = Box::pin(reconcile::run(shared, &mut session, bundle)).await;
+    Reconciled { key, session: Some(session), requeue }
 }

@@ -1,21 +1,24 @@
-//! From manifests to what a set wants: each object with its kind, its namespace, its marks and its stage. Pure.
+//! From manifests to the desired objects of a set, each with its kind, namespace, ownership metadata and stage. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use keelson_api::{
+    inventory::{Entry, Key},
+    marks,
+};
 use serde_json::{Value, json};
 
-use super::identity::{SetId, digest};
+use super::{
+    redact,
+    set_id::{SetId, digest},
+};
 use crate::{
-    api::{
-        inventory::{Entry, Key},
-        marks,
-    },
     cluster::{
-        Target,
+        ResourceRef,
         discovery::{Discovery, Kind},
     },
-    manifest::{Document, Origin},
+    manifest::{Document, SourceLocation},
     readiness::group_and_kind,
 };
 
@@ -28,7 +31,7 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 
 /// Objects of a stage are applied together, after those of the stages before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum ApplyStage {
     Foundations,
     Configuration,
     Bindings,
@@ -40,11 +43,11 @@ pub enum Stage {
 
 #[derive(Clone, Debug)]
 pub struct Desired {
-    pub origin: Origin,
+    pub origin: SourceLocation,
     pub key: Key,
     pub kind: Kind,
-    pub stage: Stage,
-    /// With the set's marks.
+    pub stage: ApplyStage,
+    /// With the set's label and annotation.
     pub object: Value,
     pub digest: String,
     pub confidential: bool,
@@ -53,24 +56,53 @@ pub struct Desired {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Problem {
+pub struct ApplyProblem {
     pub message: String,
     /// The manifests are wrong whatever the cluster does, so trying again is pointless.
-    pub in_input: bool,
+    pub is_permanent: bool,
 }
 
-impl Problem {
+impl ApplyProblem {
     pub fn input(message: impl Into<String>) -> Self {
-        Self { message: message.into(), in_input: true }
+        Self { message: message.into(), is_permanent: true }
     }
 
     pub fn cluster(message: impl std::fmt::Display) -> Self {
-        Self { message: message.to_string(), in_input: false }
+        Self { message: message.to_string(), is_permanent: false }
     }
 }
 
+/// Why a manifest cannot be applied in any cluster. No variant holds a value of the manifest.
+#[derive(Debug, thiserror::Error)]
+enum InvalidObject {
+    #[error("this is an input of kustomize; pipe `kubectl kustomize DIR` into `-f -`")]
+    KustomizeInput,
+    #[error("it is larger than the API server's limit of 3 MiB")]
+    TooLarge,
+    #[error("it has no apiVersion")]
+    NoApiVersion,
+    #[error("generateName cannot be applied twice; give it a name")]
+    GenerateName,
+    #[error("it has no metadata.name, or one that is not text; add it, in quotes if it looks like a number")]
+    NoName,
+    #[error("no object can have this name")]
+    InvalidName,
+    #[error("its namespace must be text; put it in quotes")]
+    NamespaceNotText,
+    #[error("labels and annotations must be maps of text; put values such as yes, true or 1 in quotes")]
+    LabelsNotText,
+    #[error("{0} must be a map")]
+    SecretDataNotMap(&'static str),
+    #[error("a key under {0} has a character other than letters, digits, -, _ and .")]
+    InvalidSecretKey(&'static str),
+    #[error("{field}.{key} must be text; put it in quotes")]
+    SecretValueNotText { field: &'static str, key: String },
+    #[error("data.{0} is not base64; plain text goes under stringData")]
+    SecretValueNotBase64(String),
+}
+
 impl Desired {
-    pub fn target(&self) -> Target {
+    pub fn target(&self) -> ResourceRef {
         self.kind.within(&self.key.namespace).named(&self.key.name)
     }
 
@@ -83,25 +115,25 @@ impl Desired {
         self.key.group == group && self.key.kind == kind
     }
 
-    pub fn problem(&self, message: impl std::fmt::Display) -> Problem {
-        Problem::cluster(format_args!(
-            "{}: {}: {}",
-            self.origin,
-            self.key,
-            super::redact::message(self, &message.to_string())
-        ))
+    /// A problem with this object, worded so that it shows no secret value.
+    pub fn problem(&self, message: impl std::fmt::Display) -> ApplyProblem {
+        let message = match self.confidential || self.is("", "Secret") {
+            true => redact::message(&self.object, &self.key, &self.kind.all.api_version(), &message.to_string()),
+            false => message.to_string(),
+        };
+        ApplyProblem::cluster(format_args!("{}: {}: {message}", self.origin, self.key))
     }
 }
 
-pub fn stage(group: &str, kind: &str) -> Stage {
+pub fn stage(group: &str, kind: &str) -> ApplyStage {
     match (group, kind) {
-        ("", "Namespace") | ("apiextensions.k8s.io", _) => Stage::Foundations,
-        ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => Stage::Bindings,
-        ("", "Pod" | "ReplicationController") | ("apps" | "batch", _) | (_, "Ingress") => Stage::Workloads,
-        ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Stage::Interceptors,
-        ("" | "policy" | "networking.k8s.io", _) => Stage::Configuration,
-        _ if crate::readiness::never_has_status(group, kind) => Stage::Configuration,
-        _ => Stage::Custom,
+        ("", "Namespace") | ("apiextensions.k8s.io", _) => ApplyStage::Foundations,
+        ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => ApplyStage::Bindings,
+        ("", "Pod" | "ReplicationController") | ("apps" | "batch", _) | (_, "Ingress") => ApplyStage::Workloads,
+        ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => ApplyStage::Interceptors,
+        ("" | "policy" | "networking.k8s.io", _) => ApplyStage::Configuration,
+        _ if crate::readiness::never_has_status(group, kind) => ApplyStage::Configuration,
+        _ => ApplyStage::Custom,
     }
 }
 
@@ -117,16 +149,17 @@ pub fn scale_target(autoscaler: &Value) -> Option<Key> {
     })
 }
 
-pub fn resolve(set: &SetId, documents: Vec<Document>, discovery: &Discovery) -> (Vec<Desired>, Vec<Problem>) {
+pub fn resolve(set: &SetId, documents: Vec<Document>, discovery: &Discovery) -> (Vec<Desired>, Vec<ApplyProblem>) {
     let is_definition =
         |document: &&Document| group_and_kind(&document.object) == ("apiextensions.k8s.io", "CustomResourceDefinition");
-    let coming: Vec<_> =
+    let new_kinds: Vec<_> =
         documents.iter().filter(is_definition).flat_map(|crd| Discovery::kinds_of_definition(&crd.object)).collect();
-    let (mut desired, mut problems, mut seen) = (Vec::<Desired>::new(), Vec::new(), BTreeMap::<Key, Origin>::new());
+    let (mut desired, mut problems, mut seen) =
+        (Vec::<Desired>::new(), Vec::new(), BTreeMap::<Key, SourceLocation>::new());
     for document in documents {
-        match resolve_one(set, document, &coming, discovery) {
+        match resolve_one(set, document, &new_kinds, discovery) {
             Ok(one) => match seen.get(&one.key) {
-                Some(first) => problems.push(Problem::input(format!(
+                Some(first) => problems.push(ApplyProblem::input(format!(
                     "{}: {}: it is a duplicate of the one at {first}; keep one",
                     one.origin, one.key
                 ))),
@@ -146,36 +179,41 @@ pub fn resolve(set: &SetId, documents: Vec<Document>, discovery: &Discovery) -> 
     (desired, problems)
 }
 
-fn resolve_one(set: &SetId, document: Document, coming: &[Kind], discovery: &Discovery) -> Result<Desired, Problem> {
+fn resolve_one(
+    set: &SetId,
+    document: Document,
+    new_kinds: &[Kind],
+    discovery: &Discovery,
+) -> Result<Desired, ApplyProblem> {
     let Document { origin, mut object, confidential } = document;
     let text = |value: &Value| crate::json::text(value).to_owned();
     let (api_version, kind, name) =
         (text(&object["apiVersion"]), text(&object["kind"]), text(&object["metadata"]["name"]));
     let place = format!("{origin}: {kind}{}{name}", if name.is_empty() { "" } else { " " });
-    let wrong = |message: &str| Problem::input(format!("{place}: {message}"));
+    let invalid = |error: InvalidObject| ApplyProblem::input(format!("{place}: {error}"));
 
     if api_version.starts_with("kustomize.config.k8s.io/") {
-        return Err(wrong("this is an input of kustomize; pipe `kubectl kustomize DIR` into `-f -`"));
+        return Err(invalid(InvalidObject::KustomizeInput));
     }
-    check_shape(&object).map_err(wrong)?;
-    let in_set = coming.iter().find(|known| known.name == kind && known.all.api_version() == api_version);
+    check_shape(&object).map_err(invalid)?;
+    let in_set = new_kinds.iter().find(|known| known.name == kind && known.all.api_version() == api_version);
     let kind = in_set
         .map_or_else(|| discovery.find(&api_version, &kind), Ok)
-        .map_err(|why| Problem::cluster(format_args!("{place}: {why}")))?;
+        .map_err(|why| ApplyProblem::cluster(format_args!("{place}: {why}")))?;
     let namespace = match object["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty()) {
         _ if !kind.namespaced => String::new(),
         written => written.unwrap_or(&set.namespace).to_owned(),
     };
     let key = Key { group: kind.all.group.clone(), kind: kind.name.clone(), namespace, name };
 
-    mark(&mut object, set, &key, kind);
+    set_metadata(&mut object, set, &key, kind);
     let is_secret = key.group.is_empty() && key.kind == "Secret";
     if is_secret {
-        fold_string_data(&mut object).map_err(|why| wrong(&why))?;
+        fold_string_data(&mut object).map_err(invalid)?;
     }
     let mut json = object.to_string();
     if json.len() > LARGEST_OBJECT {
-        return Err(wrong("it is larger than the API server's limit of 3 MiB"));
+        return Err(invalid(InvalidObject::TooLarge));
     }
     if is_secret {
         let mut without_values = object.clone();
@@ -195,32 +233,28 @@ fn resolve_one(set: &SetId, document: Document, coming: &[Kind], discovery: &Dis
     })
 }
 
-fn check_shape(object: &Value) -> Result<(), &'static str> {
+fn check_shape(object: &Value) -> Result<(), InvalidObject> {
     let metadata = &object["metadata"];
     let name = metadata["name"].as_str().unwrap_or_default();
     let is_map_of_text = |value: &Value| {
         value.is_null() || value.as_object().is_some_and(|map| map.values().all(|v| v.is_string() || v.is_null()))
     };
     match () {
-        () if object["apiVersion"].as_str().is_none_or(str::is_empty) => Err("it has no apiVersion"),
-        () if name.is_empty() && metadata["generateName"].is_string() => {
-            Err("generateName cannot be applied twice; give it a name")
-        }
-        () if name.is_empty() => {
-            Err("it has no metadata.name, or one that is not text; add it, in quotes if it looks like a number")
-        }
-        () if name.contains(['/', '%']) || name == "." || name == ".." => Err("no object can have this name"),
+        () if object["apiVersion"].as_str().is_none_or(str::is_empty) => Err(InvalidObject::NoApiVersion),
+        () if name.is_empty() && metadata["generateName"].is_string() => Err(InvalidObject::GenerateName),
+        () if name.is_empty() => Err(InvalidObject::NoName),
+        () if name.contains(['/', '%']) || name == "." || name == ".." => Err(InvalidObject::InvalidName),
         () if !(metadata["namespace"].is_null() || metadata["namespace"].is_string()) => {
-            Err("its namespace must be text; put it in quotes")
+            Err(InvalidObject::NamespaceNotText)
         }
         () if !is_map_of_text(&metadata["labels"]) || !is_map_of_text(&metadata["annotations"]) => {
-            Err("labels and annotations must be maps of text; put values such as yes, true or 1 in quotes")
+            Err(InvalidObject::LabelsNotText)
         }
         () => Ok(()),
     }
 }
 
-fn mark(object: &mut Value, set: &SetId, key: &Key, kind: &Kind) {
+fn set_metadata(object: &mut Value, set: &SetId, key: &Key, kind: &Kind) {
     if let Some(fields) = object.as_object_mut().filter(|_| kind.has_status) {
         fields.remove("status");
     }
@@ -241,27 +275,27 @@ fn mark(object: &mut Value, set: &SetId, key: &Key, kind: &Kind) {
 }
 
 /// The server would record ownership of `stringData`, which it does not store, and so never notice a change to `data`.
-fn fold_string_data(secret: &mut Value) -> Result<(), String> {
+fn fold_string_data(secret: &mut Value) -> Result<(), InvalidObject> {
     let mut data = serde_json::Map::new();
     for field in ["data", "stringData"] {
         let entries = match secret.as_object_mut().and_then(|secret| secret.remove(field)) {
             Some(Value::Object(entries)) => entries,
             None | Some(Value::Null) => continue,
-            Some(_) => return Err(format!("{field} must be a map")),
+            Some(_) => return Err(InvalidObject::SecretDataNotMap(field)),
         };
         for (key, value) in entries {
             // With the space after the colon missing, a value becomes part of its key.
             if !key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte)) {
-                return Err(format!("a key under {field} has a character other than letters, digits, -, _ and ."));
+                return Err(InvalidObject::InvalidSecretKey(field));
             }
             let text = value
                 .as_str()
                 .or(value.is_null().then_some(""))
-                .ok_or_else(|| format!("{field}.{key} must be text; put it in quotes"))?;
+                .ok_or_else(|| InvalidObject::SecretValueNotText { field, key: key.clone() })?;
             let bytes = match field {
                 "data" => BASE64_STANDARD
                     .decode(text.replace(['\r', '\n'], ""))
-                    .map_err(|_| format!("data.{key} is not base64; plain text goes under stringData"))?,
+                    .map_err(|_| InvalidObject::SecretValueNotBase64(key.clone()))?,
                 _ => text.into(),
             };
             data.insert(key, BASE64_STANDARD.encode(bytes).into());

@@ -2,34 +2,32 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use keelson_api::inventory::Key;
 use serde_json::Value;
 
 use super::{
-    concurrently,
+    concurrency::concurrently,
     desired::{Desired, scale_target},
 };
-use crate::{
-    api::inventory::Key,
-    cluster::{ApiError, Cluster, Target, discovery::Kind},
-};
+use crate::cluster::{ApiError, Cluster, ResourceRef, discovery::Kind};
 
 /// From this many objects of a kind in a namespace, one list is cheaper than a call for each.
 const LIST_FROM: usize = 12;
 
 pub type Found = Result<Option<Value>, ApiError>;
 
-pub async fn get(cluster: &Cluster, target: &Target) -> Found {
+pub async fn get(cluster: &Cluster, target: &ResourceRef) -> Found {
     // The kind itself is absent until its CRD is applied.
     cluster.get(target).await.or_else(|error| if error.code() == 404 { Ok(None) } else { Err(error) })
 }
 
 /// In the order of `desired`.
 pub async fn read(cluster: &Cluster, desired: &[Desired]) -> Vec<Found> {
-    let mut groups: BTreeMap<Target, (&Kind, usize)> = BTreeMap::new();
+    let mut groups: BTreeMap<ResourceRef, (&Kind, usize)> = BTreeMap::new();
     for one in desired {
         groups.entry(one.kind.within(&one.key.namespace)).or_insert((&one.kind, 0)).1 += 1;
     }
-    let list = async |(target, (kind, _)): (Target, (&Kind, usize))| {
+    let list = async |(target, (kind, _)): (ResourceRef, (&Kind, usize))| {
         let by_name =
             |object: Value| (object["metadata"]["name"].as_str().unwrap_or_default().to_owned(), kind.typed(object));
         // An account may be allowed to get these objects by name and not to list them.
@@ -52,7 +50,7 @@ pub async fn read(cluster: &Cluster, desired: &[Desired]) -> Vec<Found> {
 pub async fn autoscaled(cluster: &Cluster, namespaces: BTreeSet<&str>) -> BTreeMap<String, BTreeSet<Key>> {
     let list = async |namespace: &str| {
         let autoscalers = cluster
-            .list::<Value>(&Target::new("autoscaling/v2", "horizontalpodautoscalers").within(namespace))
+            .list::<Value>(&ResourceRef::new("autoscaling/v2", "horizontalpodautoscalers").within(namespace))
             .await
             .ok()?;
         Some((namespace.to_owned(), autoscalers.iter().filter_map(scale_target).collect()))

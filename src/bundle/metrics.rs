@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use keelson_api::Bundle;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
-use crate::{api::Bundle, cluster::metrics::Labels};
+use crate::cluster::metrics::Labels;
 
 #[derive(Clone, Default)]
 pub struct BundleMetrics {

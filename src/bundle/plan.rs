@@ -2,52 +2,53 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use keelson_api::{inventory::Entry, marks};
 use serde_json::Value;
 
-use super::{
-    desired::Desired,
-    fields,
-    identity::{SetId, digest},
-};
-use crate::{
-    api::{inventory::Entry, marks},
-    readiness::State,
-};
+use super::{desired::Desired, managed_fields, set_id::SetId};
+use crate::readiness::State;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Need {
+pub enum NeededChange {
     Nothing,
     /// A Job that its TTL has removed. One that was seen to go unfinished is recorded as Terminating, and is not this.
     Finished,
     /// The manifest is new, or has changed.
     Apply,
-    /// The manifest is as it was, but someone has been at the object.
+    /// The manifest is as it was, but someone else has changed the object.
     Repair,
-    /// Another set has it.
+    /// Another set owns it.
     Foreign(SetId),
 }
 
-pub fn need(set: &SetId, desired: &Desired, entry: Option<&Entry>, live: Option<&Value>, now: Timestamp) -> Need {
+pub fn needed_change(
+    set: &SetId,
+    desired: &Desired,
+    entry: Option<&Entry>,
+    live: Option<&Value>,
+    now: Timestamp,
+) -> NeededChange {
     if let Some(owner) = live.and_then(SetId::owning).filter(|owner| owner != set) {
-        return Need::Foreign(owner);
+        return NeededChange::Foreign(owner);
     }
     let secret_digest = |object: &Value| object["metadata"]["annotations"].get(marks::DIGEST).cloned();
     let same_values =
         live.and_then(secret_digest).is_none_or(|applied| Some(applied) == secret_digest(&desired.object));
     let Some(entry) = entry.filter(|entry| !entry.uid.is_empty() && entry.digest == desired.digest && same_values)
     else {
-        return Need::Apply;
+        return NeededChange::Apply;
     };
     let expires =
         entry.expires_from.as_ref().is_some_and(|from| from.0 <= now) && entry.state != Some(State::Terminating);
     match live.filter(|live| !expires || live["metadata"]["deletionTimestamp"].is_null()) {
-        None if expires => Need::Finished,
+        None if expires => NeededChange::Finished,
         Some(live)
-            if live["metadata"]["uid"] == entry.uid && fields::fingerprint(live, &set.manager()) == entry.fields =>
+            if live["metadata"]["uid"] == entry.uid
+                && managed_fields::fingerprint(live, &set.manager()) == entry.fields =>
         {
-            Need::Nothing
+            NeededChange::Nothing
         }
-        _ => Need::Repair,
+        _ => NeededChange::Repair,
     }
 }
 
@@ -56,26 +57,6 @@ pub fn earliest_expiry(desired: &Desired, applied: &Value) -> Option<Time> {
     let created: Timestamp = applied["metadata"]["creationTimestamp"].as_str()?.parse().ok()?;
     // Less a minute, for the difference between this clock and the cluster's.
     created.checked_add(SignedDuration::from_secs(ttl - 60)).ok().map(Time)
-}
-
-/// The same for objects that differ only in the digits within their text, or in a ConfigMap's values.
-pub fn pattern(desired: &Desired) -> (String, String) {
-    fn blur(value: &mut Value) {
-        match value {
-            Value::Array(list) => list.iter_mut().for_each(blur),
-            Value::Object(map) => map.values_mut().for_each(blur),
-            Value::String(text) => *text = text.replace(|c: char| c.is_ascii_digit(), "0"),
-            _ => {}
-        }
-    }
-    let mut object = desired.object.clone();
-    if let Some(data) = object.get_mut("data").and_then(Value::as_object_mut).filter(|_| desired.is("", "ConfigMap")) {
-        data.values_mut()
-            .filter(|value| value.as_str().is_some_and(|text| text.len() < 4096))
-            .for_each(|value| *value = "".into());
-    }
-    blur(&mut object);
-    (desired.kind.within(&desired.key.namespace).url(&[]), digest(&object.to_string()))
 }
 
 pub fn may_take_over(desired: &Desired, owner: &SetId) -> bool {
@@ -95,8 +76,8 @@ pub fn body(set: &SetId, desired: &Desired, live: Option<&Value>, autoscaled: bo
     if autoscaled {
         spec.remove("replicas");
     }
-    // Letting go of a field that nobody else owns resets it to 1. So keep what is there, until somebody else sets it.
-    if !spec.contains_key("replicas") && fields::owns_replicas(live, &set.manager()) {
+    // Giving up a field that nobody else owns resets it to 1. So keep what is there, until somebody else sets it.
+    if !spec.contains_key("replicas") && managed_fields::owns_replicas(live, &set.manager()) {
         spec.insert("replicas".into(), live["spec"]["replicas"].clone());
         body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
     }
@@ -104,30 +85,48 @@ pub fn body(set: &SetId, desired: &Desired, live: Option<&Value>, autoscaled: bo
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Parting {
+pub enum PruneAction {
     /// It is gone, or no longer this set's.
     Forget,
-    /// It stays, without the set's marks.
-    Keep(&'static str),
+    /// It stays, without the set's label and annotation.
+    Keep(WhyKept),
     Delete,
 }
 
-/// For an object that has left the set. The inventory, the UID and the mark must all agree before it is deleted.
-pub fn parting(set: &SetId, entry: &Entry, live: Option<&Value>, prune: bool) -> Parting {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WhyKept {
+    PruningOff,
+    HoldsData,
+    Annotated,
+}
+
+impl std::fmt::Display for WhyKept {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::PruningOff => "pruning is off",
+            Self::HoldsData => "deleting one of its kind would delete data",
+            Self::Annotated => "it is annotated keelson.dev/prune: \"false\"",
+        })
+    }
+}
+
+/// For an object that is no longer in the set.
+/// The inventory, the UID and the owner annotation must all agree before it is deleted.
+pub fn prune_action(set: &SetId, entry: &Entry, live: Option<&Value>, prune: bool) -> PruneAction {
     let is_ours = |live: &&Value| {
         SetId::owning(live).as_ref() == Some(set) && (entry.uid.is_empty() || live["metadata"]["uid"] == entry.uid)
     };
-    let Some(live) = live.filter(is_ours) else { return Parting::Forget };
+    let Some(live) = live.filter(is_ours) else { return PruneAction::Forget };
     let key = entry.key();
     match (key.group.as_str(), key.kind.as_str()) {
-        _ if !prune => Parting::Keep("pruning is off"),
+        _ if !prune => PruneAction::Keep(WhyKept::PruningOff),
         ("", "Namespace" | "PersistentVolumeClaim") | ("apiextensions.k8s.io", _) => {
-            Parting::Keep("deleting one of its kind would delete data")
+            PruneAction::Keep(WhyKept::HoldsData)
         }
         _ if live["metadata"]["annotations"][marks::PRUNE].as_str().is_some_and(|prune| !marks::is_on(Some(prune))) => {
-            Parting::Keep("it is annotated keelson.dev/prune: \"false\"")
+            PruneAction::Keep(WhyKept::Annotated)
         }
-        _ => Parting::Delete,
+        _ => PruneAction::Delete,
     }
 }
 
@@ -154,7 +153,7 @@ mod tests {
             let annotations = json!({marks::OWNER: owner, marks::PRUNE: annotation});
             let live = json!({"metadata": {"uid": "1", "labels": {marks::SET: set.label()}, "annotations": annotations}});
             let may = prune && kind == "ConfigMap" && owner == Some("set/a/ours") && recorded != "2" && matches!(annotation, None | Some("true"));
-            prop_assert_eq!(parting(&set, &entry, Some(&live), prune) == Parting::Delete, may);
+            prop_assert_eq!(prune_action(&set, &entry, Some(&live), prune) == PruneAction::Delete, may);
         }
     }
 }

@@ -1,146 +1,74 @@
-//! One look at one Bundle: apply if its spec, a source or an object has changed; judge; write the status once.
+//! One reconcile of one Bundle: apply if its spec, a source or an object has changed, check readiness, write the status.
 //!
-//! A look never waits for readiness, so a new spec is never held up by an old one.
+//! A reconcile never waits for readiness, so a new spec is never held up by an old one.
 
-mod account;
 mod deletion;
-mod fight;
-mod verdicts;
+mod health;
+mod impersonation;
+mod repair_backoff;
+mod session;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use keelson_api::{
+    Bundle,
+    bundle::{BundleStatus, Drift},
+    inventory::Entry,
+};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use self::fight::Fights;
+pub(super) use self::session::BundleSession;
+use self::session::{EarlyExit, FailedRun, Reconciler};
 use super::{
-    controller::Shared,
-    engine::{Action, Engine, INVENTORY_BYTES, Keeper, Options, Outcome},
-    identity::{SetId, digest},
+    context::LeaderState,
+    engine::{ApplyResult, Engine, INVENTORY_BYTES, InventoryStore, ObjectAction, RunOptions},
+    reason::BundleReason,
+    set_id::{SetId, digest},
     sources,
-    status::{self, Standing},
-    watches::{Seen, Subscription},
+    status::{self, BundleState},
+    watches::WatchedObject,
 };
-use crate::{
-    api::{
-        Bundle,
-        bundle::{BundleStatus, Drift},
-        inventory::{Entry, Key},
-    },
-    cluster::{ApiError, Cluster, Target, events::Notice},
-    readiness::rules::Rules,
-};
+use crate::cluster::{ApiError, Cluster, ResourceRef, events::PendingEvent};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
-/// What is remembered of a Bundle between looks. Losing it costs calls, and nothing else.
-pub(super) struct Session {
-    uid: Option<String>,
-    account: String,
-    /// As the account, once it is known to exist and to be open to the controller.
-    cluster: Option<Cluster>,
-    subscriptions: BTreeMap<Target, Subscription>,
-    /// The Bundle's own rules, and their generation.
-    rules: (Option<i64>, Rules),
-    /// The version of each changed object that a run has already dealt with.
-    examined: BTreeMap<Key, Option<String>>,
-    fights: Fights,
-    setback: Option<Setback>,
-}
-
-/// A run that failed.
-struct Setback {
-    revision: String,
-    standing: Standing,
-    wait: Duration,
-    /// `None` if only a new revision can help.
-    retry_at: Option<Instant>,
-}
-
-/// Why a look ends before its verdicts.
-enum Stop {
-    Standing(Standing),
-    /// A watch is still listing, and rings when it is done.
-    Loading,
-    Api(ApiError),
-}
-
-impl From<ApiError> for Stop {
-    fn from(error: ApiError) -> Self {
-        Self::Api(error)
-    }
-}
-
-struct Look<'a> {
-    shared: &'a Shared<'a>,
-    session: &'a mut Session,
-    /// As last read or written.
+/// Returns when to reconcile again, if nothing changes before.
+pub(super) async fn run(
+    shared: &LeaderState<'_>,
+    session: &mut BundleSession,
     bundle: Arc<Bundle>,
-    status: BundleStatus,
-    /// When to look again, if nothing changes before.
-    again: Option<Duration>,
+) -> Option<Duration> {
+    let status = bundle.status.clone().unwrap_or_default();
+    let mut reconciler = Reconciler { shared, session, bundle, status, requeue: None };
+    let written = match reconciler.sync().await {
+        Ok(None) | Err(EarlyExit::Loading) => Ok(()),
+        Ok(Some(state)) | Err(EarlyExit::Report(state)) => reconciler.report(&state).await,
+        Err(EarlyExit::Api(error)) => Err(error),
+    };
+    if let Err(error) = written {
+        if !error.is_conflict() {
+            shared.context.metrics.count_error(&error);
+            tracing::warn!("{error}");
+        }
+        reconciler.requeue_after(if error.is_conflict() { FIRST_RETRY } else { Duration::from_secs(5) });
+    }
+    reconciler.requeue
 }
 
-impl Session {
-    pub fn new(bundle: &Bundle) -> Self {
-        Self {
-            uid: bundle.metadata.uid.clone(),
-            account: bundle.spec.service_account_name.clone(),
-            cluster: None,
-            subscriptions: BTreeMap::new(),
-            rules: (None, Rules::default()),
-            examined: BTreeMap::new(),
-            fights: Fights::default(),
-            setback: None,
-        }
-    }
-
-    /// Nothing that one account has seen is carried over to another.
-    pub fn serves(&self, bundle: &Bundle) -> bool {
-        self.uid == bundle.metadata.uid && self.account == bundle.spec.service_account_name
-    }
-
-    /// Returns when to look again.
-    pub async fn look(&mut self, shared: &Shared<'_>, bundle: Arc<Bundle>) -> Option<Duration> {
-        let mut look =
-            Look { shared, session: self, status: bundle.status.clone().unwrap_or_default(), bundle, again: None };
-        let written = match look.standing().await {
-            Ok(None) | Err(Stop::Loading) => Ok(()),
-            Ok(Some(standing)) | Err(Stop::Standing(standing)) => look.report(&standing).await,
-            Err(Stop::Api(error)) => Err(error),
-        };
-        if let Err(error) = written {
-            if !error.is_race() {
-                shared.context.metrics.count_error(&error);
-                tracing::warn!(bundle = %SetId::of_bundle(&look.bundle), "{error}");
-            }
-            look.again_in(if error.is_race() { FIRST_RETRY } else { Duration::from_secs(5) });
-        }
-        look.again
-    }
-}
-
-impl Look<'_> {
-    fn again_in(&mut self, wait: Duration) {
-        self.again = Some(self.again.map_or(wait, |again| again.min(wait)));
-    }
-
-    fn namespace(&self) -> String {
-        self.bundle.metadata.namespace.clone().unwrap_or_default()
-    }
-
+impl Reconciler<'_> {
     /// `None` if the Bundle is gone.
-    async fn standing(&mut self) -> Result<Option<Standing>, Stop> {
+    async fn sync(&mut self) -> Result<Option<BundleState>, EarlyExit> {
         if self.bundle.metadata.deletion_timestamp.is_some() {
             return self.finalize().await;
         }
-        self.keep_finalizer().await?;
+        self.sync_finalizer().await?;
         if self.bundle.spec.suspend {
             self.session.subscriptions.clear();
-            return Ok(Some(Standing::Suspended));
+            return Ok(Some(BundleState::Suspended));
         }
-        let cluster = self.account().await?;
+        let cluster = self.impersonate().await?;
         self.subscribe(&cluster).await?;
         let sources = self.sources()?;
         let versions: String = sources
@@ -151,40 +79,47 @@ impl Look<'_> {
 
         let is_new = revision != self.status.applied_revision;
         let find = |name: &str| self.shared.context.caches.bundles.get_in(&self.namespace(), name);
-        if let Some(hold) = status::dependency_hold(&self.bundle, &find).filter(|_| is_new) {
-            return Ok(Some(hold));
+        if let Some(waiting) = status::waiting_for_dependencies(&self.bundle, &find).filter(|_| is_new) {
+            return Ok(Some(waiting));
         }
-        self.session.setback.take_if(|setback| setback.revision != revision);
-        let due = match &self.session.setback {
-            Some(setback) => setback.retry_at.is_some_and(|at| at <= Instant::now()),
+        self.session.failed_run.take_if(|failed_run| failed_run.revision != revision);
+        let due = match &self.session.failed_run {
+            Some(failed_run) => failed_run.retry_at.is_some_and(|at| at <= Instant::now()),
             None => is_new || self.has_changed_object(),
         };
         if due {
             // Deleting an account must stop its Bundles, although its bindings would still let them through.
             self.require_account().await?;
-            self.run(&cluster, &sources, revision).await?;
+            self.apply(&cluster, &sources, revision).await?;
         }
-        for at in
-            [self.session.setback.as_ref().and_then(|setback| setback.retry_at), self.session.fights.next_truce_end()]
-                .into_iter()
-                .flatten()
+        for at in [
+            self.session.failed_run.as_ref().and_then(|failed_run| failed_run.retry_at),
+            self.session.repair_backoff.next_allowed(),
+        ]
+        .into_iter()
+        .flatten()
         {
-            self.again_in(at.saturating_duration_since(Instant::now()));
+            self.requeue_after(at.saturating_duration_since(Instant::now()));
         }
-        let judged = self.judge(&cluster).await;
-        match &self.session.setback {
-            Some(setback) => Ok(Some(setback.standing.clone())),
+        let checked = self.check_readiness(&cluster).await;
+        match &self.session.failed_run {
+            Some(failed_run) => Ok(Some(failed_run.state.clone())),
             // What the run did must be written down, even if its verdicts have to wait for a new watch.
-            None if due && matches!(judged, Err(Stop::Loading)) => Ok(Some(applying())),
-            None => judged.map(|()| Some(status::by_verdicts(&self.status))),
+            None if due && matches!(checked, Err(EarlyExit::Loading)) => Ok(Some(applying())),
+            None => checked.map(|()| Some(status::by_verdicts(&self.status))),
         }
     }
 
-    async fn run(&mut self, cluster: &Cluster, sources: &[Arc<Seen>], revision: String) -> Result<(), Stop> {
+    async fn apply(
+        &mut self,
+        cluster: &Cluster,
+        sources: &[Arc<WatchedObject>],
+        revision: String,
+    ) -> Result<(), EarlyExit> {
         let (bundle, shared, set) = (self.bundle.clone(), self.shared, SetId::of_bundle(&self.bundle));
         let sources: Vec<Value> = sources.iter().map(|source| source.object()).collect();
-        let truces = self.session.fights.truces();
-        let options = Options {
+        let backing_off = self.session.repair_backoff.backing_off();
+        let options = RunOptions {
             prune: bundle.spec.prune,
             take_over: false,
             keep_going: false,
@@ -192,63 +127,67 @@ impl Look<'_> {
             // etcd takes 1.5 MiB, of which the spec has its share.
             inventory_bytes: INVENTORY_BYTES
                 .min(1_300_000usize.saturating_sub(serde_json::json!(bundle.spec).to_string().len())),
-            repairs: &|key| bundle.spec.drift == Drift::Repair && !truces.contains(key),
+            repairs: &|key| bundle.spec.drift == Drift::Repair && !backing_off.contains(key),
         };
-        let engine = Engine { cluster, directory: &shared.directory, set: &set, dry_run: false };
+        let engine = Engine { cluster, discovery_cache: &shared.discovery_cache, set: &set, dry_run: false };
         let inventory = self.inventory_for_run();
-        let Outcome { inventory, records, problems } =
+        let ApplyResult { inventory, objects, problems } =
             engine.run(sources::manifests(&bundle, &sources), &inventory, &options, self).await;
 
-        status::run_notices(&bundle, &records).into_iter().for_each(|notice| shared.context.recorder.record(notice));
+        status::run_events(&bundle, &objects).into_iter().for_each(|event| shared.context.recorder.record(event));
         self.status.inventory = inventory;
         self.session.examined.clear();
-        let last_wait = self.session.setback.take().map(|setback| setback.wait);
+        let last_wait = self.session.failed_run.take().map(|failed_run| failed_run.wait);
         if problems.is_empty() {
             self.status.applied_revision = revision;
         } else {
             // The right to impersonate, or a kind, may be what has gone.
             self.session.cluster = None;
-            let _ = shared.directory.fresh().await;
-            let in_input = problems.iter().any(|problem| problem.in_input);
+            let _ = shared.discovery_cache.fresh().await;
+            let is_permanent = problems.iter().any(|problem| problem.is_permanent);
             let wait = last_wait.map_or(FIRST_RETRY, |wait| (wait * 2).min(LONGEST_RETRY));
             let message = problems.iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join("\n");
-            let standing = Standing::Stalled(if in_input { "InvalidManifests" } else { "ApplyFailed" }, message);
-            self.session.setback =
-                Some(Setback { revision, standing, wait, retry_at: (!in_input).then(|| Instant::now() + wait) });
+            let state = BundleState::Stalled(
+                if is_permanent { BundleReason::InvalidManifests } else { BundleReason::ApplyFailed },
+                message,
+            );
+            self.session.failed_run =
+                Some(FailedRun { revision, state, wait, retry_at: (!is_permanent).then(|| Instant::now() + wait) });
         }
 
         self.subscribe(cluster).await?;
-        for record in records {
-            if let Action::Repaired(drift) = &record.action {
+        for object in objects {
+            if let ObjectAction::Repaired(drift) = &object.action {
                 shared.context.bundle_metrics.repairs.inc();
-                if let Some(wait) = self.session.fights.note_repair(&record.key) {
+                if let Some(wait) = self.session.repair_backoff.note_repair(&object.key) {
                     let message = format!(
-                        "{}: {drift} again and again; the next repair waits {}s. Take the field out of one of the two",
-                        record.key,
+                        "{}: {drift} again and again, undoing each repair; the next repair waits {}s. \
+                         Remove the field from the manifest, or stop the other writer from setting it",
+                        object.key,
                         wait.as_secs()
                     );
-                    shared.context.recorder.record(Notice::warning(
+                    shared.context.recorder.record(PendingEvent::warning(
                         vec![kube::Resource::object_ref(&*bundle, &())],
-                        "Fighting",
+                        BundleReason::Fighting.as_str(),
                         message,
                     ));
                 }
             }
-            self.note_examined(record);
+            self.note_examined(object);
         }
         Ok(())
     }
 
-    async fn report(&mut self, standing: &Standing) -> Result<(), ApiError> {
-        let status = status::with_conditions(&self.bundle, self.status.clone(), standing, jiff::Timestamp::now());
+    async fn report(&mut self, state: &BundleState) -> Result<(), ApiError> {
+        let status = status::with_conditions(&self.bundle, self.status.clone(), state, jiff::Timestamp::now());
         if self.bundle.status.as_ref() == Some(&status) {
             return Ok(());
         }
-        let mut notice = status::standing_notice(&self.bundle, standing);
+        let mut event = status::state_event(&self.bundle, state);
         // Whatever else has changed, this controller is the only writer of the inventory, and it must not be lost.
         let mut written = self.write_status(&self.bundle, &status).await;
         if written.as_ref().is_err_and(|error| error.code() == 409) {
-            let current = self.shared.context.cluster.get::<Bundle>(&Target::of(&*self.bundle)).await?;
+            let current = self.shared.context.cluster.get::<Bundle>(&ResourceRef::of(&*self.bundle)).await?;
             if let Some(current) = current.filter(|current| {
                 current.metadata.uid == self.bundle.metadata.uid && current.status == self.bundle.status
             }) {
@@ -256,15 +195,15 @@ impl Look<'_> {
             }
         }
         let written = written?;
-        // An inventory is only ever applied from the spec that this look began with.
+        // An inventory is only ever applied from the spec that this reconcile began with.
         if written.metadata.generation == self.bundle.metadata.generation {
             self.bundle = Arc::new(written.clone());
         }
         self.shared.context.caches.bundles.remember(written);
-        if let (Some(notice), Standing::Stalled(status::OBJECT_FAILED, _)) = (&mut notice, standing) {
-            notice.message += &self.deepest_cause().await.unwrap_or_default();
+        if let (Some(event), BundleState::Stalled(BundleReason::ObjectFailed, _)) = (&mut event, state) {
+            event.message += &self.root_cause().await.unwrap_or_default();
         }
-        notice.into_iter().for_each(|notice| self.shared.context.recorder.record(notice));
+        event.into_iter().for_each(|event| self.shared.context.recorder.record(event));
         Ok(())
     }
 
@@ -272,17 +211,17 @@ impl Look<'_> {
         self.shared
             .context
             .cluster
-            .swap_status(&Target::of(seen), seen.metadata.resource_version.as_deref(), status)
+            .replace_status_if_unchanged(&ResourceRef::of(seen), seen.metadata.resource_version.as_deref(), status)
             .await
     }
 }
 
-fn applying() -> Standing {
-    Standing::Reconciling("Applying", "applying its objects".into())
+fn applying() -> BundleState {
+    BundleState::Reconciling(BundleReason::Applying, "applying its objects".into())
 }
 
-impl Keeper for Look<'_> {
-    async fn keep(&mut self, inventory: &[Entry]) -> Result<(), ApiError> {
+impl InventoryStore for Reconciler<'_> {
+    async fn save(&mut self, inventory: &[Entry]) -> Result<(), ApiError> {
         let before = std::mem::replace(&mut self.status.inventory, inventory.into());
         let written = self.report(&applying()).await;
         if written.is_err() {

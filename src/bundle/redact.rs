@@ -1,9 +1,8 @@
 //! Keeps secret values out of messages. The API server and webhooks quote what they refuse.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use keelson_api::inventory::Key;
 use serde_json::Value;
-
-use super::desired::Desired;
 
 /// Shorter values would match all over any sentence, and are no secrets.
 const SHORTEST: usize = 4;
@@ -18,18 +17,16 @@ fn leaves(value: &Value, into: &mut Vec<String>) {
     }
 }
 
-pub fn message(desired: &Desired, message: &str) -> String {
+/// `message` without any value of `object`, other than those that identify it.
+pub fn message(object: &Value, key: &Key, api_version: &str, message: &str) -> String {
     let mut secrets = Vec::new();
-    if desired.is("", "Secret") {
-        leaves(&desired.object["data"], &mut secrets);
+    if key.group.is_empty() && key.kind == "Secret" {
+        leaves(&object["data"], &mut secrets);
         let decoded: Vec<_> = secrets.iter().filter_map(|text| BASE64_STANDARD.decode(text).ok()).collect();
         secrets.extend(decoded.iter().map(|bytes| String::from_utf8_lossy(bytes).into_owned()));
     }
-    if desired.confidential || desired.is("", "Secret") {
-        leaves(&desired.object, &mut secrets);
-        let key = &desired.key;
-        secrets.retain(|text| ![&key.kind, &key.namespace, &key.name, &desired.kind.all.api_version()].contains(&text));
-    }
+    leaves(object, &mut secrets);
+    secrets.retain(|text| ![key.kind.as_str(), &key.namespace, &key.name, api_version].contains(&text.as_str()));
     // Quoted, a value has its line breaks and quotes escaped.
     secrets.extend(
         secrets

@@ -1,48 +1,52 @@
-//! A Bundle's conditions and Events, and whether its dependencies let it go. Pure.
+//! A Bundle's conditions and Events, and whether its dependencies are ready. Pure.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
+use keelson_api::{Bundle, bundle::BundleStatus, inventory::Entry};
 use kube::Resource;
 
-use super::engine::{Action, Record};
+use super::{
+    engine::{ObjectAction, ObjectResult},
+    reason::BundleReason,
+};
 use crate::{
-    api::{Bundle, bundle::BundleStatus, inventory::Entry},
-    cluster::{conditions::Conditions, events::Notice},
+    cluster::{conditions::Conditions, events::PendingEvent},
     readiness::{SUSPENDED_BY_MANIFEST, State},
     text::{clip, counted, some_of},
 };
 
-/// How a Bundle stands, in one of its three conditions.
+const MESSAGE_BYTES: usize = 8192;
+
+/// Which of Ready, Reconciling and Stalled is true, and why.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum BundleState {
     Ready(String),
-    Reconciling(&'static str, String),
+    Reconciling(BundleReason, String),
     /// It goes no further until someone or something else changes.
-    Stalled(&'static str, String),
+    Stalled(BundleReason, String),
     Suspended,
 }
-
-pub const OBJECT_FAILED: &str = "ObjectFailed";
 
 pub fn failed_entry(status: &BundleStatus) -> Option<&Entry> {
     status.inventory.iter().chain(&status.observed).find(|entry| entry.state == Some(State::Failed))
 }
 
-pub fn by_verdicts(status: &BundleStatus) -> Standing {
+pub fn by_verdicts(status: &BundleStatus) -> BundleState {
     let entries = || status.inventory.iter().chain(&status.observed);
     let describe = |entry: &Entry| format!("{}: {}", entry.key(), entry.message);
     if let Some(failed) = failed_entry(status) {
-        return Standing::Stalled(OBJECT_FAILED, describe(failed));
+        return BundleState::Stalled(BundleReason::ObjectFailed, describe(failed));
     }
     let unready: Vec<_> =
         entries().filter(|entry| entry.state != Some(State::Ready) && entry.rule != SUSPENDED_BY_MANIFEST).collect();
     match unready.split_first() {
-        Some((first, [])) => Standing::Reconciling("Progressing", describe(first)),
-        Some((first, rest)) => {
-            Standing::Reconciling("Progressing", format!("{} (and {} more)", describe(first), rest.len()))
-        }
-        None => Standing::Ready(match entries().filter(|entry| entry.state != Some(State::Ready)).count() {
+        Some((first, [])) => BundleState::Reconciling(BundleReason::Progressing, describe(first)),
+        Some((first, rest)) => BundleState::Reconciling(
+            BundleReason::Progressing,
+            format!("{} (and {} more)", describe(first), rest.len()),
+        ),
+        None => BundleState::Ready(match entries().filter(|entry| entry.state != Some(State::Ready)).count() {
             0 => format!("{} ready", counted(entries().count(), "object")),
             suspended => {
                 format!("{} ready, {suspended} suspended as asked", counted(entries().count() - suspended, "object"))
@@ -51,15 +55,17 @@ pub fn by_verdicts(status: &BundleStatus) -> Standing {
     }
 }
 
-pub fn with_conditions(bundle: &Bundle, mut status: BundleStatus, standing: &Standing, now: Timestamp) -> BundleStatus {
+pub fn with_conditions(bundle: &Bundle, mut status: BundleStatus, state: &BundleState, now: Timestamp) -> BundleStatus {
     let before = bundle.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let conditions = Conditions { before, generation: bundle.metadata.generation, now };
-    let (reason, message) = match standing {
-        Standing::Ready(message) => ("Ready", message.as_str()),
-        Standing::Reconciling(reason, message) | Standing::Stalled(reason, message) => (*reason, message.as_str()),
-        Standing::Suspended => ("Suspended", "spec.suspend is true; nothing is applied or watched"),
+    let (reason, message) = match state {
+        BundleState::Ready(message) => (BundleReason::Ready, message.as_str()),
+        BundleState::Reconciling(reason, message) | BundleState::Stalled(reason, message) => {
+            (*reason, message.as_str())
+        }
+        BundleState::Suspended => (BundleReason::Suspended, "spec.suspend is true; nothing is applied or watched"),
     };
-    let message = clip(message, 8192);
+    let (reason, message) = (reason.as_str(), clip(message, MESSAGE_BYTES));
     let optional = |kind, holds| conditions.make(kind, holds, reason, if holds { &message } else { "" });
     let drifted = some_of(
         status
@@ -69,67 +75,69 @@ pub fn with_conditions(bundle: &Bundle, mut status: BundleStatus, standing: &Sta
             .map(|entry| format!("{}: {}", entry.key(), entry.drift)),
     );
     status.conditions = vec![
-        conditions.make("Ready", matches!(standing, Standing::Ready(_)), reason, &message),
-        optional("Reconciling", matches!(standing, Standing::Reconciling(..))),
-        optional("Stalled", matches!(standing, Standing::Stalled(..))),
+        conditions.make("Ready", matches!(state, BundleState::Ready(_)), reason, &message),
+        optional("Reconciling", matches!(state, BundleState::Reconciling(..))),
+        optional("Stalled", matches!(state, BundleState::Stalled(..))),
         conditions.make(
             "Drifted",
             !drifted.is_empty(),
-            if drifted.is_empty() { "NoDrift" } else { "NotRepaired" },
+            if drifted.is_empty() { BundleReason::NoDrift } else { BundleReason::NotRepaired }.as_str(),
             &drifted,
         ),
     ];
     BundleStatus { observed_generation: bundle.metadata.generation, ..status }
 }
 
-/// The Event for a change of standing, if it is one.
-pub fn standing_notice(bundle: &Bundle, standing: &Standing) -> Option<Notice> {
+/// The Event for a change of state, if it is one.
+pub fn state_event(bundle: &Bundle, state: &BundleState) -> Option<PendingEvent> {
     let before =
         bundle.status.iter().flat_map(|status| &status.conditions).find(|condition| condition.type_ == "Ready");
     let about = vec![bundle.object_ref(&())];
-    match standing {
-        Standing::Ready(message) if before.is_none_or(|before| before.status != "True") => {
-            Some(Notice::normal(about, "Ready", message))
+    match state {
+        BundleState::Ready(message) if before.is_none_or(|before| before.status != "True") => {
+            Some(PendingEvent::normal(about, BundleReason::Ready.as_str(), message))
         }
-        Standing::Stalled(reason, message) => {
-            // A failing object rewords its failure as it goes; a spec or a right does not.
+        BundleState::Stalled(reason, message) => {
+            // The message of a failing object keeps changing, and one Event about it is enough.
             let is_known = before.is_some_and(|before| {
-                before.reason == *reason && (*reason == OBJECT_FAILED || before.message == clip(message, 8192))
+                before.reason == reason.as_str()
+                    && (*reason == BundleReason::ObjectFailed || before.message == clip(message, MESSAGE_BYTES))
             });
-            (!is_known).then(|| Notice::warning(about, "Failed", message.replace('\n', "; ")))
+            (!is_known)
+                .then(|| PendingEvent::warning(about, BundleReason::Failed.as_str(), message.replace('\n', "; ")))
         }
         _ => None,
     }
 }
 
-pub fn run_notices(bundle: &Bundle, records: &[Record]) -> Vec<Notice> {
+pub fn run_events(bundle: &Bundle, objects: &[ObjectResult]) -> Vec<PendingEvent> {
     let known = bundle.status.iter().flat_map(|status| &status.inventory).filter(|entry| !entry.drift.is_empty());
     let known: BTreeSet<_> = known.map(|entry| (entry.key(), &entry.drift)).collect();
-    let list = |describe: &dyn Fn(&Record) -> Option<String>| {
-        Some(some_of(records.iter().filter_map(describe))).filter(|list| !list.is_empty())
+    let list = |describe: &dyn Fn(&ObjectResult) -> Option<String>| {
+        Some(some_of(objects.iter().filter_map(describe))).filter(|list| !list.is_empty())
     };
     let about = || vec![bundle.object_ref(&())];
-    let applied = list(&|record| match record.action {
-        Action::Created => Some(format!("{} created", record.key)),
-        Action::Configured => Some(format!("{} configured", record.key)),
+    let applied = list(&|object| match object.action {
+        ObjectAction::Created => Some(format!("{} created", object.key)),
+        ObjectAction::Configured => Some(format!("{} configured", object.key)),
         _ => None,
     });
-    let drifted = list(&|record| match &record.action {
-        Action::Repaired(drift) => Some(format!("{}: {drift} (repaired)", record.key)),
-        Action::Drifted(drift) if !known.contains(&(record.key.clone(), drift)) => {
-            Some(format!("{}: {drift} (not repaired)", record.key))
+    let drifted = list(&|object| match &object.action {
+        ObjectAction::Repaired(drift) => Some(format!("{}: {drift} (repaired)", object.key)),
+        ObjectAction::Drifted(drift) if !known.contains(&(object.key.clone(), drift)) => {
+            Some(format!("{}: {drift} (not repaired)", object.key))
         }
         _ => None,
     });
-    let pruned = list(&|record| match record.action {
-        Action::Pruned => Some(format!("{} deleted", record.key)),
-        Action::Kept(why) => Some(format!("{} kept ({why})", record.key)),
+    let pruned = list(&|object| match object.action {
+        ObjectAction::Pruned => Some(format!("{} deleted", object.key)),
+        ObjectAction::Kept(why) => Some(format!("{} kept ({why})", object.key)),
         _ => None,
     });
     [
-        applied.map(|list| Notice::normal(about(), "Applied", list)),
-        drifted.map(|list| Notice::warning(about(), "Drifted", list)),
-        pruned.map(|list| Notice::normal(about(), "Pruned", list)),
+        applied.map(|list| PendingEvent::normal(about(), BundleReason::Applied.as_str(), list)),
+        drifted.map(|list| PendingEvent::warning(about(), BundleReason::Drifted.as_str(), list)),
+        pruned.map(|list| PendingEvent::normal(about(), BundleReason::Pruned.as_str(), list)),
     ]
     .into_iter()
     .flatten()
@@ -144,7 +152,7 @@ fn is_ready(bundle: &Bundle) -> bool {
 }
 
 /// `find` gives another Bundle of the namespace by name.
-pub fn dependency_hold(bundle: &Bundle, find: &dyn Fn(&str) -> Option<Arc<Bundle>>) -> Option<Standing> {
+pub fn waiting_for_dependencies(bundle: &Bundle, find: &dyn Fn(&str) -> Option<Arc<Bundle>>) -> Option<BundleState> {
     let own = bundle.metadata.name.clone().unwrap_or_default();
     let (mut paths, mut seen) =
         (std::collections::VecDeque::from([(vec![own.clone()], bundle.spec.depends_on.clone())]), BTreeSet::new());
@@ -152,8 +160,8 @@ pub fn dependency_hold(bundle: &Bundle, find: &dyn Fn(&str) -> Option<Arc<Bundle
         for name in dependencies {
             let path = [&path[..], std::slice::from_ref(&name)].concat();
             if name == own {
-                return Some(Standing::Stalled(
-                    "DependencyCycle",
+                return Some(BundleState::Stalled(
+                    BundleReason::DependencyCycle,
                     format!("spec.dependsOn goes in a cycle: {}; remove one link", path.join(" -> ")),
                 ));
             }
@@ -166,6 +174,9 @@ pub fn dependency_hold(bundle: &Bundle, find: &dyn Fn(&str) -> Option<Arc<Bundle
             Some(_) => "is not Ready",
             None => "does not exist in this namespace",
         };
-        Some(Standing::Reconciling("DependencyNotReady", format!("waiting for Bundle {name}, which {why}")))
+        Some(BundleState::Reconciling(
+            BundleReason::DependencyNotReady,
+            format!("waiting for Bundle {name}, which {why}"),
+        ))
     })
 }

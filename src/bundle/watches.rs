@@ -1,5 +1,5 @@
 //! Watches that are made as a Bundle's account. Bundles of one account share them; two accounts never do.
-//! A watch stops when its last Bundle lets go.
+//! A watch stops when its last Bundle unsubscribes.
 
 use std::{
     cell::RefCell,
@@ -8,45 +8,26 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use keelson_api::bundle::Inline;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::{sync::Notify, time::Instant};
+use tokio::time::Instant;
 
-use super::{fields, identity::SetId};
-use crate::{
-    api::bundle::Inline,
-    cluster::{
-        Cluster, Target,
-        cache::{Cache, Cached, Raw, Unreadable, lock},
-    },
+use super::{
+    dirty_set::{BundleKey, DirtySet},
+    managed_fields,
+    set_id::SetId,
+};
+use crate::cluster::{
+    Cluster, ResourceRef,
+    cache::{Cache, Cached, Raw, Unreadable, lock},
 };
 
-/// A Bundle's namespace and name.
-pub type Address = (String, String);
-
-/// The Bundles that need a look. Each is in it once, which bounds it.
-#[derive(Default)]
-pub struct Agenda {
-    due: Mutex<BTreeSet<Address>>,
-    pub changed: Notify,
-}
-
-impl Agenda {
-    pub fn add(&self, bundles: impl IntoIterator<Item = Address>) {
-        lock(&self.due).extend(bundles);
-        self.changed.notify_one();
-    }
-
-    pub fn take(&self) -> BTreeSet<Address> {
-        std::mem::take(&mut lock(&self.due))
-    }
-}
-
-/// A watched object, as compact as judging it allows.
+/// A watched object, with only what readiness and drift detection need.
 #[derive(Clone, Debug, PartialEq, Deserialize, kube::Resource)]
 #[resource(inherit = k8s_openapi::api::core::v1::ConfigMap)]
-pub struct Seen {
+pub struct WatchedObject {
     pub metadata: ObjectMeta,
     /// Of the fields that its owning set has.
     pub fingerprint: String,
@@ -57,11 +38,11 @@ pub struct Seen {
     body: Inline,
 }
 
-impl Seen {
+impl WatchedObject {
     pub fn of(mut object: Value) -> Self {
         let owner = SetId::owning(&object);
         let fingerprint =
-            owner.as_ref().map(|owner| fields::fingerprint(&object, &owner.manager())).unwrap_or_default();
+            owner.as_ref().map(|owner| managed_fields::fingerprint(&object, &owner.manager())).unwrap_or_default();
         let text = |field: &str| object["metadata"][field].as_str().map(String::from);
         let (name, namespace, uid, resource_version) =
             (text("name"), text("namespace"), text("uid"), text("resourceVersion"));
@@ -85,7 +66,7 @@ impl Seen {
     }
 }
 
-impl Cached for Seen {
+impl Cached for WatchedObject {
     fn from_raw(raw: &Raw) -> Result<Self, Unreadable> {
         raw.parse_whole().map(Self::of)
     }
@@ -96,35 +77,35 @@ impl Cached for Seen {
 }
 
 /// Which Bundles care about which names. Under `None` are those that care about all.
-type Audience = BTreeMap<Option<String>, BTreeSet<Address>>;
+type BundlesByName = BTreeMap<Option<String>, BTreeSet<BundleKey>>;
 
-struct Shared {
-    cache: Cache<Seen>,
-    audience: Arc<Mutex<Audience>>,
+struct SharedWatch {
+    cache: Cache<WatchedObject>,
+    subscribers: Arc<Mutex<BundlesByName>>,
 }
 
-/// One Bundle's share in a watch.
+/// One Bundle's use of a watch.
 pub struct Subscription {
-    shared: Rc<Shared>,
-    bundle: Address,
+    shared: Rc<SharedWatch>,
+    bundle: BundleKey,
     names: BTreeSet<Option<String>>,
     pub since: Instant,
 }
 
 impl Subscription {
-    pub fn cache(&self) -> &Cache<Seen> {
+    pub fn cache(&self) -> &Cache<WatchedObject> {
         &self.shared.cache
     }
 
     pub fn follow(&mut self, names: BTreeSet<Option<String>>) {
-        let mut audience = lock(&self.shared.audience);
+        let mut subscribers = lock(&self.shared.subscribers);
         for name in self.names.difference(&names) {
-            if audience.get_mut(name).is_some_and(|bundles| bundles.remove(&self.bundle) && bundles.is_empty()) {
-                audience.remove(name);
+            if subscribers.get_mut(name).is_some_and(|bundles| bundles.remove(&self.bundle) && bundles.is_empty()) {
+                subscribers.remove(name);
             }
         }
         for name in names.difference(&self.names) {
-            audience.entry(name.clone()).or_default().insert(self.bundle.clone());
+            subscribers.entry(name.clone()).or_default().insert(self.bundle.clone());
             self.since = Instant::now();
         }
         self.names = names;
@@ -139,14 +120,20 @@ impl Drop for Subscription {
 
 #[derive(Default)]
 pub struct Watches {
-    pub agenda: Arc<Agenda>,
+    pub dirty: Arc<DirtySet>,
     /// By the account's namespace and name, and what is watched.
-    running: RefCell<BTreeMap<(String, String, Target), Weak<Shared>>>,
+    running: RefCell<BTreeMap<(String, String, ResourceRef), Weak<SharedWatch>>>,
 }
 
 impl Watches {
     /// `cluster` must impersonate `account`, of the Bundle's namespace.
-    pub fn subscribe(&self, cluster: &Cluster, bundle: &Address, account: &str, target: &Target) -> Subscription {
+    pub fn subscribe(
+        &self,
+        cluster: &Cluster,
+        bundle: &BundleKey,
+        account: &str,
+        target: &ResourceRef,
+    ) -> Subscription {
         let key = (bundle.0.clone(), account.to_owned(), target.clone());
         let running = self.running.borrow().get(&key).and_then(Weak::upgrade);
         let shared = running.unwrap_or_else(|| {
@@ -159,18 +146,18 @@ impl Watches {
         Subscription { shared, bundle: bundle.clone(), names: BTreeSet::new(), since: Instant::now() }
     }
 
-    fn start(&self, cluster: &Cluster, target: &Target) -> Shared {
-        let audience = Arc::new(Mutex::new(Audience::new()));
-        let (listening, agenda) = (audience.clone(), self.agenda.clone());
+    fn start(&self, cluster: &Cluster, target: &ResourceRef) -> SharedWatch {
+        let subscribers = Arc::new(Mutex::new(BundlesByName::new()));
+        let (listening, dirty) = (subscribers.clone(), self.dirty.clone());
         let listener = move |changed: Option<(&str, &str)>| {
-            let audience = lock(&listening);
+            let subscribers = lock(&listening);
             match changed {
-                Some((_, name)) => agenda
-                    .add([None, Some(name.into())].iter().filter_map(|name| audience.get(name)).flatten().cloned()),
-                None => agenda.add(audience.values().flatten().cloned()),
+                Some((_, name)) => dirty
+                    .add([None, Some(name.into())].iter().filter_map(|name| subscribers.get(name)).flatten().cloned()),
+                None => dirty.add(subscribers.values().flatten().cloned()),
             }
         };
-        Shared { cache: Cache::watch_with(cluster, target, Arc::new(listener)), audience }
+        SharedWatch { cache: Cache::watch_with(cluster, target, Arc::new(listener)), subscribers }
     }
 
     pub fn count(&self) -> usize {

@@ -3,16 +3,19 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::builder::NonEmptyStringValueParser;
+use keelson_api::values::{ValueError, parse_duration};
 
-use super::{Access, Failure, LogOptions};
+use super::{
+    error::CliError,
+    options::{ClusterOptions, LogOptions},
+};
 use crate::{
     agent::{self, command::CommandLine, triggers::TriggerOptions},
-    api::values::parse_duration,
     operator::{self, server::Listen},
 };
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct AgentArgs {
     /// The name of this host's Node
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     node: String,
@@ -25,7 +28,7 @@ pub struct Options {
     /// A reboot is needed once update_engine has staged an update
     #[arg(long)]
     update_engine: bool,
-    /// How often the sentinel command runs, and the watched triggers are checked all the same
+    /// How often the sentinel command runs, and how often the other triggers are checked again in case a change was missed
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = interval)]
     check_interval: Duration,
     /// Reboot by this command instead of through logind. No shell runs it
@@ -50,15 +53,23 @@ pub struct Options {
     logs: LogOptions,
 }
 
-fn interval(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?)
-        .filter(|interval| interval.as_millis() >= 100)
-        .ok_or_else(|| "it must be at least 100ms".into())
+#[derive(Debug, thiserror::Error)]
+enum CheckIntervalError {
+    #[error(transparent)]
+    Syntax(#[from] ValueError),
+    #[error("it must be at least 100ms")]
+    TooShort,
 }
 
-pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
-    options.logs.init();
-    let Options { node, sentinel, sentinel_command, update_engine, reboot_command, boot_id_file, .. } = options;
+fn interval(text: &str) -> Result<Duration, CheckIntervalError> {
+    Some(parse_duration(text)?).filter(|interval| interval.as_millis() >= 100).ok_or(CheckIntervalError::TooShort)
+}
+
+pub async fn run(cluster_options: &ClusterOptions, options: AgentArgs) -> Result<(), CliError> {
+    options.logs.init()?;
+    // Entered for the whole process, which has one thread, so that the lines of spawned tasks name the node too.
+    let _span = tracing::info_span!("agent", node = options.node).entered();
+    let AgentArgs { node, sentinel, sentinel_command, update_engine, reboot_command, boot_id_file, .. } = options;
     if sentinel.is_none() && sentinel_command.is_none() && !update_engine {
         tracing::warn!("no trigger is set, so this node reboots only on request; see --sentinel");
     }
@@ -66,7 +77,7 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
         [sentinel_command, reboot_command].map(|command| Some(command?.on_host(options.on_host)));
     let triggers =
         TriggerOptions { sentinel, command: sentinel_command, update_engine, interval: options.check_interval };
-    let agent = agent::Options {
+    let agent = agent::AgentOptions {
         node,
         triggers,
         reboot_command,
@@ -74,5 +85,5 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
         os_root: options.os_root,
         has_kured_metric: options.kured_metric,
     };
-    Ok(operator::agent::run(&access.connect().await?, agent, options.listen.as_ref()).await?)
+    Ok(operator::agent::run(&cluster_options.connect().await?, agent, options.listen.as_ref()).await?)
 }

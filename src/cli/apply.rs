@@ -1,26 +1,24 @@
 //! `keelson apply` and `keelson diff`.
 
+use keelson_api::{inventory::Entry, marks};
 use serde_json::Value;
 
 use super::{
-    Access, Failure,
+    error::CliError,
     inputs::{Files, RuleFiles, with_cluster_rules},
+    options::ClusterOptions,
     output,
-    wait::{Patience, Subject, Waiter},
+    waiter::{AwaitedObject, WaitTimeout, Waiter, short_name},
 };
 use crate::{
-    api::{
-        inventory::{Entry, Key},
-        marks,
-    },
     bundle::{
-        changes,
-        desired::Problem,
-        engine::{self, Action, Engine, INVENTORY_BYTES, Keeper, Outcome, Record},
-        identity::SetId,
-        record,
+        desired::ApplyProblem,
+        diff,
+        engine::{self, ApplyResult, Engine, INVENTORY_BYTES, InventoryStore, ObjectAction, ObjectResult},
+        inventory_store,
+        set_id::SetId,
     },
-    cluster::{Cluster, discovery::Directory},
+    cluster::{Cluster, discovery::DiscoveryCache},
     readiness::{self, State},
     text::counted,
 };
@@ -44,8 +42,8 @@ fn set_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl SetName {
-    pub fn id(&self, access: &Access, cluster: &Cluster) -> SetId {
-        SetId { is_bundle: false, namespace: access.namespace(cluster).into(), name: self.name.clone() }
+    pub fn id(&self, cluster_options: &ClusterOptions, cluster: &Cluster) -> SetId {
+        SetId { is_bundle: false, namespace: cluster_options.namespace(cluster).into(), name: self.name.clone() }
     }
 }
 
@@ -68,11 +66,11 @@ pub struct ApplyOptions {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
-    patience: Patience,
+    limit: WaitTimeout,
     /// Have the server check everything, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Apply the sound objects although others have problems. Nothing is pruned then
+    /// Apply the valid objects although others have problems. Nothing is pruned then
     #[arg(long)]
     keep_going: bool,
     #[command(flatten)]
@@ -89,20 +87,21 @@ pub struct DiffOptions {
 }
 
 async fn run(
-    access: &Access,
+    cluster_options: &ClusterOptions,
     options: &SetOptions,
     dry_run: bool,
     keep_going: bool,
-) -> Result<(Cluster, SetId, Outcome), Failure> {
+) -> Result<(Cluster, SetId, ApplyResult), CliError> {
     let manifests = options.files.read();
-    let unreadable = Some(manifests.faults.join("\n")).filter(|faults| !faults.is_empty());
+    let unreadable = Some(manifests.errors.join("\n")).filter(|errors| !errors.is_empty());
     // What is wrong with the files is worth saying even if the cluster cannot be asked about the rest.
-    let or_unreadable = |failure: Failure| unreadable.clone().map_or(failure, Failure::Usage);
-    let cluster = access.connect().await.map_err(or_unreadable)?;
-    let set = options.name.id(access, &cluster);
-    let mut record = record::Record::read(&cluster, &set).await.map_err(|error| or_unreadable(error.into()))?;
-    let engine = Engine { cluster: &cluster, directory: &Directory::new(&cluster), set: &set, dry_run };
-    let options = engine::Options {
+    let or_unreadable = |failure: CliError| unreadable.clone().map_or(failure, CliError::Usage);
+    let cluster = cluster_options.connect().await.map_err(or_unreadable)?;
+    let set = options.name.id(cluster_options, &cluster);
+    let mut store =
+        inventory_store::ConfigMapStore::read(&cluster, &set).await.map_err(|error| or_unreadable(error.into()))?;
+    let engine = Engine { cluster: &cluster, discovery_cache: &DiscoveryCache::new(&cluster), set: &set, dry_run };
+    let options = engine::RunOptions {
         prune: true,
         take_over: options.take_over,
         keep_going,
@@ -110,59 +109,54 @@ async fn run(
         inventory_bytes: INVENTORY_BYTES,
         repairs: &|_| true,
     };
-    let mut outcome = engine.run(manifests, &record.inventory.clone(), &options, &mut record).await;
-    note_failed_jobs(&mut outcome.inventory, outcome.records.iter().filter_map(|record| record.after.as_ref()));
-    if !dry_run && let Err(error) = record.keep(&outcome.inventory).await {
-        outcome
-            .problems
-            .push(Problem::cluster(format_args!("the inventory was not brought up to date; run this again: {error}")));
+    let mut result = engine.run(manifests, &store.inventory.clone(), &options, &mut store).await;
+    note_failed_jobs(&mut result.inventory, result.objects.iter().filter_map(|object| object.after.as_ref()));
+    if !dry_run && let Err(error) = store.save(&result.inventory).await {
+        result.problems.push(ApplyProblem::cluster(format_args!(
+            "the inventory was not brought up to date; run this again: {error}"
+        )));
     }
-    Ok((cluster, set, outcome))
+    Ok((cluster, set, result))
 }
 
-/// As kubectl names an object.
-pub fn short_name(key: &Key) -> String {
-    format!("{}{}{}/{}", key.kind.to_lowercase(), if key.group.is_empty() { "" } else { "." }, key.group, key.name)
-}
-
-pub fn describe(record: &Record, set: &SetId, dry_run: bool) -> String {
-    let action = match &record.action {
-        Action::Created => "created".into(),
-        Action::Configured => "configured".into(),
-        Action::Unchanged => "unchanged".into(),
-        Action::Finished => "unchanged (its TTL has removed it, and it does not run again)".into(),
-        Action::Repaired(drift) | Action::Drifted(drift) => format!("repaired ({drift})"),
-        Action::Pruned => "pruned".into(),
-        Action::Kept(why) => format!("kept ({why})"),
+pub fn describe(object: &ObjectResult, set: &SetId, dry_run: bool) -> String {
+    let action = match &object.action {
+        ObjectAction::Created => "created".into(),
+        ObjectAction::Configured => "configured".into(),
+        ObjectAction::Unchanged => "unchanged".into(),
+        ObjectAction::Finished => "unchanged (its TTL has removed it, and it does not run again)".into(),
+        ObjectAction::Repaired(drift) | ObjectAction::Drifted(drift) => format!("repaired ({drift})"),
+        ObjectAction::Pruned => "pruned".into(),
+        ObjectAction::Kept(why) => format!("kept ({why})"),
     };
-    let namespace = &record.key.namespace;
+    let namespace = &object.key.namespace;
     let elsewhere =
         if namespace.is_empty() || *namespace == set.namespace { String::new() } else { format!(" in {namespace}") };
-    format!("{} {action}{elsewhere}{}", short_name(&record.key), if dry_run { " (dry run)" } else { "" })
+    format!("{} {action}{elsewhere}{}", short_name(&object.key), if dry_run { " (dry run)" } else { "" })
 }
 
-pub fn failure(problems: &[Problem], consequence: &str) -> Result<(), Failure> {
+pub fn failure(problems: &[ApplyProblem], consequence: &str) -> Result<(), CliError> {
     if problems.is_empty() {
         return Ok(());
     }
     let lines: Vec<_> =
         problems.iter().map(|problem| format!("  {}", crate::text::one_line(&problem.message))).collect();
     let message = format!("{}{consequence}:\n{}", counted(problems.len(), "problem"), lines.join("\n"));
-    Err(if problems.iter().any(|problem| problem.in_input) {
-        Failure::Usage(message)
+    Err(if problems.iter().any(|problem| problem.is_permanent) {
+        CliError::Usage(message)
     } else {
-        Failure::Failed(message)
+        CliError::Failed(message)
     })
 }
 
-pub async fn apply(access: &Access, options: ApplyOptions) -> Result<(), Failure> {
+pub async fn apply(cluster_options: &ClusterOptions, options: ApplyOptions) -> Result<(), CliError> {
     let rules = options.rules.read()?;
-    let (cluster, set, Outcome { records, problems, inventory }) =
-        run(access, &options.set, options.dry_run, options.keep_going).await?;
-    let wrote =
-        !options.dry_run && records.iter().any(|record| !matches!(record.action, Action::Unchanged | Action::Finished));
+    let (cluster, set, ApplyResult { objects, problems, inventory }) =
+        run(cluster_options, &options.set, options.dry_run, options.keep_going).await?;
+    let wrote = !options.dry_run
+        && objects.iter().any(|object| !matches!(object.action, ObjectAction::Unchanged | ObjectAction::Finished));
     if wrote || problems.is_empty() {
-        output::say_all(records.iter().map(|record| describe(record, &set, options.dry_run)));
+        output::print_all(objects.iter().map(|object| describe(object, &set, options.dry_run)));
     }
     failure(&problems, if wrote { "" } else { ", so nothing was changed" })?;
     if !options.wait || options.dry_run {
@@ -170,33 +164,33 @@ pub async fn apply(access: &Access, options: ApplyOptions) -> Result<(), Failure
     }
 
     let rules = with_cluster_rules(rules, &cluster).await?;
-    let has_expired =
-        |entry: &&Entry| records.iter().any(|record| record.action == Action::Finished && record.key == entry.key());
+    let has_expired = |entry: &&Entry| {
+        objects.iter().any(|object| object.action == ObjectAction::Finished && object.key == entry.key())
+    };
     if let Some(job) = inventory.iter().filter(|entry| entry.state == Some(State::Failed)).find(has_expired) {
-        return Err(Failure::Failed(format!(
+        return Err(CliError::Failed(format!(
             "{} failed, and its TTL has removed it; change its manifest to run it again",
             job.key()
         )));
     }
     let selector = format!("{}={}", marks::SET, set.label());
-    let subject = |record: Record| {
-        let watch = record.kind.within(&record.key.namespace).labelled(&selector);
-        Some(Subject { object: Some(record.after?), key: record.key, kind: record.kind, watch })
+    let subject = |object: ObjectResult| {
+        let watch = object.kind.within(&object.key.namespace).labelled(&selector);
+        Some(AwaitedObject { object: Some(object.after?), key: object.key, kind: object.kind, watch })
     };
-    let mut subjects = records.into_iter().filter_map(subject).collect();
-    let waited = Waiter { cluster: &cluster, rules: &rules, accepts_suspended: true }
-        .wait(&mut subjects, &options.patience)
-        .await;
+    let mut subjects = objects.into_iter().filter_map(subject).collect();
+    let waited =
+        Waiter { cluster: &cluster, rules: &rules, accepts_suspended: true }.wait(&mut subjects, &options.limit).await;
     if waited.is_err() {
-        let mut record = record::Record::read(&cluster, &set).await?;
-        let mut inventory = record.inventory.clone();
+        let mut store = inventory_store::ConfigMapStore::read(&cluster, &set).await?;
+        let mut inventory = store.inventory.clone();
         note_failed_jobs(&mut inventory, subjects.iter().filter_map(|subject| subject.object.as_ref()));
-        record.keep(&inventory).await?;
+        store.save(&inventory).await?;
     }
     waited
 }
 
-/// Once its TTL has removed a Job, only the inventory can tell a retry that it failed.
+/// Once its TTL has removed a Job, only the inventory can show a retry that it failed.
 fn note_failed_jobs<'a>(inventory: &mut [Entry], objects: impl Iterator<Item = &'a Value>) {
     for job in objects.filter(|object| object["kind"] == "Job" && readiness::has_condition(object, "Failed")) {
         let is_it = |entry: &&mut Entry| entry.expires_from.is_some() && job["metadata"]["uid"] == entry.uid;
@@ -204,22 +198,22 @@ fn note_failed_jobs<'a>(inventory: &mut [Entry], objects: impl Iterator<Item = &
     }
 }
 
-pub async fn diff(access: &Access, options: DiffOptions) -> Result<(), Failure> {
-    let (_, set, outcome) = run(access, &options.set, true, false).await?;
-    let changed: Vec<_> = outcome
-        .records
+pub async fn diff(cluster_options: &ClusterOptions, options: DiffOptions) -> Result<(), CliError> {
+    let (_, set, result) = run(cluster_options, &options.set, true, false).await?;
+    let changed: Vec<_> = result
+        .objects
         .iter()
-        .filter(|record| !matches!(record.action, Action::Unchanged | Action::Finished))
+        .filter(|object| !matches!(object.action, ObjectAction::Unchanged | ObjectAction::Finished))
         .collect();
-    for record in &changed {
-        output::say(format!("=== {}", describe(record, &set, true)));
-        if !matches!(record.action, Action::Kept(_)) {
-            output::say_all(changes::unified(record.before.as_ref(), record.after.as_ref()));
+    for object in &changed {
+        output::print(format!("=== {}", describe(object, &set, true)));
+        if !matches!(object.action, ObjectAction::Kept(_)) {
+            output::print_all(diff::unified(object.before.as_ref(), object.after.as_ref()));
         }
     }
-    failure(&outcome.problems, "")?;
+    failure(&result.problems, "")?;
     match options.exit_code && !changed.is_empty() {
-        true => Err(Failure::Failed(format!("{} would change", counted(changed.len(), "object")))),
+        true => Err(CliError::Failed(format!("{} would change", counted(changed.len(), "object")))),
         false => Ok(()),
     }
 }

@@ -2,34 +2,36 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::{apps::v1::Deployment, coordination::v1::Lease};
+use k8s_openapi::{
+    api::{apps::v1::Deployment, coordination::v1::Lease},
+    apimachinery::pkg::version::Info,
+};
+use keelson_api::{AdmissionStep, Bundle, CloudProvider, NodeAgent};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    Access, Failure,
-    output::{self, Format},
+    error::CliError,
+    options::ClusterOptions,
+    output::{self, OutputFormat},
 };
 use crate::{
     admission,
-    api::{AdmissionStep, Bundle, CloudProvider, NodeAgent},
     cluster::{
-        ApiError, Cluster, Target,
+        ApiError, Cluster, ResourceRef,
+        access_review::{self, rights},
         error::INSTALL_CRDS,
         lease,
-        rights::{self, rights},
-        stored::Stored,
+        meta::Meta,
     },
+    disruption::{pdb::Pdb, pod::Pod},
     json::{items, text},
     manifest::Manifests,
     operator,
     reboot::{
-        checkup::{self, Finding},
-        fleet::Fleet,
-        objects::{Budget, Pod},
-        prerequisites,
-        queue::Survey,
-        rivals,
+        commands::doctor::{self, Finding},
+        controller::{other_tool_watch, preflight},
+        schedule::{fleet::Fleet, pass::Pass},
     },
     text::{counted, some_of},
 };
@@ -50,10 +52,10 @@ const REINSTALL: &str =
     "apply Keelson's manifests again, or run `helm upgrade`; if it is in another namespace, pass -n";
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct DoctorOptions {
     /// How to print
     #[arg(short, long, value_enum, default_value = "table")]
-    output: Format,
+    output: OutputFormat,
 }
 
 #[derive(Serialize)]
@@ -64,13 +66,13 @@ struct Check {
 
 type Findings = Result<Vec<Finding>, ApiError>;
 
-pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
-    let (cluster, namespace) = (&access.connect().await?, access.operator_namespace());
+pub async fn run(cluster_options: &ClusterOptions, options: DoctorOptions) -> Result<(), CliError> {
+    let (cluster, namespace) = (&cluster_options.connect().await?, cluster_options.operator_namespace());
     let kubernetes = kubernetes(cluster).await?;
     let (crds, controllers, fleet, budgets) =
-        futures::join!(crds(cluster), controllers(cluster, namespace), Fleet::glance(cluster), budgets(cluster));
-    let survey = fleet.as_ref().map(|fleet| Survey::new(fleet, jiff::Timestamp::now()));
-    let of_fleet = |check: fn(&Survey) -> Vec<Finding>| survey.as_ref().map(check).map_err(|error| (*error).clone());
+        futures::join!(crds(cluster), controllers(cluster, namespace), Fleet::read_cached(cluster), budgets(cluster));
+    let pass = fleet.as_ref().map(|fleet| Pass::new(fleet, jiff::Timestamp::now()));
+    let of_fleet = |check: fn(&Pass) -> Vec<Finding>| pass.as_ref().map(check).map_err(|error| (*error).clone());
     let (rights, leaders) = match &controllers {
         Ok(controllers) => {
             futures::join!(accounts(cluster, namespace, controllers), leaders(cluster, namespace, controllers))
@@ -82,37 +84,37 @@ pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
         ("CRDs", crds),
         ("rights", rights),
         ("leaders", leaders),
-        ("agents", of_fleet(checkup::agents)),
-        ("policies", of_fleet(checkup::policies)),
+        ("agents", of_fleet(doctor::agents)),
+        ("policies", of_fleet(doctor::policies)),
         ("budgets", budgets),
-        ("rival tools", rivals::read(cluster).await.map(|sightings| checkup::rivals(&sightings))),
+        ("rival tools", other_tool_watch::read(cluster).await.map(|other_tools| doctor::other_tools(&other_tools))),
     ];
-    let unchecked = |error| vec![Finding::new(format!("not checked: {error}"), "mend that, and run this again")];
+    let unchecked = |error| vec![Finding::new(format!("not checked: {error}"), "fix that, and run this again")];
     let checks = checks.map(|(check, findings)| Check { check, findings: findings.unwrap_or_else(unchecked) });
     match options.output {
-        Format::Json => output::say_json(&checks),
-        Format::Table => checks.iter().for_each(print),
+        OutputFormat::Json => output::print_json(&checks),
+        OutputFormat::Table => checks.iter().for_each(print),
     }
     match checks.iter().map(|check| check.findings.len()).sum() {
         0 => Ok(()),
-        count => Err(Failure::Failed(format!("found {}", counted(count, "problem")))),
+        count => Err(CliError::Failed(format!("found {}", counted(count, "problem")))),
     }
 }
 
 fn print(Check { check, findings }: &Check) {
     if findings.is_empty() {
-        output::say(format!("ok       {check}"));
+        output::print(format!("ok       {check}"));
     }
     for Finding { problem, fix } in findings {
-        output::say_all([format!("PROBLEM  {check}: {problem}"), format!("         fix: {fix}")]);
+        output::print_all([format!("PROBLEM  {check}: {problem}"), format!("         fix: {fix}")]);
     }
 }
 
 async fn kubernetes(cluster: &Cluster) -> Findings {
-    let version = cluster.get::<Value>(&Target::discovery("version")).await?.unwrap_or_default();
-    let is_old =
-        text(&version["minor"]).trim_end_matches('+').parse().is_ok_and(|minor: u32| minor < OLDEST_KUBERNETES);
-    let problem = format!("Kubernetes {} is too old", text(&version["gitVersion"]));
+    let Info { minor, git_version, .. } =
+        cluster.get_as(&ResourceRef::discovery("version"), "application/json").await?;
+    let is_old = minor.trim_end_matches('+').parse().is_ok_and(|minor: u32| minor < OLDEST_KUBERNETES);
+    let problem = format!("Kubernetes {git_version} is too old");
     Ok(Vec::from_iter(is_old.then(|| Finding::new(problem, format!("upgrade to 1.{OLDEST_KUBERNETES} or later")))))
 }
 
@@ -131,7 +133,7 @@ async fn crds(cluster: &Cluster) -> Findings {
     CRDS.iter().for_each(|crd| ours.read("crds", crd.as_bytes()));
     for crd in ours.documents.iter().map(|document| &document.object) {
         let (name, version) = (text(&crd["metadata"]["name"]), &crd["spec"]["versions"][0]);
-        let target = Target::new("apiextensions.k8s.io/v1", "customresourcedefinitions").named(name);
+        let target = ResourceRef::new("apiextensions.k8s.io/v1", "customresourcedefinitions").named(name);
         let Some(installed) = cluster.get::<Value>(&target).await? else {
             absent.push(name);
             continue;
@@ -155,7 +157,7 @@ async fn crds(cluster: &Cluster) -> Findings {
 async fn controllers(cluster: &Cluster, namespace: &str) -> Result<Vec<&'static str>, ApiError> {
     let mut installed = vec![operator::reboot::NAME];
     for name in [operator::bundle::NAME, operator::cloud::NAME, admission::NAME] {
-        let deployment = cluster.get::<Value>(&Target::all::<Deployment>().within(namespace).named(name)).await?;
+        let deployment = cluster.get::<Value>(&ResourceRef::all::<Deployment>().within(namespace).named(name)).await?;
         installed.extend(deployment.filter(|it| it["spec"]["replicas"] != 0).map(|_| name));
     }
     Ok(installed)
@@ -164,20 +166,20 @@ async fn controllers(cluster: &Cluster, namespace: &str) -> Result<Vec<&'static 
 async fn accounts(cluster: &Cluster, namespace: &str, controllers: &[&str]) -> Findings {
     let mut findings = Vec::new();
     for account in controllers.iter().copied().chain([AGENT]) {
-        let keeping = |kind: Target| {
+        let keeping = |kind: ResourceRef| {
             [rights(&["list", "watch"], &kind), rights(&["patch"], &kind.subresource("status"))].concat()
         };
         let mut needed = match account {
-            operator::bundle::NAME => keeping(Target::all::<Bundle>()),
-            operator::cloud::NAME => keeping(Target::all::<CloudProvider>()),
-            admission::NAME => keeping(Target::all::<AdmissionStep>()),
-            AGENT => keeping(Target::all::<NodeAgent>()),
-            _ => prerequisites::all_rights(),
+            operator::bundle::NAME => keeping(ResourceRef::all::<Bundle>()),
+            operator::cloud::NAME => keeping(ResourceRef::all::<CloudProvider>()),
+            admission::NAME => keeping(ResourceRef::all::<AdmissionStep>()),
+            AGENT => keeping(ResourceRef::all::<NodeAgent>()),
+            _ => preflight::all_rights(),
         };
         if account != AGENT {
-            needed.extend(rights(&["watch", "patch"], &Target::all::<Lease>().within(namespace).named(account)));
+            needed.extend(rights(&["watch", "patch"], &ResourceRef::all::<Lease>().within(namespace).named(account)));
         }
-        let missing = rights::missing(cluster, Some((namespace, account)), &needed).await?;
+        let missing = access_review::missing(cluster, Some((namespace, account)), &needed).await?;
         findings.extend(
             (!missing.is_empty()).then(|| Finding::new(format!("{account} may not {}", some_of(missing)), REINSTALL)),
         );
@@ -199,9 +201,11 @@ async fn leaders(cluster: &Cluster, namespace: &str, controllers: &[&str]) -> Fi
 }
 
 async fn budgets(cluster: &Cluster) -> Findings {
-    let (budgets, mut pods): (Vec<Arc<Budget>>, _) = (cluster.list(&Target::all::<Budget>()).await?, Vec::new());
-    for neighbours in budgets.chunk_by(|a, b| a.home() == b.home()).filter(|neighbours| neighbours.len() > 1) {
-        pods.extend(cluster.list_quickly::<Pod>(&Target::all::<Pod>().within(neighbours[0].home())).await?);
+    let (budgets, mut pods): (Vec<Arc<Pdb>>, _) = (cluster.list(&ResourceRef::all::<Pdb>()).await?, Vec::new());
+    for constraints in
+        budgets.chunk_by(|a, b| a.namespace() == b.namespace()).filter(|constraints| constraints.len() > 1)
+    {
+        pods.extend(cluster.list_quickly::<Pod>(&ResourceRef::all::<Pod>().within(constraints[0].namespace())).await?);
     }
-    Ok(checkup::budgets(&budgets, &pods))
+    Ok(doctor::pdbs(&budgets, &pods))
 }

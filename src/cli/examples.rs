@@ -39,11 +39,16 @@ pub fn added_to(command: clap::Command) -> clap::Command {
     command.after_help(of(&["doctor", "status", "reboot", "migrate"])).mut_subcommands(add)
 }
 
-#[test]
-fn every_command_has_an_example_that_parses() {
-    let command = <super::Cli as clap::CommandFactory>::command();
-    assert!(command.get_subcommands().all(|command| of(&[command.get_name()]).contains("keelson")));
-    for line in EXAMPLES.lines() {
-        command.clone().try_get_matches_from(shlex::split(line.split('>').next().unwrap()).unwrap()).unwrap();
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_that_parses() {
+        let command = <crate::cli::Cli as clap::CommandFactory>::command();
+        assert!(command.get_subcommands().all(|command| of(&[command.get_name()]).contains("keelson")));
+        for line in EXAMPLES.lines() {
+            command.clone().try_get_matches_from(shlex::split(line.split('>').next().unwrap()).unwrap()).unwrap();
+        }
     }
 }

@@ -6,12 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Failure, output};
+use keelson_api::readiness_rule::ReadinessRuleSpec;
+
+use super::{error::CliError, output};
 use crate::{
-    api::readiness_rule::ReadinessRuleSpec,
-    cluster::{Cluster, Target, judge},
-    manifest::{Document, MOST_BYTES, Manifests, Origin},
-    readiness::rules::{Rule, Rules},
+    cluster::{Cluster, ResourceRef, readiness_check},
+    manifest::{Document, MOST_BYTES, Manifests, SourceLocation},
+    readiness::rules::{CompiledRule, RuleError, Rules},
 };
 
 const DEEPEST_FOLDER: usize = 32;
@@ -38,8 +39,8 @@ pub fn read_paths(paths: &[PathBuf], recursive: bool) -> Manifests {
     manifests
 }
 
-fn fault(path: &Path, message: impl std::fmt::Display, into: &mut Manifests) {
-    into.fault(&Origin { source: path.display().to_string().into(), line: 0 }, message);
+fn add_error(path: &Path, message: impl std::fmt::Display, into: &mut Manifests) {
+    into.add_error(&SourceLocation { source: path.display().to_string().into(), line: 0 }, message);
 }
 
 fn read_path(path: &Path, recursive: bool, into: &mut Manifests) {
@@ -53,11 +54,11 @@ fn read_path(path: &Path, recursive: bool, into: &mut Manifests) {
         &mut |file, depth| if recursive || depth == 0 { files.push(file) } else { skipped.push(file) },
         recursive,
     ) {
-        return fault(path, format_args!("it cannot be read: {error}"), into);
+        return add_error(path, format_args!("it cannot be read: {error}"), into);
     }
     let hint = if skipped.is_empty() { "" } else { "; pass -R to read the folders in it" };
     if files.is_empty() {
-        fault(path, format_args!("it holds no .yaml, .yml or .json file{hint}"), into);
+        add_error(path, format_args!("it holds no .yaml, .yml or .json file{hint}"), into);
     } else if let Some(skipped) = skipped.first() {
         output::warn(&format!("{} is not read{hint}", skipped.display()));
     }
@@ -70,7 +71,7 @@ fn walk(folder: &Path, depth: usize, found: &mut dyn FnMut(PathBuf, usize), recu
         return Err(std::io::Error::other(format!("folders nest deeper than the limit of {DEEPEST_FOLDER}")));
     }
     let mut entries = folder.read_dir()?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
-    // Hidden files are an editor's, macOS's, or the innards of a mounted ConfigMap.
+    // Hidden files are an editor's, macOS's, or the internal files of a mounted ConfigMap.
     entries.retain(|path| !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")));
     entries.sort();
     for path in entries {
@@ -98,7 +99,7 @@ fn read_file(path: &Path, into: &mut Manifests) {
     };
     match read {
         Ok(_) => into.read(&name, &bytes),
-        Err(error) => fault(path, format_args!("it cannot be read: {error}"), into),
+        Err(error) => add_error(path, format_args!("it cannot be read: {error}"), into),
     }
 }
 
@@ -110,43 +111,57 @@ pub struct RuleFiles {
 }
 
 impl RuleFiles {
-    pub fn read(&self) -> Result<Rules, Failure> {
+    pub fn read(&self) -> Result<Rules, CliError> {
         let mut manifests = Manifests::default();
         self.rule_paths.iter().for_each(|path| read_path(path, false, &mut manifests));
-        let (mut rules, mut faults) = (Rules::default(), manifests.faults);
+        let (mut rules, mut errors) = (Rules::default(), manifests.errors);
         for document in &manifests.documents {
             match compile(document) {
                 Ok(rule) => rules.0.push(rule.into()),
-                Err(why) => faults.push(format!("{}: {why}", document.origin)),
+                Err(why) => errors.push(format!("{}: {why}", document.origin)),
             }
         }
-        if faults.is_empty() { Ok(rules) } else { Err(Failure::Usage(faults.join("\n"))) }
+        if errors.is_empty() { Ok(rules) } else { Err(CliError::Usage(errors.join("\n"))) }
     }
 }
 
-fn compile(Document { object, .. }: &Document) -> Result<Rule, String> {
+/// Why a document given to `--rules` is not a usable rule.
+#[derive(Debug, thiserror::Error)]
+enum RuleFileError {
+    #[error("--rules takes only ReadinessRules")]
+    OtherKind,
+    #[error("rule {name}: spec.{field} is unknown; a rule has group, kind, ready and failed")]
+    UnknownField { name: String, field: String },
+    #[error("rule {name}: spec: {error}")]
+    InvalidSpec { name: String, error: serde_path_to_error::Error<serde_json::Error> },
+    #[error("rule {name}: spec.group takes no version")]
+    VersionInGroup { name: String },
+    #[error("rule {name}: {error}")]
+    DoesNotCompile { name: String, error: RuleError },
+}
+
+fn compile(Document { object, .. }: &Document) -> Result<CompiledRule, RuleFileError> {
     if object["kind"] != "ReadinessRule" {
-        return Err("--rules takes only ReadinessRules".into());
+        return Err(RuleFileError::OtherKind);
     }
-    let name = object["metadata"]["name"].as_str().unwrap_or("unnamed");
+    let name = object["metadata"]["name"].as_str().unwrap_or("unnamed").to_owned();
     let is_unknown = |field: &&String| !["group", "kind", "ready", "failed"].contains(&field.as_str());
     if let Some(field) = object["spec"].as_object().and_then(|spec| spec.keys().find(is_unknown)) {
-        return Err(format!("rule {name}: spec.{field} is unknown; a rule has group, kind, ready and failed"));
+        return Err(RuleFileError::UnknownField { name, field: field.clone() });
     }
-    let spec: ReadinessRuleSpec =
-        serde_path_to_error::deserialize(&object["spec"]).map_err(|error| format!("rule {name}: spec: {error}"))?;
+    let spec: ReadinessRuleSpec = serde_path_to_error::deserialize(&object["spec"])
+        .map_err(|error| RuleFileError::InvalidSpec { name: name.clone(), error })?;
     if spec.group.contains('/') {
-        return Err(format!("rule {name}: spec.group takes no version"));
+        return Err(RuleFileError::VersionInGroup { name });
     }
-    let rule = Rule::compile(name, &spec);
-    rule.fault().cloned().map_or(Ok(rule), |fault| Err(format!("rule {name}: {fault}")))
+    CompiledRule::compile(&name, &spec).into_result().map_err(|error| RuleFileError::DoesNotCompile { name, error })
 }
 
 /// The caller's own rules, and then the cluster's if the caller may list them.
-pub async fn with_cluster_rules(own: Rules, cluster: &Cluster) -> Result<Rules, Failure> {
-    let keelsons_kinds = Target::new("keelson.dev/v1alpha1", "");
+pub async fn with_cluster_rules(own: Rules, cluster: &Cluster) -> Result<Rules, CliError> {
+    let keelsons_kinds = ResourceRef::new("keelson.dev/v1alpha1", "");
     let is_installed = cluster.probe(&keelsons_kinds);
-    match futures::join!(judge::cluster_rules(cluster), is_installed) {
+    match futures::join!(readiness_check::cluster_rules(cluster), is_installed) {
         (Err(error), installed) if error.code() == 403 => {
             if installed.is_ok() {
                 output::warn(

@@ -8,15 +8,15 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, json};
 
-use super::{Access, Failure, inputs, output};
+use super::{error::CliError, inputs, options::ClusterOptions, output};
 use crate::{
-    cluster::Target,
+    cluster::ResourceRef,
     migrate::{self, Install, Tool},
-    reboot::objects::Node,
+    reboot::model::objects::Node,
 };
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct MigrateOptions {
     /// What to migrate from
     tool: Tool,
     /// Read its manifests from these files or folders, or - for standard input, instead of from the cluster
@@ -24,54 +24,61 @@ pub struct Options {
     paths: Vec<PathBuf>,
 }
 
-async fn read_live(access: &Access, tool: Tool) -> Result<Vec<Value>, Failure> {
-    let (cluster, mut objects) = (access.connect().await?, Vec::new());
-    let deployments = (tool == Tool::Flatcar).then(|| ("Deployment", Target::all::<Deployment>()));
-    for (kind, all) in deployments.into_iter().chain([("DaemonSet", Target::all::<DaemonSet>())]) {
-        for mut workload in cluster.list::<Value>(&Target { namespace: access.namespace.clone(), ..all }).await? {
+async fn read_live(cluster_options: &ClusterOptions, tool: Tool) -> Result<Vec<Value>, CliError> {
+    let (cluster, mut objects) = (cluster_options.connect().await?, Vec::new());
+    let deployments = (tool == Tool::Flatcar).then(|| ("Deployment", ResourceRef::all::<Deployment>()));
+    for (kind, all) in deployments.into_iter().chain([("DaemonSet", ResourceRef::all::<DaemonSet>())]) {
+        for mut workload in
+            cluster.list::<Value>(&ResourceRef { namespace: cluster_options.namespace.clone(), ..all }).await?
+        {
             workload["kind"] = kind.into();
             let Some(install) = Install::find(tool, &workload) else { continue };
             for name in install.config_maps() {
                 // One that cannot be read is named by the migration.
-                let map =
-                    cluster.get::<Value>(&Target::all::<ConfigMap>().within(install.namespace()).named(name)).await;
+                let map = cluster
+                    .get::<Value>(&ResourceRef::all::<ConfigMap>().within(install.namespace()).named(name))
+                    .await;
                 objects.extend(map.ok().flatten());
             }
             objects.push(workload);
         }
     }
     // If they may not be read, the migration says what it cannot know.
-    for node in cluster.list::<Node>(&Target::all::<Node>()).await.unwrap_or_default() {
+    for node in cluster.list::<Node>(&ResourceRef::all::<Node>()).await.unwrap_or_default() {
         let metadata = json!({"name": node.metadata.name, "labels": node.metadata.labels});
         objects.push(json!({"kind": "Node", "metadata": metadata, "spec": {"taints": node.spec.taints}}));
     }
     Ok(objects)
 }
 
-pub async fn run(access: &Access, Options { tool, paths }: Options) -> Result<(), Failure> {
+pub async fn run(
+    cluster_options: &ClusterOptions,
+    MigrateOptions { tool, paths }: MigrateOptions,
+) -> Result<(), CliError> {
     let migration = if paths.is_empty() {
-        migrate::migrate(tool, &read_live(access, tool).await?).map_err(Failure::Failed)?
+        migrate::migrate(tool, &read_live(cluster_options, tool).await?)
+            .map_err(|error| CliError::Failed(error.to_string()))?
     } else {
         let manifests = inputs::read_paths(&paths, false);
-        if !manifests.faults.is_empty() {
-            return Err(Failure::Usage(manifests.faults.join("\n")));
+        if !manifests.errors.is_empty() {
+            return Err(CliError::Usage(manifests.errors.join("\n")));
         }
-        let is_meant = |object: &Value| {
-            access
+        let is_wanted = |object: &Value| {
+            cluster_options
                 .namespace
                 .as_deref()
                 .zip(object["metadata"]["namespace"].as_str())
-                .is_none_or(|(meant, its)| meant == its)
+                .is_none_or(|(wanted, actual)| wanted == actual)
         };
-        let objects = manifests.documents.into_iter().map(|document| document.object).filter(is_meant);
-        migrate::migrate(tool, &Vec::from_iter(objects)).map_err(Failure::Usage)?
+        let objects = manifests.documents.into_iter().map(|document| document.object).filter(is_wanted);
+        migrate::migrate(tool, &Vec::from_iter(objects)).map_err(|error| CliError::Usage(error.to_string()))?
     };
     let policy = migration.policy(if tool == Tool::Kured { "kured" } else { "flatcar" });
-    let yaml = serde_saphyr::to_string(&policy).map_err(|error| Failure::Failed(error.to_string()))?;
-    output::say_all(yaml.lines().map(Into::into));
-    output::remark(&format!("agent flags (the chart's agent.flags): {}", json!(migration.agent_flags)));
-    migration.remarks.iter().for_each(|remark| output::remark(remark));
-    output::remark(
+    let yaml = serde_saphyr::to_string(&policy).map_err(|error| CliError::Failed(error.to_string()))?;
+    output::print_all(yaml.lines().map(Into::into));
+    output::note(&format!("agent flags (the chart's agent.flags): {}", json!(migration.agent_flags)));
+    migration.notes.iter().for_each(|note| output::note(note));
+    output::note(
         "note: Keelson also counts nodes that are down, halts after a failure, and undoes a drain that outlasts its timeout or its window",
     );
     Ok(())

@@ -2,21 +2,25 @@
 
 use std::time::Duration;
 
-use super::{Access, Failure, LogOptions};
+use keelson_api::values::{ValueError, parse_duration};
+
+use super::{
+    error::CliError,
+    options::{ClusterOptions, LogOptions},
+};
 use crate::{
-    api::values::parse_duration,
-    cluster::http::Origin,
+    http::client::Origin,
     operator::{self, admission::WebhookOptions, server::Listen},
 };
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct OperatorArgs {
     /// Which controller to run
     controller: Controller,
     /// Serve /metrics, /healthz and /readyz on HOST:PORT or :PORT
     #[arg(long, value_name = "ADDR")]
     listen: Option<Listen>,
-    /// How long a standby waits for a silent leader, in whole seconds
+    /// How long the leader may fail to renew its Lease before a standby takes over, in whole seconds
     #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = whole_seconds)]
     lease_duration: Duration,
     /// For admission: serve the webhook on HOST:PORT or :PORT
@@ -36,7 +40,7 @@ pub struct Options {
 enum Controller {
     /// Drains and reboots nodes
     Reboot,
-    /// Applies Bundles and keeps them so
+    /// Applies Bundles, and repairs drift
     Bundle,
     /// Gives Services a load balancer
     Cloud,
@@ -44,24 +48,35 @@ enum Controller {
     Admission,
 }
 
-fn webhook_url(text: &str) -> Result<String, &'static str> {
-    let is_usable = text.starts_with("https://") && Origin::of(text).is_some() && !text.contains(['?', '#']);
-    is_usable.then(|| text.into()).ok_or("write it as https://HOST:PORT")
+#[derive(Debug, thiserror::Error)]
+enum OperatorFlagError {
+    #[error("write it as https://HOST:PORT")]
+    WebhookUrl,
+    #[error(transparent)]
+    Duration(#[from] ValueError),
+    #[error("it must be whole seconds, and at least 2s")]
+    NotWholeSeconds,
 }
 
-fn whole_seconds(text: &str) -> Result<Duration, String> {
+fn webhook_url(text: &str) -> Result<String, OperatorFlagError> {
+    let is_usable = text.starts_with("https://") && Origin::of(text).is_some() && !text.contains(['?', '#']);
+    is_usable.then(|| text.into()).ok_or(OperatorFlagError::WebhookUrl)
+}
+
+fn whole_seconds(text: &str) -> Result<Duration, OperatorFlagError> {
     let duration = parse_duration(text)?;
     let whole = duration.subsec_nanos() == 0 && duration.as_secs() >= 2;
-    whole.then_some(duration).ok_or_else(|| "it must be whole seconds, and at least 2s".into())
+    whole.then_some(duration).ok_or(OperatorFlagError::NotWholeSeconds)
 }
 
 pub async fn run(
-    access: &Access,
-    Options { controller, listen, lease_duration, webhook_listen, webhook_url, rotate_after, logs }: Options,
-) -> Result<(), Failure> {
-    logs.init();
-    let cluster = access.connect().await?;
-    let options = operator::Options { namespace: access.operator_namespace().into(), listen, lease_duration };
+    cluster_options: &ClusterOptions,
+    OperatorArgs { controller, listen, lease_duration, webhook_listen, webhook_url, rotate_after, logs }: OperatorArgs,
+) -> Result<(), CliError> {
+    logs.init()?;
+    let cluster = cluster_options.connect().await?;
+    let options =
+        operator::ControllerOptions { namespace: cluster_options.operator_namespace().into(), listen, lease_duration };
     match controller {
         Controller::Reboot => operator::reboot::run(&cluster, &options).await?,
         Controller::Bundle => operator::bundle::run(&cluster, &options).await?,

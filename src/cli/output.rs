@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write};
 use crate::text::one_line;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Table,
     Json,
 }
@@ -15,29 +15,29 @@ pub fn write_raw(text: &str) {
     let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
 }
 
-pub fn say(line: impl AsRef<str>) {
+pub fn print(line: impl AsRef<str>) {
     write_raw(&format!("{}\n", one_line(line.as_ref())));
 }
 
-pub fn say_json(value: &impl serde::Serialize) {
+pub fn print_json(value: &impl serde::Serialize) {
     write_raw(&format!("{}\n", serde_json::to_string_pretty(value).unwrap_or_default()));
 }
 
 /// Many lines in one write.
-pub fn say_all(lines: impl IntoIterator<Item = String>) {
+pub fn print_all(lines: impl IntoIterator<Item = String>) {
     write_raw(&lines.into_iter().map(|line| one_line(&line) + "\n").collect::<String>());
 }
 
 /// On standard error.
-pub fn remark(line: &str) {
+pub fn note(line: &str) {
     let _ = writeln!(std::io::stderr(), "{}", one_line(line));
 }
 
 pub fn warn(line: &str) {
-    remark(&format!("warning: {line}"));
+    note(&format!("warning: {line}"));
 }
 
-pub fn complain(message: &str) {
+pub fn error(message: &str) {
     let lines: Vec<_> = message.lines().map(one_line).collect();
     let _ = writeln!(std::io::stderr(), "error: {}", lines.join("\n"));
 }
@@ -59,14 +59,14 @@ pub fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
     cells.map(String::from).into()
 }
 
-/// Progress: a table that is redrawn on a terminal, and a line per change in a pipe.
-pub struct Progress {
+/// A table that is redrawn on a terminal, and a line per change in a pipe.
+pub struct ProgressTable {
     heading: Vec<String>,
     shown: Vec<Vec<String>>,
     lines_drawn: usize,
 }
 
-impl Progress {
+impl ProgressTable {
     pub fn new(heading: Vec<String>) -> Self {
         Self { heading, shown: Vec::new(), lines_drawn: 0 }
     }
@@ -80,7 +80,7 @@ impl Progress {
             Some((width, height)) if rows.len() + 2 <= height => self.redraw(&rows, width),
             _ => {
                 let changed = rows.iter().enumerate().filter(|(index, row)| self.shown.get(*index) != Some(row));
-                changed.for_each(|(_, row)| say(row.join("  ")));
+                changed.for_each(|(_, row)| print(row.join("  ")));
                 self.lines_drawn = 0;
             }
         }

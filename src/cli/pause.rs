@@ -1,13 +1,13 @@
 //! `keelson pause` and `keelson resume`.
 
+use keelson_api::{RebootPolicy, marks};
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use super::{Access, Failure, output};
+use super::{error::CliError, options::ClusterOptions, output};
 use crate::{
-    api::{RebootPolicy, marks},
-    cluster::{Cluster, Target},
-    reboot::fleet::Ledger,
+    cluster::{Cluster, ResourceRef},
+    reboot::model::ledger::Ledger,
     text::counted,
 };
 
@@ -28,25 +28,30 @@ pub struct ResumeOptions {
 }
 
 /// Returns the policy's UID.
-pub async fn set_paused(cluster: &Cluster, policy: &str, paused: bool) -> Result<String, Failure> {
+pub async fn set_paused(cluster: &Cluster, policy: &str, paused: bool) -> Result<String, CliError> {
     let patch = json!({"metadata": {"annotations": {marks::PAUSED: paused.then_some("true")}}});
-    match cluster.merge::<Value>(&Target::all::<RebootPolicy>().named(policy), patch).await {
+    match cluster.merge::<Value>(&ResourceRef::all::<RebootPolicy>().named(policy), patch).await {
         Ok(policy) => Ok(policy["metadata"]["uid"].as_str().unwrap_or_default().into()),
         Err(error) if error.is_absent() => {
-            Err(Failure::Failed(format!("RebootPolicy {policy:?} was not found; see `kubectl get rebootpolicies`")))
+            Err(CliError::Failed(format!("RebootPolicy {policy:?} was not found; see `kubectl get rebootpolicies`")))
         }
         Err(error) => Err(error.into()),
     }
 }
 
-pub async fn pause(access: &Access, PauseOptions { policy }: PauseOptions) -> Result<(), Failure> {
-    set_paused(&access.connect().await?, &policy, true).await?;
-    output::say(format!("rebootpolicy/{policy} paused; a node that already has its order finishes its turn"));
+pub async fn pause(cluster_options: &ClusterOptions, PauseOptions { policy }: PauseOptions) -> Result<(), CliError> {
+    set_paused(&cluster_options.connect().await?, &policy, true).await?;
+    output::print(format!(
+        "rebootpolicy/{policy} paused; drains under way are undone, and nodes that are already rebooting finish"
+    ));
     Ok(())
 }
 
-pub async fn resume(access: &Access, ResumeOptions { policy, .. }: ResumeOptions) -> Result<(), Failure> {
-    let cluster = access.connect().await?;
+pub async fn resume(
+    cluster_options: &ClusterOptions,
+    ResumeOptions { policy, .. }: ResumeOptions,
+) -> Result<(), CliError> {
+    let cluster = cluster_options.connect().await?;
     let uid = match &policy {
         Some(policy) => set_paused(&cluster, policy, false).await?,
         None => String::new(),
@@ -61,10 +66,10 @@ pub async fn resume(access: &Access, ResumeOptions { policy, .. }: ResumeOptions
         line += &format!("; {} cleared", counted(forgiven.len(), "failure"));
         cluster.merge::<IgnoredAny>(&Ledger::target(), json!({"spec": {"failures": forgiven}})).await?;
     }
-    output::say(line);
+    output::print(line);
     for (_, slot) in ledger.slots().filter(|(_, slot)| slot.failed && slot.policy_uid == uid) {
         output::warn(&format!(
-            "{0} keeps its slot until it returns, or `keelson release {0} --abandon`",
+            "{0} may still reboot, so it counts against maxConcurrent until it is back, or you run `keelson release {0} --abandon`",
             slot.node_name
         ));
     }

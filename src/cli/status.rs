@@ -5,44 +5,49 @@ use std::collections::BTreeMap;
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use keelson_api::{
+    NodeReboot,
+    node_agent::Need,
+    node_reboot::{BlockedPod, Phase},
+    reboot_policy::RebootPolicyStatus,
+};
 use serde::Serialize;
 
 use super::{
-    Access, Failure,
-    output::{self, Format, row},
+    error::CliError,
+    options::ClusterOptions,
+    output::{self, OutputFormat, row},
 };
 use crate::{
-    api::{
-        NodeReboot,
-        node_agent::Need,
-        node_reboot::{BlockedPod, Phase},
-        reboot_policy::RebootPolicyStatus,
-    },
-    cluster::{ApiError, Cluster, lease, stored::Stored},
+    cluster::{ApiError, Cluster, lease, meta::Meta},
     operator,
     reboot::{
-        census,
-        fleet::Fleet,
-        forecast::{Forecaster, Outcome, PodForecast},
-        holds::Standing,
-        queue::{Entry, Place, Survey},
-        summary,
+        commands::plan::{Planner, PodOutcome, PodPlan},
+        controller::reads,
+        model::reasons::Reason,
+        schedule::{
+            blockers::NodeState,
+            fleet::Fleet,
+            pass::Pass,
+            policy_status,
+            queue::{QueueEntry, QueueState},
+        },
     },
     text::counted,
 };
 
-const NODES_FORESEEN: usize = 10;
+const NODES_PLANNED: usize = 10;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct StatusOptions {
     /// How to print
     #[arg(short, long, value_enum, default_value = "table")]
-    output: Format,
+    output: OutputFormat,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Report {
+struct StatusReport {
     /// Absent if the Lease may not be read.
     #[serde(skip_serializing_if = "Option::is_none")]
     operator_running: Option<bool>,
@@ -74,15 +79,15 @@ struct NodeReport {
     reason: String,
     message: String,
     blocked_pods: Vec<BlockedPod>,
-    /// As `keelson plan` foresees them, for the front of the queue.
-    would_block: Vec<PodForecast>,
+    /// As `keelson plan` predicts them, for the front of the queue.
+    would_block: Vec<PodPlan>,
 }
 
-pub async fn run(access: &Access, options: Options) -> Result<(), Failure> {
-    let report = read(&access.connect().await?, access.operator_namespace(), None).await?;
+pub async fn run(cluster_options: &ClusterOptions, options: StatusOptions) -> Result<(), CliError> {
+    let report = read(&cluster_options.connect().await?, cluster_options.operator_namespace(), None).await?;
     match options.output {
-        Format::Json => output::say_json(&report),
-        Format::Table => print(&report, access.operator_namespace()),
+        OutputFormat::Json => output::print_json(&report),
+        OutputFormat::Table => print(&report, cluster_options.operator_namespace()),
     }
     Ok(())
 }
@@ -105,16 +110,16 @@ pub async fn of_node(cluster: &Cluster, namespace: &str, name: &str) -> Result<V
     let absent = (report.operator_running == Some(false) && node.request.is_some()).then(|| no_operator(namespace));
     Ok([head]
         .into_iter()
-        .chain(blocked.chain(node.foreseen_blockers()).chain(absent).map(|line| format!("  ! {line}")))
+        .chain(blocked.chain(node.expected_blockers()).chain(absent).map(|line| format!("  ! {line}")))
         .collect())
 }
 
 /// Pods are read for the front of the queue, or else for the one node.
-async fn read(cluster: &Cluster, namespace: &str, only: Option<&str>) -> Result<Report, ApiError> {
+async fn read(cluster: &Cluster, namespace: &str, only: Option<&str>) -> Result<StatusReport, ApiError> {
     let (fleet, leader) =
-        futures::join!(Fleet::glance(cluster), lease::has_leader(cluster, namespace, operator::reboot::NAME));
+        futures::join!(Fleet::read_cached(cluster), lease::has_leader(cluster, namespace, operator::reboot::NAME));
     let mut fleet = fleet?;
-    let blockers = look_ahead(cluster, namespace, &mut fleet, only).await.unwrap_or_else(|error| {
+    let blockers = plan_front_of_queue(cluster, namespace, &mut fleet, only).await.unwrap_or_else(|error| {
         output::warn(&format!("the order and the blockers of waiting nodes are not known: {error}"));
         BTreeMap::new()
     });
@@ -124,64 +129,63 @@ async fn read(cluster: &Cluster, namespace: &str, only: Option<&str>) -> Result<
     Ok(report)
 }
 
-type Blockers = BTreeMap<String, Vec<PodForecast>>;
+type Blockers = BTreeMap<String, Vec<PodPlan>>;
 
-async fn look_ahead(
+async fn plan_front_of_queue(
     cluster: &Cluster,
     namespace: &str,
     fleet: &mut Fleet,
     only: Option<&str>,
 ) -> Result<Blockers, ApiError> {
-    let survey = Survey::new(fleet, Timestamp::now());
-    let waiting = survey.queue().into_iter().map(|entry| entry.request.clone());
+    let pass = Pass::new(fleet, Timestamp::now());
+    let waiting = pass.queue().into_iter().map(|entry| entry.request.clone());
     let front: Vec<_> =
-        waiting.filter(|request| only.is_none_or(|only| request.spec.node_name == only)).take(NODES_FORESEEN).collect();
+        waiting.filter(|request| only.is_none_or(|only| request.spec.node_name == only)).take(NODES_PLANNED).collect();
     if front.is_empty() {
         return Ok(Blockers::new());
     }
-    let forecaster = Forecaster::read(cluster, namespace).await?;
+    let planner = Planner::read(cluster, namespace).await?;
     let leader = lease::leading_pod(cluster, namespace, operator::reboot::NAME).await.unwrap_or_default();
     let nodes = front
         .iter()
         .map(|request| request.spec.node_name.as_str())
-        .chain(survey.busy.keys().copied().take(NODES_FORESEEN));
+        .chain(pass.busy.keys().copied().take(NODES_PLANNED));
     let pods =
-        try_join_all(nodes.map(async |node| census::pods_on(cluster, node).await.map(|pods| (node.to_owned(), pods))))
+        try_join_all(nodes.map(async |node| reads::pods_on(cluster, node).await.map(|pods| (node.to_owned(), pods))))
             .await?;
     let pods = BTreeMap::from_iter(pods);
-    fleet.censuses =
-        pods.iter().map(|(node, pods)| (node.clone(), forecaster.census(pods, leader.as_deref()))).collect();
+    fleet.pdb_usages = pods.iter().map(|(node, pods)| (node.clone(), planner.usage(pods, leader.as_deref()))).collect();
     let blockers = front.iter().map(async |request| {
         let node = &request.spec.node_name;
-        let mut forecast = forecaster.foresee(fleet, request, pods[node].clone()).await?;
-        forecast.retain(|pod| pod.outcome == Outcome::Blocked);
-        Ok((node.clone(), forecast))
+        let mut pod_plans = planner.plan(fleet, request, pods[node].clone()).await?;
+        pod_plans.retain(|pod| pod.outcome == PodOutcome::Blocked);
+        Ok((node.clone(), pod_plans))
     });
     try_join_all(blockers).await.map(Blockers::from_iter)
 }
 
 impl NodeReport {
-    fn foreseen_blockers(&self) -> impl Iterator<Item = String> {
-        let is_news = |pod: &&PodForecast| {
+    fn expected_blockers(&self) -> impl Iterator<Item = String> {
+        let is_unreported = |pod: &&PodPlan| {
             !self.blocked_pods.iter().any(|known| (&known.namespace, &known.name) == (&pod.namespace, &pod.name))
         };
         self.would_block
             .iter()
-            .filter(is_news)
+            .filter(is_unreported)
             .map(|pod| format!("pod {}/{} would block: {}", pod.namespace, pod.name, pod.message))
     }
 }
 
 fn no_operator(namespace: &str) -> String {
-    format!("no operator holds the Lease in {namespace}, so nothing moves; check its pods, or pass -n")
+    format!("no operator holds the Lease in {namespace}, so no node is drained or rebooted; check its pods, or pass -n")
 }
 
-fn report(fleet: &Fleet, mut blockers: Blockers, operator_running: Option<bool>, now: Timestamp) -> Report {
-    let survey = Survey::new(fleet, now);
-    let queue = survey.queue();
+fn report(fleet: &Fleet, mut blockers: Blockers, operator_running: Option<bool>, now: Timestamp) -> StatusReport {
+    let pass = Pass::new(fleet, now);
+    let queue = pass.queue();
     let mut waiting = BTreeMap::new();
     for (index, entry) in queue.iter().enumerate() {
-        waiting.entry(entry.standing.node.title()).or_insert((index + 1, entry));
+        waiting.entry(entry.node_state.node.name()).or_insert((index + 1, entry));
     }
     // Of a node's requests, the one in its turn, or else the latest.
     let mut latest: Vec<&NodeReboot> = fleet.requests.iter().map(|request| &**request).collect();
@@ -189,80 +193,90 @@ fn report(fleet: &Fleet, mut blockers: Blockers, operator_running: Option<bool>,
     let latest: BTreeMap<_, _> = latest.into_iter().map(|request| (request.spec.node_name.as_str(), request)).collect();
 
     let node_report = |(name, node): (&String, &std::sync::Arc<_>)| {
-        node_report(&survey.standing(node), latest.get(name.as_str()).copied(), waiting.get(name.as_str()).copied())
+        node_report(&pass.node_state(node), latest.get(name.as_str()).copied(), waiting.get(name.as_str()).copied())
     };
     let mut nodes: Vec<_> = fleet.nodes.iter().map(node_report).collect();
     nodes.iter_mut().for_each(|node| node.would_block = blockers.remove(&node.name).unwrap_or_default());
-    let can_go = |entry: &&Entry| match &entry.place {
-        Place::Starts | Place::Undecided => true,
-        Place::Held(hold) => hold.fleet_wide || hold.reason == crate::reboot::reasons::QUEUED,
-        Place::SetBack => false,
+    let can_go = |entry: &&QueueEntry| match &entry.state {
+        QueueState::Starts | QueueState::Undecided => true,
+        QueueState::Held(blocker) => blocker.fleet_wide || blocker.reason == Reason::Queued,
+        QueueState::SetBack => false,
     };
-    let policies = summary::statuses(&survey, &queue).into_iter();
-    Report {
+    let policies = policy_status::statuses(&pass, &queue).into_iter();
+    StatusReport {
         operator_running,
-        policies: policies
-            .map(|(policy, status)| PolicyReport { name: policy.source.title().into(), status })
-            .collect(),
-        next: queue.iter().find(can_go).map(|entry| entry.standing.node.title().into()),
+        policies: policies.map(|(policy, status)| PolicyReport { name: policy.source.name().into(), status }).collect(),
+        next: queue.iter().find(can_go).map(|entry| entry.node_state.node.name().into()),
         nodes_without_agent: nodes.iter().filter(|node| !node.agent_running).map(|node| node.name.clone()).collect(),
         nodes,
     }
 }
 
-fn node_report(standing: &Standing, latest: Option<&NodeReboot>, waiting: Option<(usize, &Entry)>) -> NodeReport {
-    let agent_report = standing.agent.and_then(|agent| agent.report_for(standing.node.boot_id()));
-    let absence = standing.agent_absence();
+fn node_report(
+    node_state: &NodeState,
+    latest: Option<&NodeReboot>,
+    waiting: Option<(usize, &QueueEntry)>,
+) -> NodeReport {
+    let needs = node_state.needs();
+    let absence = node_state.agent_absence();
     let mut report = NodeReport {
-        name: standing.node.title().into(),
-        policy: standing.governor.policy.name().map(Into::into),
+        name: node_state.node.name().into(),
+        policy: node_state.policy_match.policy.name().map(Into::into),
         agent_running: absence.is_none(),
-        need: standing.need().unwrap_or_default(),
-        need_since: agent_report.and_then(|report| report.need_since.clone()),
+        need: node_state.need().unwrap_or_default(),
+        need_since: needs.and_then(|needs| needs.since().cloned()),
         ..NodeReport::default()
     };
-    let failed = |request: &&NodeReboot| request.phase() == Phase::Failed && request.means(standing.node.id());
+    let failed = |request: &&NodeReboot| request.phase() == Phase::Failed && request.is_for_node(node_state.node.uid());
     let in_turn = latest.filter(|request| request.turn().is_some());
     let waiting = waiting.filter(|_| in_turn.is_none());
     match in_turn.or(waiting.map(|(_, entry)| &**entry.request)).or(latest.filter(failed)) {
         Some(request) => {
             let status = request.status.clone().unwrap_or_default();
-            (report.request, report.phase) = (Some(request.title().into()), Some(status.phase));
+            (report.request, report.phase) = (Some(request.name().into()), Some(status.phase));
             (report.reason, report.message, report.blocked_pods) = (status.reason, status.message, status.blocked_pods);
         }
         None => {
-            let remark = agent_report.map(|report| report.message.clone());
-            let restraint = standing.restraint().filter(|_| report.need == Need::Required);
-            let dispute = standing.dispute().map(|hold| hold.message);
+            let note = needs.map(|needs| needs.agent_message().into());
+            let why_not_automatic = node_state.why_not_automatic().filter(|_| report.need == Need::Required);
+            let conflict = node_state.conflict().map(|blocker| blocker.message);
             let release = format!("It stays cordoned until `keelson release {}`", report.name);
-            let failure = standing.node.failed_check().map(|check| format!("{check}. {release}"));
-            report.message = failure.or(absence).or(restraint).or(dispute).or(remark).unwrap_or_default();
+            let failure = node_state.node.failed_check().map(|check| format!("{check}. {release}"));
+            report.message = failure.or(absence).or(why_not_automatic).or(conflict).or(note).unwrap_or_default();
         }
     }
     if let Some((position, entry)) = waiting {
         report.position = Some(position);
-        match &entry.place {
-            Place::Held(hold) => (report.reason, report.message) = (hold.reason.into(), hold.message.clone()),
-            Place::Starts | Place::Undecided => report.message = "nothing holds it".into(),
-            Place::SetBack => {}
+        match &entry.state {
+            QueueState::Held(blocker) => {
+                (report.reason, report.message) = (blocker.reason.into(), blocker.message.clone())
+            }
+            QueueState::Undecided if !entry.node_state.policy_match.policy.gates.is_empty() => {
+                report.message = "it starts if its policy's gates are open".into()
+            }
+            QueueState::Starts | QueueState::Undecided => report.message = "nothing blocks it".into(),
+            QueueState::SetBack => {}
         }
     }
     report
 }
 
-fn print(report: &Report, namespace: &str) {
+fn print(report: &StatusReport, namespace: &str) {
     if report.operator_running == Some(false) {
         output::warn(&no_operator(namespace));
     }
     let mut policies = vec![row(["POLICY", "NODES", "NEED REBOOT", "IN TURN", "NEXT WINDOW", "STATE", "DETAIL"])];
     policies.extend(report.policies.iter().map(|PolicyReport { name, status }| {
-        let window = status.next_window.as_ref().map_or_else(|| "now".into(), |opens| opens.0.to_string());
+        let window = status.next_window.as_ref().map_or_else(
+            || if Reason::of(&status.state) == Some(Reason::Stalled) { "-" } else { "now" }.into(),
+            |opens| opens.0.to_string(),
+        );
         let counts = [status.nodes, status.need_reboot, status.in_turn].map(|count| count.to_string());
         row([name, &counts[0], &counts[1], &counts[2], &window, &status.state, &status.message])
     }));
     match report.policies.is_empty() {
-        true => output::say("There is no RebootPolicy, so nodes reboot only on request."),
-        false => output::table(&policies).into_iter().for_each(output::say),
+        true => output::print("There is no RebootPolicy, so nodes reboot only on request."),
+        false => output::table(&policies).into_iter().for_each(output::print),
     }
 
     /// Past this many, nodes with nothing to report are only counted.
@@ -287,16 +301,16 @@ fn print(report: &Report, namespace: &str) {
         let agent = if node.agent_running { "running" } else { "missing" };
         row([&node.name, node.policy.as_deref().unwrap_or("-"), need, agent, &phase, &node.message])
     }));
-    output::say("");
-    output::table(&nodes).into_iter().for_each(output::say);
+    output::print("");
+    output::table(&nodes).into_iter().for_each(output::print);
     if unlisted > 0 {
-        output::say(format!("{} need nothing; `-o json` lists all.", counted(unlisted, "more node")));
+        output::print(format!("{} need nothing; `-o json` lists all.", counted(unlisted, "more node")));
     }
-    output::say_all(
-        listed.iter().flat_map(|node| node.foreseen_blockers().map(|line| format!("{}: {line}", node.name))),
+    output::print_all(
+        listed.iter().flat_map(|node| node.expected_blockers().map(|line| format!("{}: {line}", node.name))),
     );
     if let Some(next) = &report.next {
-        output::say("");
-        output::say(format!("Next: {next}"));
+        output::print("");
+        output::print(format!("Next: {next}"));
     }
 }

@@ -7,7 +7,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::objects::Service;
+use super::{objects::CloudService, reason::CloudReason};
 use crate::cluster::metrics::Labels;
 
 #[derive(Clone, Default)]
@@ -32,11 +32,11 @@ impl CloudMetrics {
         metrics
     }
 
-    pub(super) fn count_call(&self, operation: &str, status: u16) {
-        self.calls.get_or_create(&vec![("operation", operation.into()), ("status", status.to_string())]).inc();
+    pub(super) fn count_call(&self, operation: CloudReason, status: u16) {
+        self.calls.get_or_create(&vec![("operation", operation.as_str().into()), ("status", status.to_string())]).inc();
     }
 
-    pub fn refresh(&self, services: &[Arc<Service>]) {
+    pub fn refresh(&self, services: &[Arc<CloudService>]) {
         let ours = || services.iter().filter(|service| service.provider().is_some());
         let ready = ours().filter(|service| service.condition().is_some_and(|ready| ready.status == "True")).count();
         for (state, count) in [("ready", ready), ("waiting", ours().count() - ready)] {

@@ -4,27 +4,25 @@ use k8s_openapi::{
     api::core::v1 as core,
     apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta},
 };
+use keelson_api::{CloudProvider, marks};
 use kube::Resource;
 use serde::Deserialize;
 
-use crate::{
-    api::{CloudProvider, marks},
-    cluster::{cache::Cached, stored::slim_metadata},
-};
+use crate::cluster::{cache::Cached, meta::slim_metadata};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
 #[resource(inherit = core::Service)]
 #[serde(default)]
-pub struct Service {
+pub struct CloudService {
     #[serde(deserialize_with = "slim_metadata")]
     pub metadata: ObjectMeta,
-    pub spec: ServiceSpec,
+    pub spec: CloudServiceSpec,
     pub status: core::ServiceStatus,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct ServiceSpec {
+pub struct CloudServiceSpec {
     pub r#type: String,
     pub load_balancer_class: String,
     #[serde(rename = "loadBalancerIP")]
@@ -36,19 +34,19 @@ pub struct ServiceSpec {
     pub health_check_node_port: Option<u16>,
 }
 
-impl Service {
+impl CloudService {
     /// The CloudProvider that it asks for a load balancer.
     pub fn provider(&self) -> Option<&str> {
         self.spec.load_balancer_class.strip_prefix(marks::PREFIX).filter(|_| self.spec.r#type == "LoadBalancer")
     }
 
-    /// The CloudProviders that may hold something for it, whatever its type and class are now.
-    pub fn holders(&self) -> impl Iterator<Item = &str> {
+    /// The CloudProviders whose finalizers it has, whatever its type and class are now.
+    pub fn finalizer_owners(&self) -> impl Iterator<Item = &str> {
         self.metadata.finalizers.iter().flatten().filter_map(|finalizer| finalizer.strip_prefix(marks::BALANCER_PREFIX))
     }
 
-    pub fn is_held_by(&self, provider: &str) -> bool {
-        self.holders().any(|holder| holder == provider)
+    pub fn has_finalizer_of(&self, provider: &str) -> bool {
+        self.finalizer_owners().any(|owner| owner == provider)
     }
 
     pub fn address(&self) -> Option<&str> {
@@ -63,16 +61,16 @@ impl Service {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
 #[resource(inherit = core::Node)]
 #[serde(default)]
-pub struct Node {
+pub struct BackendNode {
     #[serde(deserialize_with = "slim_metadata")]
     pub metadata: ObjectMeta,
-    pub spec: NodeSpec,
-    pub status: NodeStatus,
+    pub spec: BackendNodeSpec,
+    pub status: BackendNodeStatus,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct NodeSpec {
+pub struct BackendNodeSpec {
     #[serde(rename = "providerID")]
     pub provider_id: String,
     pub taints: Vec<core::Taint>,
@@ -80,10 +78,10 @@ pub struct NodeSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub struct NodeStatus {
+pub struct BackendNodeStatus {
     pub addresses: Vec<core::NodeAddress>,
 }
 
-impl Cached for Service {}
-impl Cached for Node {}
+impl Cached for CloudService {}
+impl Cached for BackendNode {}
 impl Cached for CloudProvider {}

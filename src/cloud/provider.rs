@@ -1,4 +1,4 @@
-//! What the controller asks of a cloud, and what it hears back.
+//! What the controller asks of a cloud, and what the cloud reports back.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,43 +8,45 @@ use std::{
 
 use ipnet::Ipv4Net;
 
-use super::fault::Fault;
+use super::error::CloudError;
 
 pub type Uid = String;
 
 pub trait Provider {
-    /// Brings the cloud nearer to `wanted`, and says when to come again if work is left.
+    /// Brings the cloud nearer to `wanted`, and returns when to run again if work is left.
     /// An error means that the cloud cannot be used at all. A pass may be dropped at any await.
-    async fn pass(&self, wanted: &Wanted, keeper: &impl Keeper) -> Result<Option<Duration>, Fault>;
+    async fn pass(&self, wanted: &DesiredState, reporter: &impl Reporter) -> Result<Option<Duration>, CloudError>;
 }
 
-/// The cluster, as a provider needs it.
-pub trait Keeper {
-    fn hear(&self, report: Report);
-    /// Notes a place for good. Nothing may be made there until this has succeeded.
-    async fn remember(&self, place: &str) -> Result<(), Fault>;
-    /// Those of these Services that a live read shows to be gone. Nothing is swept on a cache's word.
-    async fn gone(&self, strangers: BTreeSet<Uid>) -> BTreeSet<Uid>;
+/// What a provider needs from the controller during a pass.
+pub trait Reporter {
+    fn report(&self, report: ProviderReport);
+    /// Adds an entry to `status.places`. Nothing may be created there until this has succeeded.
+    async fn remember(&self, place: &str) -> Result<(), CloudError>;
+    /// Those of these Services that a live read shows to be gone. A cache may be stale, so it never decides.
+    async fn confirm_deleted(&self, unknown: BTreeSet<Uid>) -> BTreeSet<Uid>;
+    /// The span for log lines about this Service.
+    fn service_span(&self, service: &str) -> tracing::Span;
 }
 
 #[derive(Default)]
-pub struct Wanted {
-    pub orders: BTreeMap<Uid, Order>,
+pub struct DesiredState {
+    pub tasks: BTreeMap<Uid, ServiceTask>,
     pub backends: Vec<Backend>,
-    /// Those that earlier passes remembered.
+    /// The CloudProvider's `status.places`.
     pub places: BTreeSet<String>,
 }
 
-pub struct Order {
-    pub task: Task,
+pub struct ServiceTask {
+    pub action: ServiceAction,
     /// It has been given an address, so something may depend on what it has.
     pub is_served: bool,
-    /// It is not yet known to be as it asks.
+    /// Its load balancer is not yet known to match its spec.
     pub is_waiting: bool,
 }
 
-pub enum Task {
-    Serve(Request),
+pub enum ServiceAction {
+    Serve(BalancerRequest),
     /// Change nothing of this Service's.
     Keep,
     Remove,
@@ -52,8 +54,8 @@ pub enum Task {
 
 /// What a Service asks of any cloud.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Request {
-    pub ports: Vec<Port>,
+pub struct BalancerRequest {
+    pub ports: Vec<FrontendPort>,
     pub address: Option<Ipv4Addr>,
     /// Empty: from anywhere.
     pub source_ranges: Vec<Ipv4Net>,
@@ -65,11 +67,11 @@ pub struct Request {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Port {
+pub struct FrontendPort {
     pub protocol: Protocol,
     pub port: u16,
     pub node_port: Option<u16>,
-    pub speaks_tls: bool,
+    pub is_https: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -85,7 +87,7 @@ pub struct Backend {
     pub provider_id: String,
 }
 
-pub enum Report {
+pub enum ProviderReport {
     /// `changed`: something had to be written.
     Served {
         service: Uid,
@@ -93,10 +95,10 @@ pub enum Report {
         changed: bool,
     },
     Removed(Uid),
-    /// This holds the Service up.
-    Failed(Uid, Fault),
+    /// This Service cannot be served until the error is gone.
+    Failed(Uid, CloudError),
     /// Something shared failed. These Services go on with what they have.
-    Troubled(Vec<Uid>, Fault),
+    SharedFailure(Vec<Uid>, CloudError),
     NodeLeftOut {
         node: String,
         why: String,
@@ -108,5 +110,5 @@ pub enum Report {
     /// The cloud has confirmed that every pool is as wanted, or kept its last members.
     BackendsSettled,
     /// Nothing of this provider's is there any more.
-    Vacated(String),
+    PlaceEmptied(String),
 }

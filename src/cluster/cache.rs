@@ -1,5 +1,6 @@
 //! A watched collection, held in memory as slim types.
 
+mod cached;
 pub mod contents;
 mod raw;
 
@@ -10,47 +11,35 @@ use std::{
 
 use futures::StreamExt;
 use kube::{
-    Api, Resource,
-    api::{ApiResource, DynamicObject},
+    Api,
+    api::ApiResource,
     runtime::watcher::{self, Event},
 };
-use serde::de::DeserializeOwned;
 use tokio::{sync::watch, task::AbortHandle};
 
-use self::contents::{Contents, Key};
-pub use self::raw::{Raw, Unreadable};
-use super::{ApiError, Cluster, Target, backoff::Backoff, error::Cause};
+use self::contents::{CacheKey, Contents};
+pub use self::{
+    cached::Cached,
+    raw::{Raw, Unreadable},
+};
+use super::{
+    backoff::Backoff,
+    client::Cluster,
+    error::{ApiError, ErrorKind},
+    resource_ref::ResourceRef,
+};
 
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 /// Also the longest that a silently dead connection goes unnoticed.
 const WATCH_SECONDS: u32 = 120;
 
-/// Rung by caches when something that they hold has changed.
-pub type Bell = watch::Sender<()>;
+/// Sent by a cache when something that they hold has changed.
+pub type ChangeSignal = watch::Sender<()>;
 
-pub trait Cached: Resource + DeserializeOwned + PartialEq + Send + Sync + 'static {
-    /// What [`Cache::shelf`] finds this object by. It must never change.
-    fn shelf(&self) -> &str {
-        self.meta().namespace.as_deref().unwrap_or_default()
-    }
-
-    fn from_raw(raw: &Raw) -> Result<Self, Unreadable> {
-        raw.parse()
-    }
-
-    /// Drops what no reader of the cache needs.
-    fn slim(&mut self) {}
-
-    /// What the cache holds in place of the object once it is deleted, until the next list.
-    fn remains(self) -> Option<Self> {
-        None
-    }
-}
-
-/// Told the shelf and name of an object that changed, or `None` if anything may have.
+/// Told the index key and name of an object that changed, or `None` if anything may have.
 pub type Listener = Arc<dyn Fn(Option<(&str, &str)>) + Send + Sync>;
 
-struct State<K> {
+struct CacheState<K> {
     contents: Contents<K>,
     relisting: Contents<K>,
     /// `None` until the first list has ended.
@@ -60,7 +49,7 @@ struct State<K> {
 
 /// Dropping it ends the watch.
 pub struct Cache<K> {
-    state: Arc<Mutex<State<K>>>,
+    state: Arc<Mutex<CacheState<K>>>,
     listener: Listener,
     task: AbortHandle,
 }
@@ -76,21 +65,25 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl<K: Cached> Cache<K> {
-    pub fn watch(cluster: &Cluster, target: &Target, bell: &Bell) -> Self {
-        let bell = bell.clone();
-        Self::watch_with(cluster, target, Arc::new(move |_| bell.send_replace(())))
+    pub fn watch(cluster: &Cluster, target: &ResourceRef, signal: &ChangeSignal) -> Self {
+        let signal = signal.clone();
+        Self::watch_with(cluster, target, Arc::new(move |_| signal.send_replace(())))
     }
 
-    pub fn watch_with(cluster: &Cluster, target: &Target, listener: Listener) -> Self {
-        let state =
-            State { contents: Contents::default(), relisting: Contents::default(), health: None, has_listed: false };
+    pub fn watch_with(cluster: &Cluster, target: &ResourceRef, listener: Listener) -> Self {
+        let state = CacheState {
+            contents: Contents::default(),
+            relisting: Contents::default(),
+            health: None,
+            has_listed: false,
+        };
         let state = Arc::new(Mutex::new(state));
-        let (shared, tell) = (state.clone(), listener.clone());
+        let (shared, notify) = (state.clone(), listener.clone());
         let sink = Box::new(move |event| {
             let change = lock(&shared).apply(event);
             match change {
-                Some(Change::Object((shelf, name))) => tell(Some((&shelf, &name))),
-                Some(Change::Anything) => tell(None),
+                Some(Change::Object((index_key, name))) => notify(Some((&index_key, &name))),
+                Some(Change::Anything) => notify(None),
                 None => {}
             }
         });
@@ -98,7 +91,7 @@ impl<K: Cached> Cache<K> {
         Self { state, listener, task }
     }
 
-    /// Listed, and watched without a fault since.
+    /// Listed, and watched without an error since.
     pub fn is_current(&self) -> bool {
         matches!(lock(&self.state).health, Some(Ok(())))
     }
@@ -113,17 +106,17 @@ impl<K: Cached> Cache<K> {
         lock(&self.state).health.is_some()
     }
 
-    pub fn fault(&self) -> Option<ApiError> {
+    pub fn error(&self) -> Option<ApiError> {
         lock(&self.state).health.clone()?.err()
     }
 
-    /// For cluster-scoped kinds on the default shelf.
+    /// For cluster-scoped kinds with the default index key.
     pub fn get(&self, name: &str) -> Option<Arc<K>> {
         self.get_in("", name)
     }
 
-    pub fn get_in(&self, shelf: &str, name: &str) -> Option<Arc<K>> {
-        lock(&self.state).contents.get(shelf, name)
+    pub fn get_in(&self, index_key: &str, name: &str) -> Option<Arc<K>> {
+        lock(&self.state).contents.get(index_key, name)
     }
 
     pub fn all(&self) -> Vec<Arc<K>> {
@@ -134,8 +127,8 @@ impl<K: Cached> Cache<K> {
         lock(&self.state).contents.all().len()
     }
 
-    pub fn shelf(&self, shelf: &str) -> Vec<Arc<K>> {
-        lock(&self.state).contents.shelf(shelf)
+    pub fn by_index(&self, index_key: &str) -> Vec<Arc<K>> {
+        lock(&self.state).contents.by_index(index_key)
     }
 
     pub fn unreadable(&self) -> Vec<Unreadable> {
@@ -145,18 +138,18 @@ impl<K: Cached> Cache<K> {
     /// Takes in the answer to a write, so that the next decision does not repeat it.
     pub fn remember(&self, object: K) {
         let change = lock(&self.state).contents.remember(object);
-        if let Some((shelf, name)) = change {
-            (self.listener)(Some((&shelf, &name)));
+        if let Some((index_key, name)) = change {
+            (self.listener)(Some((&index_key, &name)));
         }
     }
 }
 
 enum Change {
-    Object(Key),
+    Object(CacheKey),
     Anything,
 }
 
-impl<K: Cached> State<K> {
+impl<K: Cached> CacheState<K> {
     fn apply(&mut self, event: Result<Event<Raw>, ApiError>) -> Option<Change> {
         match event {
             Ok(Event::Apply(object)) => return self.contents.observe_raw(&object, false).map(Change::Object),
@@ -181,8 +174,8 @@ impl<K: Cached> State<K> {
 
 type Sink = Box<dyn FnMut(Result<Event<Raw>, ApiError>) + Send>;
 
-/// Lists and watches for ever. Any fault starts over with a list, which gives a definite moment of being current again.
-async fn follow(cluster: Cluster, target: Target, mut sink: Sink) {
+/// Lists and watches for ever. Any error starts over with a list, which gives a definite moment of being current again.
+async fn follow(cluster: Cluster, target: ResourceRef, mut sink: Sink) {
     let resource = ApiResource {
         group: target.group.clone(),
         version: target.version.clone(),
@@ -200,13 +193,13 @@ async fn follow(cluster: Cluster, target: Target, mut sink: Sink) {
     let mut backoff = Backoff::default();
     loop {
         let began = tokio::time::Instant::now();
-        let (verb, cause) = follow_until_fault(api.clone(), config.clone(), &mut sink).await;
+        let (verb, cause) = follow_until_error(api.clone(), config.clone(), &mut sink).await;
         // A list that succeeds is no progress if its watch is refused at once.
         if began.elapsed() > PAGE_DEADLINE {
             backoff.reset();
         }
         let error = ApiError::new(verb, &target, cause);
-        if error.code() != 410 && backoff.is_news(&error.to_string()) {
+        if error.code() != 410 && backoff.is_new_error(&error.to_string()) {
             tracing::warn!("{error}");
         }
         sink(Err(error));
@@ -214,7 +207,7 @@ async fn follow(cluster: Cluster, target: Target, mut sink: Sink) {
     }
 }
 
-async fn follow_until_fault(api: Api<Raw>, config: watcher::Config, sink: &mut Sink) -> (&'static str, Cause) {
+async fn follow_until_error(api: Api<Raw>, config: watcher::Config, sink: &mut Sink) -> (&'static str, ErrorKind) {
     let mut events = watcher::watcher(api, config).boxed();
     let mut listing = true;
     loop {
@@ -230,19 +223,9 @@ async fn follow_until_fault(api: Api<Raw>, config: watcher::Config, sink: &mut S
             Ok(Some(Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)))) => {
                 return ("watch", error.into());
             }
-            Ok(Some(Err(watcher::Error::WatchError(status)))) => return ("watch", Cause::Refused(status)),
-            Ok(Some(Err(error))) => return ("watch", Cause::Unreadable(error.to_string())),
-            Ok(None) | Err(_) => return ("list", Cause::silence(PAGE_DEADLINE)),
+            Ok(Some(Err(watcher::Error::WatchError(status)))) => return ("watch", ErrorKind::Refused(status)),
+            Ok(Some(Err(error))) => return ("watch", ErrorKind::Unreadable(error.to_string())),
+            Ok(None) | Err(_) => return ("list", ErrorKind::timeout(PAGE_DEADLINE)),
         }
     }
 }
-
-impl Cached for DynamicObject {}
-impl Cached for k8s_openapi::api::core::v1::Secret {}
-impl Cached for crate::api::NodeAgent {
-    fn slim(&mut self) {
-        self.metadata.owner_references = None;
-        self.status.iter_mut().for_each(|status| status.triggers.shrink_to_fit());
-    }
-}
-impl Cached for crate::api::ReadinessRule {}

@@ -2,31 +2,29 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{
-    HeaderValue, Method, Request,
-    header::{ACCEPT, CONTENT_TYPE},
+use http::{HeaderValue, Request, header::ACCEPT};
+use kube::{
+    Resource,
+    api::{ListParams, PatchParams, Preconditions},
 };
-use kube::Resource;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::{
-    ApiError, Target,
-    error::Cause,
+    error::{ApiError, ErrorKind},
+    request::ApiCall,
+    resource_ref::ResourceRef,
     write::{Verb, Write},
 };
 use crate::text::causes;
 
 const DEADLINE: Duration = Duration::from_secs(15);
-pub const MANAGER: &str = "keelson";
-const FIELD_MANAGER: (&str, &str) = ("fieldManager", MANAGER);
-const JSON: &str = "application/json";
 
 #[derive(Clone)]
 pub struct Cluster {
     client: kube::Client,
-    lanes: Option<Arc<Semaphore>>,
+    permits: Option<Arc<Semaphore>>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,12 +42,12 @@ struct Page<K> {
 
 impl Cluster {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, lanes: None }
+        Self { client, permits: None }
     }
 
     /// Calls of the result queue once this many are in flight, since each takes a connection. Watches do not count.
     pub fn limited_to(&self, calls: usize) -> Self {
-        Self { client: self.client(), lanes: Some(Arc::new(Semaphore::new(calls))) }
+        Self { client: self.client(), permits: Some(Arc::new(Semaphore::new(calls))) }
     }
 
     pub(super) fn client(&self) -> kube::Client {
@@ -74,29 +72,37 @@ impl Cluster {
     }
 
     /// Reads in another representation than the object's own, such as a table or aggregated discovery.
-    pub async fn get_as<K: DeserializeOwned>(&self, target: &Target, representation: &str) -> Result<K, ApiError> {
-        self.call("list", target, &[("limit", "1")], representation, None).await
+    pub async fn get_as<K: DeserializeOwned>(
+        &self,
+        target: &ResourceRef,
+        representation: &'static str,
+    ) -> Result<K, ApiError> {
+        let call = ApiCall::List(ListParams::default().limit(1));
+        self.send(target, call, Some(representation)).await
     }
 
     /// Server-side apply. An unknown field is an error.
-    pub async fn apply(&self, target: &Target, object: Value, how: Apply<'_>) -> Result<Value, ApiError> {
-        let mut query = vec![("fieldManager", how.manager), ("fieldValidation", "Strict")];
-        query.extend(how.force.then_some(("force", "true")));
-        query.extend(how.dry_run.then_some(("dryRun", "All")));
-        self.call("patch", target, &query, "application/apply-patch+yaml", Some(object)).await
+    pub async fn apply(&self, target: &ResourceRef, object: Value, how: Apply<'_>) -> Result<Value, ApiError> {
+        let params = PatchParams {
+            force: how.force,
+            dry_run: how.dry_run,
+            ..PatchParams::apply(how.manager).validation_strict()
+        };
+        self.call(target, ApiCall::Apply(params, &object)).await
     }
 
-    pub async fn get<K: DeserializeOwned>(&self, target: &Target) -> Result<Option<K>, ApiError> {
-        match self.call("get", target, &[], JSON, None).await {
+    pub async fn get<K: DeserializeOwned>(&self, target: &ResourceRef) -> Result<Option<K>, ApiError> {
+        match self.call(target, ApiCall::Get).await {
             Err(error) if error.is_absent() => Ok(None),
             answer => answer.map(Some),
         }
     }
 
-    pub async fn list<K: DeserializeOwned>(&self, target: &Target) -> Result<Vec<K>, ApiError> {
+    pub async fn list<K: DeserializeOwned>(&self, target: &ResourceRef) -> Result<Vec<K>, ApiError> {
         let (mut all, mut next) = (Vec::new(), String::new());
         loop {
-            let page: Page<K> = self.call("list", target, &[("limit", "500"), ("continue", &next)], JSON, None).await?;
+            let page: Page<K> =
+                self.call(target, ApiCall::List(ListParams::default().limit(500).continue_token(&next))).await?;
             all.extend(page.items.unwrap_or_default());
             next = page.metadata.continue_.unwrap_or_default();
             if next.is_empty() {
@@ -106,30 +112,34 @@ impl Cluster {
     }
 
     /// A long list comes from the API server's cache, which is many times quicker and may be a moment behind.
-    pub async fn list_quickly<K: DeserializeOwned>(&self, target: &Target) -> Result<Vec<K>, ApiError> {
-        let mut page: Page<K> = self.call("list", target, &[("limit", "100")], JSON, None).await?;
+    pub async fn list_quickly<K: DeserializeOwned>(&self, target: &ResourceRef) -> Result<Vec<K>, ApiError> {
+        let mut page: Page<K> = self.call(target, ApiCall::List(ListParams::default().limit(100))).await?;
         if page.metadata.continue_.is_some_and(|next| !next.is_empty()) {
-            page = self.call("list", target, &[("resourceVersion", "0")], JSON, None).await?;
+            page = self.call(target, ApiCall::List(ListParams::default().at("0"))).await?;
         }
         Ok(page.items.unwrap_or_default())
     }
 
     /// Whether the collection can be listed, at the cost of one object.
-    pub async fn probe(&self, target: &Target) -> Result<(), ApiError> {
-        self.call::<serde::de::IgnoredAny>("list", target, &[("limit", "1")], JSON, None).await.map(drop)
+    pub async fn probe(&self, target: &ResourceRef) -> Result<(), ApiError> {
+        self.call::<serde::de::IgnoredAny>(target, ApiCall::List(ListParams::default().limit(1))).await.map(drop)
     }
 
-    pub async fn create<K: DeserializeOwned>(&self, target: &Target, body: &impl Serialize) -> Result<K, ApiError> {
-        self.call("create", target, &[FIELD_MANAGER], JSON, Some(json!(body))).await
+    pub async fn create<K: DeserializeOwned>(
+        &self,
+        target: &ResourceRef,
+        body: &impl Serialize,
+    ) -> Result<K, ApiError> {
+        self.call(target, ApiCall::Create(&json!(body))).await
     }
 
     /// A merge patch. It is a compare-and-swap if it carries a resourceVersion.
-    pub async fn merge<K: DeserializeOwned>(&self, target: &Target, patch: Value) -> Result<K, ApiError> {
-        self.call("patch", target, &[FIELD_MANAGER], "application/merge-patch+json", Some(patch)).await
+    pub async fn merge<K: DeserializeOwned>(&self, target: &ResourceRef, patch: Value) -> Result<K, ApiError> {
+        self.call(target, ApiCall::Merge(&patch)).await
     }
 
-    pub async fn json_patch<K: DeserializeOwned>(&self, target: &Target, patch: Value) -> Result<K, ApiError> {
-        self.call("patch", target, &[FIELD_MANAGER], "application/json-patch+json", Some(patch)).await
+    pub async fn json_patch<K: DeserializeOwned>(&self, target: &ResourceRef, patch: Value) -> Result<K, ApiError> {
+        self.call(target, ApiCall::JsonPatch(&patch)).await
     }
 
     /// The answer to a deletion is null.
@@ -140,79 +150,66 @@ impl Cluster {
             Verb::JsonPatch => self.json_patch(&target, body).await,
             Verb::Delete => {
                 self.delete(&target, body).await?;
-                let unreadable = |error| ApiError::new("delete", &target, Cause::Unreadable(format!("{error}")));
+                let unreadable = |error| ApiError::new("delete", &target, ErrorKind::Unreadable(format!("{error}")));
                 K::deserialize(Value::Null).map_err(unreadable)
             }
         }
     }
 
-    pub async fn swap<K>(&self, seen: &K, patch: Value) -> Result<K, ApiError>
+    pub async fn patch_if_unchanged<K>(&self, seen: &K, patch: Value) -> Result<K, ApiError>
     where
         K: Resource<DynamicType = ()> + DeserializeOwned,
     {
-        self.write(Write::swap(seen, patch)).await
+        self.write(Write::patch_if_unchanged(seen, patch)).await
     }
 
-    pub async fn swap_status<K: DeserializeOwned>(
+    pub async fn replace_status_if_unchanged<K: DeserializeOwned>(
         &self,
-        target: &Target,
+        target: &ResourceRef,
         seen_version: Option<&str>,
         status: &impl Serialize,
     ) -> Result<K, ApiError> {
-        self.write(Write::swap_status(target, seen_version, status)).await
+        self.write(Write::replace_status_if_unchanged(target, seen_version, status)).await
     }
 
     /// Deletes the object unless it fails the preconditions (`uid`, `resourceVersion`). An absent one counts as deleted.
-    pub async fn delete(&self, target: &Target, preconditions: Value) -> Result<(), ApiError> {
-        let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
-        match self.call::<serde::de::IgnoredAny>("delete", target, &[], JSON, Some(options)).await {
+    pub async fn delete(&self, target: &ResourceRef, preconditions: Value) -> Result<(), ApiError> {
+        let field = |name: &str| preconditions[name].as_str().map(String::from);
+        let preconditions = Preconditions { uid: field("uid"), resource_version: field("resourceVersion") };
+        match self.call::<serde::de::IgnoredAny>(target, ApiCall::Delete(preconditions)).await {
             Err(error) if !error.is_absent() => Err(error),
             _ => Ok(()),
         }
     }
 
-    async fn call<K: DeserializeOwned>(
-        &self,
-        verb: &'static str,
-        target: &Target,
-        query: &[(&str, &str)],
-        media_type: &str,
-        body: Option<Value>,
-    ) -> Result<K, ApiError> {
-        let text = self.send(verb, target.url(query), media_type, body).await;
-        text.and_then(|text| serde_json::from_str(&text).map_err(|error| Cause::Unreadable(error.to_string())))
-            .map_err(|cause| ApiError::new(verb, target, cause))
+    async fn call<K: DeserializeOwned>(&self, target: &ResourceRef, call: ApiCall<'_>) -> Result<K, ApiError> {
+        self.send(target, call, None).await
     }
 
-    async fn send(&self, verb: &str, url: String, media_type: &str, body: Option<Value>) -> Result<String, Cause> {
-        let method = match verb {
-            "create" => Method::POST,
-            "patch" => Method::PATCH,
-            "delete" => Method::DELETE,
-            _ => Method::GET,
+    async fn send<K: DeserializeOwned>(
+        &self,
+        target: &ResourceRef,
+        call: ApiCall<'_>,
+        accept: Option<&'static str>,
+    ) -> Result<K, ApiError> {
+        let verb = call.verb();
+        let exchange = async {
+            let mut request =
+                call.to(target).map_err(|error| ErrorKind::refused(400, "BadRequest", &error.to_string()))?;
+            request.headers_mut().extend(accept.map(|accept| (ACCEPT, HeaderValue::from_static(accept))));
+            let _permit = futures::future::OptionFuture::from(self.permits.as_deref().map(Semaphore::acquire)).await;
+            let text = tokio::time::timeout(DEADLINE, self.answer(request))
+                .await
+                .map_err(|_| ErrorKind::timeout(DEADLINE))??;
+            serde_json::from_str(&text).map_err(|error| ErrorKind::Unreadable(error.to_string()))
         };
-        let header = if body.is_some() { CONTENT_TYPE } else { ACCEPT };
-        let body = body.map(|body| escape_for_yaml(body.to_string()).into_bytes()).unwrap_or_default();
-        let request = Request::builder().method(method).uri(url).header(header, media_type).body(body);
-        let request = request.map_err(|error| Cause::Unreachable(error.to_string()))?;
-        let _lane = futures::future::OptionFuture::from(self.lanes.as_deref().map(Semaphore::acquire)).await;
-        tokio::time::timeout(DEADLINE, self.answer(request)).await.map_err(|_| Cause::silence(DEADLINE))?
+        exchange.await.map_err(|cause| ApiError::new(verb, target, cause))
     }
 
     /// Read as it comes, since kube's own text holds a long list three times over.
-    async fn answer(&self, request: Request<Vec<u8>>) -> Result<String, Cause> {
+    async fn answer(&self, request: Request<Vec<u8>>) -> Result<String, ErrorKind> {
         let (body, mut bytes) = (self.client.request_stream(request).await?, Vec::new());
-        futures::io::copy_buf(body, &mut bytes).await.map_err(|error| Cause::Unreachable(causes(&error)))?;
-        String::from_utf8(bytes).map_err(|error| Cause::Unreadable(error.to_string()))
+        futures::io::copy_buf(body, &mut bytes).await.map_err(|error| ErrorKind::Unreachable(causes(&error)))?;
+        String::from_utf8(bytes).map_err(|error| ErrorKind::Unreadable(error.to_string()))
     }
-}
-
-/// The server reads an apply as YAML, which refuses or folds some characters that JSON lets stand.
-fn escape_for_yaml(json: String) -> String {
-    let is_special =
-        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    if !json.contains(is_special) {
-        return json;
-    }
-    json.chars().map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }

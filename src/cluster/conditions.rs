@@ -2,8 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-
-use crate::api::values::stored_time;
+use keelson_api::values::stored_time;
 
 pub struct Conditions<'a> {
     pub before: &'a [Condition],

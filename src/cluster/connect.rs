@@ -7,7 +7,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 
-use super::Cluster;
+use super::client::Cluster;
 use crate::text::causes;
 
 #[derive(Debug, thiserror::Error)]

@@ -7,7 +7,7 @@ use std::{cell::RefCell, rc::Rc, time::Duration};
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{ApiError, Cluster, Target};
+use super::{client::Cluster, error::ApiError, resource_ref::ResourceRef};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -15,11 +15,11 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 pub struct Kind {
     pub name: String,
     /// Every object of the kind.
-    pub all: Target,
+    pub all: ResourceRef,
     pub namespaced: bool,
     pub has_status: bool,
     /// Plural, singular and short names.
-    nicknames: Vec<String>,
+    aliases: Vec<String>,
 }
 
 impl Kind {
@@ -29,9 +29,21 @@ impl Kind {
         object
     }
 
-    pub fn within(&self, namespace: &str) -> Target {
+    pub fn within(&self, namespace: &str) -> ResourceRef {
         if self.namespaced { self.all.clone().within(namespace) } else { self.all.clone() }
     }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum DiscoveryError {
+    #[error("the server of {0} does not answer; see `kubectl get apiservices`")]
+    GroupUnavailable(String),
+    #[error("this cluster does not serve {kind} in {wanted}; it serves it in {served}")]
+    OtherVersion { kind: String, wanted: String, served: String },
+    #[error("this cluster has no kind {kind}; did you mean {nearest} ({api_version})?")]
+    Misspelt { kind: String, nearest: String, api_version: String },
+    #[error("this cluster has no kind {0}; install its CRD, or add the CRD to the set")]
+    UnknownKind(String),
 }
 
 #[derive(Debug, Default)]
@@ -43,7 +55,7 @@ pub struct Discovery {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Groups {
+struct GroupList {
     items: Vec<Group>,
 }
 
@@ -68,15 +80,27 @@ struct Resource {
     resource: String,
     singular_resource: String,
     short_names: Vec<String>,
-    response_kind: serde_json::Value,
+    response_kind: Option<ResponseKind>,
     scope: String,
-    subresources: Vec<serde_json::Value>,
+    subresources: Vec<Subresource>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResponseKind {
+    kind: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Subresource {
+    subresource: String,
 }
 
 impl Discovery {
     pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
-        let (core, others) = (Target::discovery("api"), Target::discovery("apis"));
-        let (core, others): (Groups, Groups) =
+        let (core, others) = (ResourceRef::discovery("api"), ResourceRef::discovery("apis"));
+        let (core, others): (GroupList, GroupList) =
             futures::try_join!(cluster.get_as(&core, AGGREGATED), cluster.get_as(&others, AGGREGATED))?;
         let mut discovery = Self::default();
         for group in core.items.into_iter().chain(others.items) {
@@ -85,19 +109,16 @@ impl Discovery {
                 discovery.stale_groups.extend((freshness == "Stale").then(|| name.clone()));
                 discovery.kinds.extend(resources.into_iter().map(|resource| {
                     Kind {
-                        name: resource.response_kind["kind"].as_str().unwrap_or_default().into(),
-                        all: Target {
+                        name: resource.response_kind.unwrap_or_default().kind,
+                        all: ResourceRef {
                             group: name.clone(),
                             version: version.clone(),
                             plural: resource.resource.clone(),
-                            ..Target::default()
+                            ..ResourceRef::default()
                         },
                         namespaced: resource.scope == "Namespaced",
-                        has_status: resource
-                            .subresources
-                            .iter()
-                            .any(|subresource| subresource["subresource"] == "status"),
-                        nicknames: [resource.resource, resource.singular_resource]
+                        has_status: resource.subresources.iter().any(|subresource| subresource.subresource == "status"),
+                        aliases: [resource.resource, resource.singular_resource]
                             .into_iter()
                             .chain(resource.short_names)
                             .collect(),
@@ -114,31 +135,30 @@ impl Discovery {
         let served = spec["versions"].as_array().into_iter().flatten().filter(|version| version["served"] == true);
         served.map(move |version| Kind {
             name: text(&spec["names"]["kind"]),
-            all: Target {
+            all: ResourceRef {
                 group: text(&spec["group"]),
                 version: text(&version["name"]),
                 plural: text(&spec["names"]["plural"]),
-                ..Target::default()
+                ..ResourceRef::default()
             },
             namespaced: spec["scope"] == "Namespaced",
             has_status: version["subresources"]["status"].is_object(),
-            nicknames: Vec::new(),
+            aliases: Vec::new(),
         })
     }
 
     /// In its preferred version. `Ok(None)` means that the kind is certainly gone.
-    pub fn any_version(&self, group: &str, kind: &str) -> Result<Option<&Kind>, String> {
+    pub fn any_version(&self, group: &str, kind: &str) -> Result<Option<&Kind>, DiscoveryError> {
         match self.kinds.iter().find(|known| known.all.group == group && known.name == kind) {
             None if self.stale_groups.iter().any(|stale| stale == group) => {
-                Err(format!("the server of {group} does not answer; see `kubectl get apiservices`"))
+                Err(DiscoveryError::GroupUnavailable(group.into()))
             }
             found => Ok(found),
         }
     }
 
-    /// The error names what to write instead.
-    pub fn find(&self, api_version: &str, kind: &str) -> Result<&Kind, String> {
-        let wanted = Target::new(api_version, "");
+    pub fn find(&self, api_version: &str, kind: &str) -> Result<&Kind, DiscoveryError> {
+        let wanted = ResourceRef::new(api_version, "");
         let named = || self.kinds.iter().filter(|known| known.name == kind);
         if let Some(known) =
             named().find(|known| known.all.group == wanted.group && known.all.version == wanted.version)
@@ -146,49 +166,52 @@ impl Discovery {
             return Ok(known);
         }
         match self.any_version(&wanted.group, kind)?.or_else(|| named().next()) {
-            Some(served) => Err(format!(
-                "this cluster does not serve {kind} in {api_version}; it serves it in {}",
-                served.all.api_version()
-            )),
+            Some(served) => Err(DiscoveryError::OtherVersion {
+                kind: kind.into(),
+                wanted: api_version.into(),
+                served: served.all.api_version(),
+            }),
             None => Err(self.unknown(kind)),
         }
     }
 
     /// As kubectl reads it: `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`.
-    pub fn by_nickname(&self, text: &str) -> Result<&Kind, String> {
-        let (nickname, group) = text.split_once('.').map_or((text, None), |(nickname, group)| (nickname, Some(group)));
+    pub fn resolve(&self, text: &str) -> Result<&Kind, DiscoveryError> {
+        let (alias, group) = text.split_once('.').map_or((text, None), |(alias, group)| (alias, Some(group)));
         let is_meant = |known: &&Kind| {
             let in_group =
                 |group: &str| group == known.all.group || group == format!("{}.{}", known.all.version, known.all.group);
-            known.nicknames.iter().chain([&known.name]).any(|name| name.eq_ignore_ascii_case(nickname))
+            known.aliases.iter().chain([&known.name]).any(|name| name.eq_ignore_ascii_case(alias))
                 && group.is_none_or(in_group)
         };
-        self.kinds.iter().find(is_meant).ok_or_else(|| self.unknown(nickname))
+        self.kinds.iter().find(is_meant).ok_or_else(|| self.unknown(alias))
     }
 
-    fn unknown(&self, kind: &str) -> String {
+    fn unknown(&self, kind: &str) -> DiscoveryError {
         let distance = |known: &Kind| {
             strsim::damerau_levenshtein(&known.name.to_lowercase(), &crate::text::clip(kind, 64).to_lowercase())
         };
         let nearest =
             self.kinds.iter().min_by_key(|known| distance(known)).filter(|known| distance(known) <= 1 + kind.len() / 4);
         match nearest {
-            Some(near) => {
-                format!("this cluster has no kind {kind}; did you mean {} ({})?", near.name, near.all.api_version())
-            }
-            None => format!("this cluster has no kind {kind}; install its CRD, or add the CRD to the set"),
+            Some(near) => DiscoveryError::Misspelt {
+                kind: kind.into(),
+                nearest: near.name.clone(),
+                api_version: near.all.api_version(),
+            },
+            None => DiscoveryError::UnknownKind(kind.into()),
         }
     }
 }
 
 /// Discovery that is read when first needed, and again when it may be out of date.
-pub struct Directory {
+pub struct DiscoveryCache {
     cluster: Cluster,
     latest: RefCell<Option<(Instant, Rc<Discovery>)>>,
     reading: tokio::sync::Mutex<()>,
 }
 
-impl Directory {
+impl DiscoveryCache {
     /// Kinds come and go rarely, and whoever misses one asks for [`Self::fresh`].
     const GOOD_FOR: Duration = Duration::from_secs(300);
 
@@ -197,7 +220,7 @@ impl Directory {
     }
 
     /// However old, and with no call.
-    pub fn at_hand(&self) -> Option<Rc<Discovery>> {
+    pub fn cached(&self) -> Option<Rc<Discovery>> {
         self.latest.borrow().as_ref().map(|(_, discovery)| discovery.clone())
     }
 
@@ -205,8 +228,8 @@ impl Directory {
         self.no_older_than(Duration::from_millis(50)).await
     }
 
-    /// Fresh, unless the one at hand already knows every one of these API versions and kinds.
-    pub async fn knowing<'a>(
+    /// Fresh, unless the cached one already knows every one of these API versions and kinds.
+    pub async fn ensure_kinds<'a>(
         &self,
         mut kinds: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Result<Rc<Discovery>, ApiError> {
@@ -220,13 +243,13 @@ impl Directory {
 
     async fn no_older_than(&self, age: Duration) -> Result<Rc<Discovery>, ApiError> {
         let asked = Instant::now();
-        let at_hand =
+        let cached =
             || self.latest.borrow().clone().filter(|(read, _)| *read + age >= asked).map(|(_, discovery)| discovery);
-        if let Some(discovery) = at_hand() {
+        if let Some(discovery) = cached() {
             return Ok(discovery);
         }
         let _one_at_a_time = self.reading.lock().await;
-        if let Some(discovery) = at_hand() {
+        if let Some(discovery) = cached() {
             return Ok(discovery);
         }
         let (began, discovery) = (Instant::now(), Rc::new(Discovery::read(&self.cluster).await?));

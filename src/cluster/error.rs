@@ -2,29 +2,30 @@
 
 use std::{fmt, time::Duration};
 
+use keelson_api as api;
 use kube::core::Status;
 
-use super::Target;
-use crate::{api, text};
+use super::resource_ref::ResourceRef;
+use crate::text;
 
 pub const INSTALL_CRDS: &str = "install them with `kubectl apply --server-side -f crds/ --force-conflicts`";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub struct ApiError {
     pub verb: &'static str,
-    pub target: Box<Target>,
-    pub cause: Cause,
+    pub target: Box<ResourceRef>,
+    pub cause: ErrorKind,
 }
 
 #[derive(Clone, Debug)]
-pub enum Cause {
+pub enum ErrorKind {
     Refused(Box<Status>),
     /// The call may or may not have taken effect.
     Unreachable(String),
     Unreadable(String),
 }
 
-impl From<kube::Error> for Cause {
+impl From<kube::Error> for ErrorKind {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused(status),
@@ -35,8 +36,13 @@ impl From<kube::Error> for Cause {
     }
 }
 
-impl Cause {
-    pub fn silence(waited: Duration) -> Self {
+impl ErrorKind {
+    /// A refusal that Keelson words itself, in the API server's place.
+    pub fn refused(code: u16, reason: &str, message: &str) -> Self {
+        Self::Refused(Box::new(Status::failure(message, reason).with_code(code)))
+    }
+
+    pub fn timeout(waited: Duration) -> Self {
         Self::Unreachable(format!("no answer in {}s", waited.as_secs()))
     }
 }
@@ -44,13 +50,13 @@ impl Cause {
 impl ApiError {
     pub const CLASSES: [&str; 6] = ["unreachable", "unreadable", "forbidden", "throttled", "server", "refused"];
 
-    pub fn new(verb: &'static str, target: &Target, cause: Cause) -> Self {
+    pub fn new(verb: &'static str, target: &ResourceRef, cause: ErrorKind) -> Self {
         Self { verb, target: Box::new(target.clone()), cause }
     }
 
     pub fn status(&self) -> Option<&Status> {
         match &self.cause {
-            Cause::Refused(status) => Some(status),
+            ErrorKind::Refused(status) => Some(status),
             _ => None,
         }
     }
@@ -65,8 +71,8 @@ impl ApiError {
         self.code() == 404 && self.status().is_some_and(names_object)
     }
 
-    /// Someone else wrote first. Not a fault: observe again and decide again.
-    pub fn is_race(&self) -> bool {
+    /// Someone else wrote first. Not a failure: observe again and decide again.
+    pub fn is_conflict(&self) -> bool {
         self.code() == 409 || self.is_absent()
     }
 
@@ -81,8 +87,8 @@ impl ApiError {
     /// One of [`Self::CLASSES`], fit for a metric label.
     pub fn class(&self) -> &'static str {
         match (&self.cause, self.code()) {
-            (Cause::Unreachable(_), _) => "unreachable",
-            (Cause::Unreadable(_), _) => "unreadable",
+            (ErrorKind::Unreachable(_), _) => "unreachable",
+            (ErrorKind::Unreadable(_), _) => "unreadable",
             (_, 401 | 403) => "forbidden",
             (_, 429) => "throttled",
             (_, 500..) => "server",
@@ -100,21 +106,21 @@ impl fmt::Display for ApiError {
         let verb = if creates { "create" } else { verb };
         write!(f, "cannot {verb} {target}: ")?;
         match cause {
-            Cause::Unreachable(why) => write!(f, "the API server cannot be reached ({why})"),
-            Cause::Unreadable(why) => write!(f, "the object cannot be read ({why}); correct or delete it"),
-            Cause::Refused(_) if self.lacks_right() => write!(
+            ErrorKind::Unreachable(why) => write!(f, "the API server cannot be reached ({why})"),
+            ErrorKind::Unreadable(why) => write!(f, "the object cannot be read ({why}); correct or delete it"),
+            ErrorKind::Refused(_) if self.lacks_right() => write!(
                 f,
                 "forbidden. Add this rule to one of the account's roles: {{apiGroups: [{:?}], resources: [{}], verbs: [{verb}]}}",
                 target.group,
                 target.resource(),
             ),
-            Cause::Refused(status) if status.code == 404 && !self.is_absent() && target.group == api::GROUP => {
+            ErrorKind::Refused(status) if status.code == 404 && !self.is_absent() && target.group == api::GROUP => {
                 write!(f, "Keelson's CRDs are missing; {INSTALL_CRDS}")
             }
-            Cause::Refused(status) if status.code == 401 => {
+            ErrorKind::Refused(status) if status.code == 401 => {
                 f.write_str("the API server does not accept these credentials; renew the token or certificate")
             }
-            Cause::Refused(status) => f.write_str(status.message.trim_end()),
+            ErrorKind::Refused(status) => f.write_str(status.message.trim_end()),
         }
     }
 }

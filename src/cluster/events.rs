@@ -16,7 +16,10 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{ApiError, Cluster, Target, backoff::Backoff, cache::lock, ration::Ration, stored::Stored};
+use super::{
+    backoff::Backoff, cache::lock, client::Cluster, error::ApiError, meta::Meta, rate_limit::RateLimit,
+    resource_ref::ResourceRef,
+};
 use crate::text::{clip, digest, one_line};
 
 const QUEUE: usize = 4096;
@@ -24,21 +27,21 @@ const MESSAGE_BYTES: usize = 1024;
 const ATTEMPTS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Notice {
+pub struct PendingEvent {
     pub about: Vec<ObjectReference>,
     pub warning: bool,
     pub reason: &'static str,
     pub message: String,
-    /// Notices with the same object, reason and cause are one Event with a count, whichever process posts them.
+    /// Those with the same object, reason and cause are one Event with a count, whichever process posts them.
     pub cause: Option<String>,
 }
 
-impl Notice {
-    pub fn normal(about: Vec<ObjectReference>, reason: &'static str, message: impl Into<String>) -> Self {
-        Self { about, warning: false, reason, message: message.into(), cause: None }
+impl PendingEvent {
+    pub fn normal(about: Vec<ObjectReference>, reason: impl Into<&'static str>, message: impl Into<String>) -> Self {
+        Self { about, warning: false, reason: reason.into(), message: message.into(), cause: None }
     }
 
-    pub fn warning(about: Vec<ObjectReference>, reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn warning(about: Vec<ObjectReference>, reason: impl Into<&'static str>, message: impl Into<String>) -> Self {
         Self { warning: true, ..Self::normal(about, reason, message) }
     }
 
@@ -68,11 +71,11 @@ pub fn reference<K: Resource<DynamicType = ()>>(
 }
 
 pub fn about<K: Resource<DynamicType = ()>>(object: &K) -> Vec<ObjectReference> {
-    vec![reference::<K>(object.meta().namespace.as_deref(), object.title(), Some(object.id()))]
+    vec![reference::<K>(object.meta().namespace.as_deref(), object.name(), Some(object.uid()))]
 }
 
 enum Queued {
-    Notice(Notice, Timestamp),
+    PendingEvent(PendingEvent, Timestamp),
     Flush(oneshot::Sender<()>),
 }
 
@@ -81,7 +84,7 @@ pub struct Recorder {
     queue: mpsc::Sender<Queued>,
     began: Instant,
     /// For the same words about an object, and for the same reason.
-    rations: Arc<Mutex<(Ration, Ration)>>,
+    limits: Arc<Mutex<(RateLimit, RateLimit)>>,
 }
 
 impl Recorder {
@@ -91,19 +94,19 @@ impl Recorder {
             cluster: cluster.clone(),
             component: component.into(),
             instance: clip(instance, 128),
-            faults: Backoff::default(),
+            errors: Backoff::default(),
             throttled: BTreeSet::new(),
         };
         tokio::spawn(async move {
             while let Some(next) = queued.recv().await {
                 match next {
-                    Queued::Notice(notice, at) => poster.post(&notice, at).await,
+                    Queued::PendingEvent(pending, at) => poster.post(&pending, at).await,
                     Queued::Flush(done) => drop(done.send(())),
                 }
             }
         });
-        let rations = (Ration::new(5, Duration::from_secs(120)), Ration::new(30, Duration::from_secs(30)));
-        Self { queue, began: Instant::now(), rations: Arc::new(rations.into()) }
+        let limits = (RateLimit::new(5, Duration::from_secs(120)), RateLimit::new(30, Duration::from_secs(30)));
+        Self { queue, began: Instant::now(), limits: Arc::new(limits.into()) }
     }
 
     /// Events that can wait should.
@@ -111,18 +114,19 @@ impl Recorder {
         self.queue.capacity() < QUEUE * 3 / 4
     }
 
-    /// Notices that merge are one Event however many there are.
-    fn is_flood(&self, notice: &Notice) -> bool {
-        let subject = notice.about.first().map(|about| (&about.kind, &about.namespace, &about.name, notice.reason));
-        let (now, (by_words, by_reason)) = (self.began.elapsed(), &mut *lock(&self.rations));
-        notice.cause.is_none() && !(by_words.allows((subject, &notice.message), now) && by_reason.allows(subject, now))
+    /// Those that merge are one Event however many there are.
+    fn is_flood(&self, pending: &PendingEvent) -> bool {
+        let subject = pending.about.first().map(|about| (&about.kind, &about.namespace, &about.name, pending.reason));
+        let (now, (by_words, by_reason)) = (self.began.elapsed(), &mut *lock(&self.limits));
+        pending.cause.is_none()
+            && !(by_words.allows((subject, &pending.message), now) && by_reason.allows(subject, now))
     }
 
-    pub fn record(&self, mut notice: Notice) {
-        notice.message = clip(&one_line(&notice.message), MESSAGE_BYTES);
-        let object = notice.about.first().and_then(|about| about.name.as_deref());
-        tracing::info!(reason = notice.reason, object, "{}", notice.message);
-        if self.is_flood(&notice) || self.queue.try_send(Queued::Notice(notice, Timestamp::now())).is_err() {
+    pub fn record(&self, mut pending: PendingEvent) {
+        pending.message = clip(&one_line(&pending.message), MESSAGE_BYTES);
+        let object = pending.about.first().and_then(|about| about.name.as_deref());
+        tracing::info!(reason = pending.reason, object, "{}", pending.message);
+        if self.is_flood(&pending) || self.queue.try_send(Queued::PendingEvent(pending, Timestamp::now())).is_err() {
             tracing::debug!("an Event was dropped, as one of too many");
         }
     }
@@ -140,22 +144,23 @@ struct Poster {
     cluster: Cluster,
     component: String,
     instance: String,
-    faults: Backoff,
+    errors: Backoff,
     /// Namespaces whose last Event got only 429s. The next gets one attempt, so that it holds up no other.
     throttled: BTreeSet<String>,
 }
 
 impl Poster {
-    async fn post(&mut self, notice: &Notice, at: Timestamp) {
-        for about in &notice.about {
+    async fn post(&mut self, pending: &PendingEvent, at: Timestamp) {
+        for about in &pending.about {
             // kubectl looks for the Events of cluster-scoped objects in `default`.
             let namespace = about.namespace.as_deref().unwrap_or("default");
-            let (target, was_throttled) = (Target::all::<Event>().within(namespace), self.throttled.remove(namespace));
-            let event = self.event(notice, about, at);
+            let (target, was_throttled) =
+                (ResourceRef::all::<Event>().within(namespace), self.throttled.remove(namespace));
+            let event = self.event(pending, about, at);
             let mut backoff = Backoff::default();
             for attempt in 1..=ATTEMPTS {
-                let Err(error) = self.create_or_count(&target, &event, notice.cause.is_some()).await else { break };
-                if !error.is_race() && self.faults.is_news(error.class()) {
+                let Err(error) = self.create_or_count(&target, &event, pending.cause.is_some()).await else { break };
+                if !error.is_conflict() && self.errors.is_new_error(error.class()) {
                     tracing::warn!("{error}");
                 }
                 if error.code() == 429 && (was_throttled || attempt == ATTEMPTS) {
@@ -170,32 +175,32 @@ impl Poster {
         }
     }
 
-    async fn create_or_count(&self, events: &Target, event: &Event, merges: bool) -> Result<(), ApiError> {
+    async fn create_or_count(&self, events: &ResourceRef, event: &Event, merges: bool) -> Result<(), ApiError> {
         match self.cluster.create::<IgnoredAny>(events, event).await {
             Err(error) if merges && error.code() == 409 => {}
             created => return created.map(drop),
         }
-        let target = events.clone().named(event.title());
+        let target = events.clone().named(event.name());
         let count = self.cluster.get::<Event>(&target).await?.and_then(|earlier| earlier.count).unwrap_or(0);
         let patch =
             json!({"count": count.saturating_add(1), "lastTimestamp": event.last_timestamp, "message": event.message});
         self.cluster.merge::<IgnoredAny>(&target, patch).await.map(drop)
     }
 
-    fn event(&self, notice: &Notice, about: &ObjectReference, at: Timestamp) -> Event {
+    fn event(&self, pending: &PendingEvent, about: &ObjectReference, at: Timestamp) -> Event {
         let stem: String = about.name.iter().flat_map(|name| name.chars()).take(200).collect();
         let stem = stem.trim_end_matches(['-', '.']);
-        let name = match &notice.cause {
-            Some(cause) => format!("{stem}.{}", digest(&format!("{:?} {} {cause}", about.uid, notice.reason), 16)),
+        let name = match &pending.cause {
+            Some(cause) => format!("{stem}.{}", digest(&format!("{:?} {} {cause}", about.uid, pending.reason), 16)),
             None => format!("{stem}.{:x}{:04x}", at.as_nanosecond(), fastrand::u16(..)),
         };
         Event {
             metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
             involved_object: about.clone(),
-            type_: Some(if notice.warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(notice.reason.into()),
-            action: Some(notice.reason.into()),
-            message: Some(notice.message.clone()),
+            type_: Some(if pending.warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(pending.reason.into()),
+            action: Some(pending.reason.into()),
+            message: Some(pending.message.clone()),
             count: Some(1),
             event_time: Some(MicroTime(at)),
             first_timestamp: Some(Time(at)),

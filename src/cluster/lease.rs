@@ -8,15 +8,17 @@ use std::{cell::Cell, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use keelson_api::marks;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{
-    ApiError, Cluster, Target,
     backoff::Backoff,
-    cache::{Bell, Cache, Cached},
+    cache::{Cache, Cached, ChangeSignal},
+    client::Cluster,
+    error::ApiError,
+    resource_ref::ResourceRef,
 };
-use crate::api::marks;
 
 impl Cached for Lease {}
 
@@ -49,11 +51,11 @@ impl ServiceClock {
 
 pub struct Election {
     cluster: Cluster,
-    target: Target,
+    target: ResourceRef,
     identity: String,
     duration: Duration,
     cache: Cache<Lease>,
-    bell: Bell,
+    signal: ChangeSignal,
 }
 
 /// One spell of leadership.
@@ -65,35 +67,38 @@ pub struct Term {
 
 impl Election {
     pub fn new(cluster: &Cluster, namespace: &str, name: &str, identity: &str, duration: Duration) -> Self {
-        let target = Target::all::<Lease>().within(namespace).named(name);
-        let bell = Bell::default();
-        let cache = Cache::watch(cluster, &target, &bell);
-        Self { cluster: cluster.clone(), target, identity: identity.into(), duration, cache, bell }
+        let target = ResourceRef::all::<Lease>().within(namespace).named(name);
+        let signal = ChangeSignal::default();
+        let cache = Cache::watch(cluster, &target, &signal);
+        Self { cluster: cluster.clone(), target, identity: identity.into(), duration, cache, signal }
     }
 
     pub async fn acquire(&self) -> Term {
-        let mut changes = self.bell.subscribe();
+        let mut changes = self.signal.subscribe();
         let mut backoff = Backoff::default();
         // The rival's record and when it runs out. A deleted Lease is waited out too: its holder may not know yet.
-        let mut rival: Option<(Option<String>, Instant)> = None;
+        let mut other_holder: Option<(Option<String>, Instant)> = None;
         loop {
             changes.mark_unchanged();
             let lease = self.cache.all().pop();
             if let Some(lease) = &lease {
                 let version = &lease.metadata.resource_version;
                 if holder(lease).is_none_or(|holder| holder == self.identity) {
-                    rival = None;
-                } else if rival.as_ref().is_none_or(|(seen, _)| seen != version) {
-                    rival = Some((version.clone(), Instant::now() + stated_duration(lease).unwrap_or(self.duration)));
+                    other_holder = None;
+                } else if other_holder.as_ref().is_none_or(|(seen, _)| seen != version) {
+                    other_holder =
+                        Some((version.clone(), Instant::now() + stated_duration(lease).unwrap_or(self.duration)));
                 }
             }
-            let mut wake = rival.as_ref().map_or_else(Instant::now, |(_, expiry)| *expiry);
+            let mut wake = other_holder.as_ref().map_or_else(Instant::now, |(_, expiry)| *expiry);
             if !self.cache.is_current() {
                 wake = Instant::now() + self.duration;
             } else if wake <= Instant::now() {
                 match self.take(lease.as_deref()).await {
                     Ok(term) => return term,
-                    Err(error) if !error.is_race() && backoff.is_news(&error.to_string()) => tracing::warn!("{error}"),
+                    Err(error) if !error.is_conflict() && backoff.is_new_error(&error.to_string()) => {
+                        tracing::warn!("{error}")
+                    }
                     Err(_) => {}
                 }
                 wake = Instant::now() + backoff.next_wait();
@@ -110,11 +115,11 @@ impl Election {
             Some(seen) => {
                 let transitions = seen.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0);
                 record["spec"]["leaseTransitions"] = json!(transitions.saturating_add(1));
-                self.cluster.swap(seen, record).await?
+                self.cluster.patch_if_unchanged(seen, record).await?
             }
             None => {
                 record["metadata"]["name"] = json!(self.target.name);
-                self.cluster.create(&Target { name: None, ..self.target.clone() }, &record).await?
+                self.cluster.create(&ResourceRef { name: None, ..self.target.clone() }, &record).await?
             }
         };
         clock.lease_uid = lease.metadata.uid.clone().unwrap_or_default();
@@ -158,7 +163,7 @@ impl Election {
     /// Returns when the Lease turns out to be someone else's.
     async fn keep_renewing(&self, term: &mut Term, renewed: &Cell<Instant>) {
         let period = self.duration * 2 / 15;
-        let mut faults = Backoff::default();
+        let mut errors = Backoff::default();
         let mut wait = period;
         loop {
             sleep(wait).await;
@@ -170,7 +175,7 @@ impl Election {
                     wait = period;
                 }
                 Ok(Ok(false)) => return,
-                Ok(Err(error)) if faults.is_news(&error.to_string()) => tracing::warn!("{error}"),
+                Ok(Err(error)) if errors.is_new_error(&error.to_string()) => tracing::warn!("{error}"),
                 _ => {}
             }
         }
@@ -178,12 +183,12 @@ impl Election {
 
     /// Returns whether the Lease was still ours.
     async fn write_as_holder(&self, term: &mut Term, patch: Value) -> Result<bool, ApiError> {
-        let mut answer = self.cluster.swap(&term.lease, patch.clone()).await;
+        let mut answer = self.cluster.patch_if_unchanged(&term.lease, patch.clone()).await;
         // A renewal whose answer was lost leaves us with an old version of our own Lease.
-        if answer.as_ref().is_err_and(ApiError::is_race) {
+        if answer.as_ref().is_err_and(ApiError::is_conflict) {
             let current = self.cluster.get::<Lease>(&self.target).await?;
             let Some(ours) = current.filter(|lease| holder(lease) == Some(&self.identity)) else { return Ok(false) };
-            answer = self.cluster.swap(&ours, patch).await;
+            answer = self.cluster.patch_if_unchanged(&ours, patch).await;
         }
         term.lease = answer?;
         Ok(true)
@@ -201,7 +206,7 @@ impl Election {
 
 /// For commands, which cannot wait to see the Lease change and so allow for a minute of clock skew instead.
 pub async fn has_leader(cluster: &Cluster, namespace: &str, name: &str) -> Result<bool, ApiError> {
-    let lease = cluster.get::<Lease>(&Target::all::<Lease>().within(namespace).named(name)).await?;
+    let lease = cluster.get::<Lease>(&ResourceRef::all::<Lease>().within(namespace).named(name)).await?;
     let renewed = |lease: &Lease| {
         let age = Timestamp::now().duration_since(lease.spec.as_ref()?.renew_time.as_ref()?.0);
         Some(age.as_secs() < 60 + stated_duration(lease)?.as_secs() as i64)
@@ -211,6 +216,6 @@ pub async fn has_leader(cluster: &Cluster, namespace: &str, name: &str) -> Resul
 
 /// The name of the pod that holds the Lease.
 pub async fn leading_pod(cluster: &Cluster, namespace: &str, name: &str) -> Result<Option<String>, ApiError> {
-    let lease = cluster.get::<Lease>(&Target::all::<Lease>().within(namespace).named(name)).await?;
+    let lease = cluster.get::<Lease>(&ResourceRef::all::<Lease>().within(namespace).named(name)).await?;
     Ok(lease.as_ref().and_then(holder).and_then(|holder| holder.rsplit_once('_')).map(|(pod, _)| pod.into()))
 }

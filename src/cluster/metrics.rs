@@ -5,7 +5,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::ApiError;
+use super::error::ApiError;
 
 pub type Labels = Vec<(&'static str, String)>;
 

@@ -4,12 +4,12 @@ use kube::Resource;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Target;
+use super::resource_ref::ResourceRef;
 
 #[derive(Clone, Debug)]
 pub struct Write {
     pub verb: Verb,
-    pub target: Target,
+    pub target: ResourceRef,
     pub body: Value,
 }
 
@@ -24,17 +24,21 @@ pub enum Verb {
 
 impl Write {
     pub fn create<K: Resource<DynamicType = ()> + Serialize>(object: &K) -> Self {
-        Self { verb: Verb::Create, target: Target { name: None, ..Target::of(object) }, body: json!(object) }
+        Self { verb: Verb::Create, target: ResourceRef { name: None, ..ResourceRef::of(object) }, body: json!(object) }
     }
 
     /// A merge patch that applies only if the object is still exactly as it was seen.
-    pub fn swap<K: Resource<DynamicType = ()>>(seen: &K, mut patch: Value) -> Self {
+    pub fn patch_if_unchanged<K: Resource<DynamicType = ()>>(seen: &K, mut patch: Value) -> Self {
         patch["metadata"]["resourceVersion"] = json!(seen.meta().resource_version);
-        Self { verb: Verb::Merge, target: Target::of(seen), body: patch }
+        Self { verb: Verb::Merge, target: ResourceRef::of(seen), body: patch }
     }
 
     /// Replaces the status, if the object is still exactly as it was seen.
-    pub fn swap_status(target: &Target, seen_version: Option<&str>, status: &impl Serialize) -> Self {
+    pub fn replace_status_if_unchanged(
+        target: &ResourceRef,
+        seen_version: Option<&str>,
+        status: &impl Serialize,
+    ) -> Self {
         let body = json!([
             {"op": "replace", "path": "/metadata/resourceVersion", "value": seen_version},
             {"op": "add", "path": "/status", "value": status},
@@ -42,8 +46,13 @@ impl Write {
         Self { verb: Verb::JsonPatch, target: target.clone().subresource("status"), body }
     }
 
+    /// The same, for an object of a kind that is known here.
+    pub fn status_of<K: Resource<DynamicType = ()>>(seen: &K, status: &impl Serialize) -> Self {
+        Self::replace_status_if_unchanged(&ResourceRef::of(seen), seen.meta().resource_version.as_deref(), status)
+    }
+
     /// Deletes this object, and not a later one of its name.
     pub fn delete<K: Resource<DynamicType = ()>>(object: &K) -> Self {
-        Self { verb: Verb::Delete, target: Target::of(object), body: json!({"uid": object.meta().uid}) }
+        Self { verb: Verb::Delete, target: ResourceRef::of(object), body: json!({"uid": object.meta().uid}) }
     }
 }

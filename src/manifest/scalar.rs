@@ -2,20 +2,20 @@
 
 use serde_json::Value;
 
-pub fn resolve(text: &str) -> Result<Value, &'static str> {
+use super::error::ParseError;
+
+pub fn resolve(text: &str) -> Result<Value, ParseError> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => true.into(),
         "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" | "false" | "False" | "FALSE" => false.into(),
-        ".nan" | ".NaN" | ".NAN" => return Err(NOT_FINITE),
+        ".nan" | ".NaN" | ".NAN" => return Err(ParseError::NotFinite),
         _ if matches!(text.strip_prefix(['+', '-']).unwrap_or(text), ".inf" | ".Inf" | ".INF") => {
-            return Err(NOT_FINITE);
+            return Err(ParseError::NotFinite);
         }
         _ => number(text).unwrap_or_else(|| text.into()),
     })
 }
-
-const NOT_FINITE: &str = "JSON has no infinity and no NaN; put the value in quotes";
 
 fn number(text: &str) -> Option<Value> {
     if !text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)) {

@@ -13,7 +13,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Manifests {
 
 fn objects(bytes: impl AsRef<[u8]>) -> Vec<Value> {
     let manifests = read(bytes);
-    assert_eq!(manifests.faults, [""; 0]);
+    assert_eq!(manifests.errors, [""; 0]);
     manifests.documents.into_iter().map(|document| document.object).collect()
 }
 
@@ -24,7 +24,6 @@ fn a_file_reads_the_same_however_it_was_saved() {
         windows.clone().into_bytes(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        TWO.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("%YAML 1.1\n---\n{TWO}...\n---\n").into_bytes(),
         TWO.replace("kind: B", "\u{feff}kind: B").into_bytes(),
         br#"{"kind": "A", "data": "\u00e9\nb\n"} {"kind": "List", "items": [{"kind": "B"}]}"#.into(),
@@ -34,10 +33,25 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn utf16_is_refused_without_a_byte_order_mark_or_when_it_is_cut_short() {
+    let encoded = |text: &str, unit: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(unit));
+    let marked = encoded("\u{feff}kind: A\nname: b", u16::to_le_bytes);
+    for (bytes, expected) in [
+        (encoded("kind: A\n", u16::to_le_bytes), "f:1: this holds a NUL byte"),
+        (encoded("kind: A\n", u16::to_be_bytes), "f:1: this holds a NUL byte"),
+        (encoded(TWO, u16::to_le_bytes), "f:3: this is not UTF-8"),
+        (marked[..marked.len() - 1].to_vec(), "f:2: this is not UTF-16LE"),
+    ] {
+        let manifests = read(bytes);
+        assert!(manifests.documents.is_empty() && manifests.errors[0].starts_with(expected), "{manifests:?}");
+    }
+}
+
+#[test]
 fn pasted_and_exported_text_is_read_right_or_refused_by_cause() {
     assert_eq!(objects(r#"{"kind": "A", "n": [2.0, 2.5]}"#), [json!({"kind": "A", "n": [2, 2.5]})]);
-    assert!(read("kind: 'Deployment '").faults[0].contains("its kind has a character"));
-    assert!(read("apiVersion:\u{a0}v1\nkind: A\n").faults[0].contains("no-break space"));
+    assert!(read("kind: 'Deployment '").errors[0].contains("its kind has a character"));
+    assert!(read("apiVersion:\u{a0}v1\nkind: A\n").errors[0].contains("no-break space"));
 }
 
 #[test]
@@ -48,14 +62,14 @@ fn objects_and_items_know_their_lines() {
 }
 
 #[test]
-fn every_fault_is_reported_with_its_line_and_without_its_text() {
+fn every_error_is_reported_with_its_line_and_without_its_text() {
     let manifests = read(
         "kind: A\n---\npassword: \"hunter2\n---\n- hunter2\n---\nname: x\n---\nkind: B\npassword: *hunter2\n---\nkind: C\n",
     );
-    let places: Vec<_> = manifests.faults.iter().map(|fault| fault.split(": ").next().unwrap()).collect();
+    let places: Vec<_> = manifests.errors.iter().map(|error| error.split(": ").next().unwrap()).collect();
     assert_eq!((places, manifests.documents.len()), (vec!["f:3", "f:5", "f:7", "f:10"], 2));
-    assert!(!manifests.faults.concat().contains("hunter2"), "{:?}", manifests.faults);
-    assert!(read(b"kind: A\nname: \xe9\n").faults[0].starts_with("f:2: this is not UTF-8"));
+    assert!(!manifests.errors.concat().contains("hunter2"), "{:?}", manifests.errors);
+    assert!(read(b"kind: A\nname: \xe9\n").errors[0].starts_with("f:2: this is not UTF-8"));
 }
 
 #[test]
@@ -70,8 +84,8 @@ fn what_is_past_a_limit_is_refused_by_name() {
         ("{\"kind\":\"A\"}".repeat(MOST_OBJECTS + 1), "more objects"),
         (" ".repeat(MOST_BYTES + 1), "larger"),
     ] {
-        let faults = read(text).faults;
-        assert!(faults.len() == 1 && faults[0].contains(limit) && faults[0].contains("limit"), "{limit}: {faults:?}");
+        let errors = read(text).errors;
+        assert!(errors.len() == 1 && errors[0].contains(limit) && errors[0].contains("limit"), "{limit}: {errors:?}");
     }
 }
 
@@ -85,10 +99,10 @@ proptest! {
     }
 
     #[test]
-    fn any_text_gives_objects_with_kinds_or_faults_with_places(text in "(kind: A\n|items:|[-&*<:\\[\\]{}!|'\"?#, a1.\n\té]){0,40}") {
+    fn any_text_gives_objects_with_kinds_or_errors_with_locations(text in "(kind: A\n|items:|[-&*<:\\[\\]{}!|'\"?#, a1.\n\té]){0,40}") {
         let manifests = read(&text);
         prop_assert!(manifests.documents.iter().all(|document| document.object["kind"].is_string()));
-        prop_assert!(manifests.faults.iter().all(|fault| fault.starts_with("f:")));
+        prop_assert!(manifests.errors.iter().all(|error| error.starts_with("f:")));
     }
 }
 
@@ -100,12 +114,12 @@ fn fuzz_manifests() {
         "a: &a {b: [1, 0644, yes, ~]}\nkind: List\napiVersion: v1\nitems:\n- <<: *a\n  kind: A\n  c: |\n    d\n  e: !!binary aGk=\n",
         r#"{"kind": "A", "apiVersion": "v1", "metadata": {"name": "\u00e9"}} {"kind": "List", "items": [{"kind": "B"}]}"#,
     ];
-    crate::fuzz::Fuzzer::run(&[include_str!("yaml.rs"), include_str!("scalar.rs")], |fuzzer| {
+    crate::testing::fuzz::Fuzzer::run(&[include_str!("yaml.rs"), include_str!("scalar.rs")], |fuzzer| {
         let (sample, mut manifests) = (fuzzer.pick(&samples), Manifests::default());
         let bytes = fuzzer.bytes(sample.as_bytes());
         manifests.read("file", &bytes);
         let _ = settings(&bytes);
         assert!(manifests.documents.iter().all(|document| document.object["kind"].is_string()));
-        assert!(manifests.faults.iter().all(|fault| fault.starts_with("file") && fault.len() < 2048));
+        assert!(manifests.errors.iter().all(|error| error.starts_with("file") && error.len() < 2048));
     });
 }

@@ -9,7 +9,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
-use super::{DEEPEST, Fault, Parsed, scalar};
+use super::{
+    error::{LineError, ParseError},
+    parsed::{self, DEEPEST, Parsed},
+    scalar,
+};
 
 /// Charged for anchors too, since each is a copy. A value counts as 64 bytes, and text as its length besides.
 const MOST_ALIAS_BYTES: usize = 32 << 20;
@@ -21,12 +25,11 @@ pub struct AliasBudget {
     spent: usize,
 }
 
-pub fn too_deep() -> String {
-    format!("it nests deeper than the limit of {DEEPEST} levels")
-}
-
-/// Splits at `---` first, as kubectl does, so that one broken document hides no fault in the next.
-pub fn documents<'a>(text: &'a str, aliases: &'a mut AliasBudget) -> impl Iterator<Item = Result<Parsed, Fault>> + 'a {
+/// Splits at `---` first, as kubectl does, so that one broken document hides no error in the next.
+pub fn documents<'a>(
+    text: &'a str,
+    aliases: &'a mut AliasBudget,
+) -> impl Iterator<Item = Result<Parsed, LineError>> + 'a {
     let mut starts = vec![(0, 0)];
     let mut offset = 0;
     for (index, line) in text.split_inclusive('\n').enumerate() {
@@ -44,7 +47,7 @@ pub fn documents<'a>(text: &'a str, aliases: &'a mut AliasBudget) -> impl Iterat
 }
 
 /// kubectl takes a bare dash in `[cat, -]`, which YAML forbids. Each one is quoted, and the document read again.
-fn parse(chunk: &str, lines_before: usize, aliases: &mut AliasBudget) -> Vec<Result<Parsed, Fault>> {
+fn parse(chunk: &str, lines_before: usize, aliases: &mut AliasBudget) -> Vec<Result<Parsed, LineError>> {
     let (mut chunk, mut retries) = (Cow::Borrowed(chunk), 0..MOST_BARE_DASHES);
     loop {
         let parser = Parser::new_from_str(&chunk);
@@ -79,7 +82,7 @@ struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    fn all(&mut self) -> Vec<Result<Parsed, Fault>> {
+    fn all(&mut self) -> Vec<Result<Parsed, LineError>> {
         let mut documents = Vec::new();
         loop {
             match self.next().and_then(|(event, line)| match event {
@@ -90,10 +93,10 @@ impl<'a> Builder<'a> {
                 Ok(Some((value, line))) => {
                     documents.push(Ok(Parsed { value, line, item_lines: std::mem::take(&mut self.item_lines) }))
                 }
-                Err(fault) => {
-                    // A lone word before the fault is the start of what broke, not a document.
+                Err(error) => {
+                    // A lone word before the error is the start of what broke, not a document.
                     documents.pop_if(|last| last.as_ref().is_ok_and(|last| last.value.is_string()));
-                    documents.push(Err(fault));
+                    documents.push(Err(error));
                     return documents;
                 }
             }
@@ -101,7 +104,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The next event that is part of a value, or the end.
-    fn next(&mut self) -> Result<(Event<'a>, usize), Fault> {
+    fn next(&mut self) -> Result<(Event<'a>, usize), LineError> {
         loop {
             match self.parser.next_event() {
                 None => return Ok((Event::StreamEnd, 0)),
@@ -109,7 +112,7 @@ impl<'a> Builder<'a> {
                     self.stopped_at = error.marker().byte_offset();
                     return Err((
                         self.lines_before + error.marker().line(),
-                        format!("this is not valid YAML: {}", error.info()),
+                        ParseError::Yaml(error.info().to_string()),
                     ));
                 }
                 Some(Ok((event, span))) => {
@@ -126,14 +129,14 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn node(&mut self, event: Event<'a>, line: usize, depth: usize, is_items: bool) -> Result<Value, Fault> {
+    fn node(&mut self, event: Event<'a>, line: usize, depth: usize, is_items: bool) -> Result<Value, LineError> {
         // A List's wrapping takes two levels.
         if depth > DEEPEST + 2 {
-            return Err((line, too_deep()));
+            return Err((line, ParseError::TooDeep));
         }
         let (value, anchor) = match event {
             Event::Scalar(text, style, anchor, tag) => {
-                (resolve(&text, style, tag.as_deref()).map_err(|why| (line, why.into()))?, anchor)
+                (resolve(&text, style, tag.as_deref()).map_err(|why| (line, why))?, anchor)
             }
             Event::SequenceStart(_, anchor, _) => (self.sequence(depth, is_items)?, anchor),
             Event::MappingStart(_, anchor, _) => (self.mapping(depth)?, anchor),
@@ -141,35 +144,32 @@ impl<'a> Builder<'a> {
                 let (_, cost, height) = self.anchors[&anchor];
                 self.spend(cost, line)?;
                 return if depth + height > DEEPEST + 2 {
-                    Err((line, too_deep()))
+                    Err((line, ParseError::TooDeep))
                 } else {
                     Ok(self.anchors[&anchor].0.clone())
                 };
             }
             _ => {
-                return Err((
-                    line,
-                    "this alias has no finished anchor before it; if it is meant as text, put it in quotes".into(),
-                ));
+                return Err((line, ParseError::UnknownAlias));
             }
         };
         if anchor != 0 {
             let cost = cost(&value);
             self.spend(cost, line)?;
-            self.anchors.insert(anchor, (value.clone(), cost, super::depth(&value)));
+            self.anchors.insert(anchor, (value.clone(), cost, parsed::depth(&value)));
         }
         Ok(value)
     }
 
-    fn spend(&mut self, cost: usize, line: usize) -> Result<(), Fault> {
+    fn spend(&mut self, cost: usize, line: usize) -> Result<(), LineError> {
         self.aliases.spent = self.aliases.spent.saturating_add(cost);
         match self.aliases.spent > MOST_ALIAS_BYTES {
-            true => Err((line, format!("its aliases expand past the limit of {} MiB", MOST_ALIAS_BYTES >> 20))),
+            true => Err((line, ParseError::AliasesTooLarge { mebibytes: MOST_ALIAS_BYTES >> 20 })),
             false => Ok(()),
         }
     }
 
-    fn sequence(&mut self, depth: usize, is_items: bool) -> Result<Value, Fault> {
+    fn sequence(&mut self, depth: usize, is_items: bool) -> Result<Value, LineError> {
         let mut list = Vec::new();
         loop {
             let (event, line) = self.next()?;
@@ -182,7 +182,7 @@ impl<'a> Builder<'a> {
     }
 
     /// What comes later wins, be it a repeated key or a merge.
-    fn mapping(&mut self, depth: usize) -> Result<Value, Fault> {
+    fn mapping(&mut self, depth: usize) -> Result<Value, LineError> {
         let mut map = Map::new();
         loop {
             let (event, line) = self.next()?;
@@ -193,7 +193,7 @@ impl<'a> Builder<'a> {
             let key = match self.node(event, line, depth + 1, false)? {
                 Value::String(key) => key,
                 key @ (Value::Bool(_) | Value::Number(_)) => key.to_string(),
-                _ => return Err((line, "a key must be text; if this is a template, render it first".into())),
+                _ => return Err((line, ParseError::KeyNotText)),
             };
             let (event, line) = self.next()?;
             match self.node(event, line, depth + 1, depth == 0 && key == "items")? {
@@ -201,19 +201,19 @@ impl<'a> Builder<'a> {
                 Value::Array(merged) if is_merge && merged.iter().all(Value::is_object) => {
                     map.extend(merged.into_iter().rev().filter_map(|part| part.as_object().cloned()).flatten());
                 }
-                _ if is_merge => return Err((line, "`<<` takes a map or a list of maps".into())),
+                _ if is_merge => return Err((line, ParseError::InvalidMerge)),
                 value => drop(map.insert(key, value)),
             }
         }
     }
 }
 
-fn resolve(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, &'static str> {
+fn resolve(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, ParseError> {
     match tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:")).as_ref().map(Option::as_deref) {
         Some(Some("binary")) => {
             let bytes = BASE64_STANDARD
                 .decode(text.split_whitespace().collect::<String>())
-                .map_err(|_| "!!binary takes base64")?;
+                .map_err(|_| ParseError::InvalidBinary)?;
             Ok(String::from_utf8_lossy(&bytes).into())
         }
         Some(Some("int" | "float" | "bool" | "null")) => scalar::resolve(text),

@@ -2,15 +2,13 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use keelson_api::values::parse_duration;
 use serde_json::Value;
 
-use super::{Install, Migration};
-use crate::{
-    api::values::parse_duration,
-    json::{items, text},
-};
+use super::{error::SettingError, install::Install, migration::Migration};
+use crate::json::{items, text};
 
-pub struct Dialect {
+pub struct FlagSyntax {
     pub program: &'static str,
     pub variable_prefix: &'static str,
     /// Otherwise the flag does.
@@ -57,10 +55,11 @@ fn expand(word: &str, environment: &Environment) -> Option<String> {
 
 fn environment(install: Install, objects: &[Value], migration: &mut Migration) -> Environment {
     let data = |reference: &Value| {
-        let is_near = |map: &Value| ["", install.namespace()].contains(&text(&map["metadata"]["namespace"]));
-        let is_meant =
-            |it: &&Value| it["kind"] == "ConfigMap" && it["metadata"]["name"] == reference["name"] && is_near(it);
-        objects.iter().find(is_meant).map(|map| &map["data"])
+        let is_in_namespace = |map: &Value| ["", install.namespace()].contains(&text(&map["metadata"]["namespace"]));
+        let is_wanted = |it: &&Value| {
+            it["kind"] == "ConfigMap" && it["metadata"]["name"] == reference["name"] && is_in_namespace(it)
+        };
+        objects.iter().find(is_wanted).map(|map| &map["data"])
     };
     let mut environment = Environment::new();
     for source in items(&install.container["envFrom"]) {
@@ -98,7 +97,7 @@ fn is_flag(word: &str) -> bool {
 }
 
 /// What follows the program's name.
-fn arguments(container: &Value, program: &str) -> Result<Vec<String>, String> {
+fn arguments(container: &Value, program: &str) -> Result<Vec<String>, SettingError> {
     let mut words: Vec<_> = ["command", "args"].iter().flat_map(|part| items(&container[part])).map(scalar).collect();
     if let [_, flag, script] = &words[..]
         && flag.starts_with('-')
@@ -107,12 +106,12 @@ fn arguments(container: &Value, program: &str) -> Result<Vec<String>, String> {
         && script.contains(program)
     {
         let is_plain = !script.replace("$(", "").contains(['$', '`', ';', '&']);
-        words = shlex::split(script).filter(|_| is_plain).ok_or("a shell script starts it; put its flags in args")?;
+        words = shlex::split(script).filter(|_| is_plain).ok_or(SettingError::ShellScript)?;
     }
     let is_shell =
         |word: &String| word.ends_with("/sh") || word.ends_with("bash") || word == "sh" || word.ends_with(".sh");
     if words.first().is_some_and(is_shell) && !words.iter().any(|word| word.rsplit('/').next() == Some(program)) {
-        return Err("a shell script starts it; put its flags in args".into());
+        return Err(SettingError::ShellScript);
     }
     let start = words.iter().position(|word| word.starts_with('-')).unwrap_or(words.len());
     Ok(words.split_off(start))
@@ -122,11 +121,11 @@ impl Flags {
     pub fn read(
         install: Install,
         objects: &[Value],
-        dialect: &Dialect,
+        syntax: &FlagSyntax,
         migration: &mut Migration,
-    ) -> Result<(Self, LocalZone), String> {
+    ) -> Result<(Self, LocalZone), SettingError> {
         let (environment, mut flags) = (environment(install, objects, migration), BTreeMap::<String, Vec<_>>::new());
-        let mut words = arguments(install.container, dialect.program)?.into_iter().peekable();
+        let mut words = arguments(install.container, syntax.program)?.into_iter().peekable();
         while let Some(written) = words.next() {
             let word = expand(&written, &environment);
             let Some(flag) =
@@ -137,11 +136,11 @@ impl Flags {
             };
             // What follows the space may be a secret, and the tool itself would not start.
             if let Some((name, _)) = flag.split('=').next().and_then(|name| name.split_once(char::is_whitespace)) {
-                return Err(format!("--{name} and its value are one argument; join them with ="));
+                return Err(SettingError::SpaceInArgument(name.into()));
             }
             let (name, value) = match flag.split_once('=') {
                 Some((name, value)) => (name, word.is_some().then(|| value.into())),
-                None if dialect.switches.contains(&flag) => (flag, Some("true".into())),
+                None if syntax.switches.contains(&flag) => (flag, Some("true".into())),
                 // An unknown flag may be a switch, and must not swallow the next.
                 None => (
                     flag,
@@ -152,25 +151,25 @@ impl Flags {
         }
         for (variable, value) in environment.iter().filter(|(_, value)| value.as_deref() != Some("")) {
             let Some(name) =
-                variable.strip_prefix(dialect.variable_prefix).map(|name| name.to_lowercase().replace('_', "-"))
+                variable.strip_prefix(syntax.variable_prefix).map(|name| name.to_lowercase().replace('_', "-"))
             else {
                 continue;
             };
-            if dialect.without_variable.contains(&&*name) {
-                migration.remarks.push(format!("not carried over: {variable}: {} does not read it", dialect.program));
+            if syntax.without_variable.contains(&&*name) {
+                migration.notes.push(format!("not carried over: {variable}: {} does not read it", syntax.program));
                 continue;
             }
-            if flags.contains_key(&name) && !dialect.irrelevant.contains(&&*name) {
-                let winner = if dialect.variable_wins { "variable" } else { "flag" };
-                migration.remarks.push(format!("note: both --{name} and {variable} are set, and the {winner} counts"));
+            if flags.contains_key(&name) && !syntax.irrelevant.contains(&&*name) {
+                let winner = if syntax.variable_wins { "variable" } else { "flag" };
+                migration.notes.push(format!("note: both --{name} and {variable} are set, and the {winner} counts"));
             }
-            if dialect.variable_wins || !flags.contains_key(&name) {
+            if syntax.variable_wins || !flags.contains_key(&name) {
                 flags.insert(name, vec![value.clone()]);
             }
         }
-        flags.retain(|name, _| !dialect.irrelevant.contains(&&**name));
+        flags.retain(|name, _| !syntax.irrelevant.contains(&&**name));
         for (name, _) in
-            flags.extract_if(.., |name, values| values.contains(&None) && !dialect.harmless.contains(&&**name))
+            flags.extract_if(.., |name, values| values.contains(&None) && !syntax.harmless.contains(&&**name))
         {
             migration.only_observe(format!("--{name} gets its value from something that was not read"));
         }
@@ -203,14 +202,16 @@ impl Flags {
     pub fn parsed<T>(
         &mut self,
         name: &str,
-        wanted: &str,
+        expected: &'static str,
         parse: impl Fn(&str) -> Option<T>,
-    ) -> Result<Option<T>, String> {
-        let parse = |value: String| parse(&value).ok_or_else(|| format!("--{name}: {value:?} is not {wanted}"));
+    ) -> Result<Option<T>, SettingError> {
+        let parse = |value: String| {
+            parse(&value).ok_or_else(|| SettingError::InvalidValue { flag: name.into(), value, expected })
+        };
         self.text(name).map(parse).transpose()
     }
 
-    pub fn switch(&mut self, name: &str) -> Result<bool, String> {
+    pub fn switch(&mut self, name: &str) -> Result<bool, SettingError> {
         let parse = |value: &str| match value {
             "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
             "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
@@ -220,7 +221,7 @@ impl Flags {
     }
 
     /// In whole seconds, rounded up. `None` for zero.
-    pub fn duration(&mut self, name: &str) -> Result<Option<Duration>, String> {
+    pub fn duration(&mut self, name: &str) -> Result<Option<Duration>, SettingError> {
         let parse = |value: &str| if value == "0" { Some(Duration::ZERO) } else { go_duration(value) };
         let duration = self.parsed(name, "a duration of up to 8760h, such as 90s or 1h30m", parse)?;
         Ok(duration
@@ -229,8 +230,8 @@ impl Flags {
     }
 
     /// Their values are not shown, since one may be a secret.
-    pub fn name_the_unknown(self, migration: &mut Migration) {
-        self.0.keys().for_each(|name| migration.leave(name, "Keelson does not know this setting"));
+    pub fn report_unknown(self, migration: &mut Migration) {
+        self.0.keys().for_each(|name| migration.skip_flag(name, "Keelson does not know this setting"));
     }
 }
 

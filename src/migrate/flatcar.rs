@@ -1,21 +1,21 @@
 //! The flags of Flatcar's and Container Linux's update operators, and of their agents.
 
+use keelson_api::{
+    marks,
+    peers::{Interface, Peer},
+};
 use serde_json::{Value, json};
 
 use super::{
-    Install, Migration,
-    flags::{Dialect, Flags, LocalZone},
+    error::SettingError,
+    flags::{FlagSyntax, Flags, LocalZone},
+    install::Install,
+    migration::Migration,
     selectors, windows,
 };
-use crate::{
-    api::{
-        marks,
-        peers::{Interface, Peer},
-    },
-    text::some_of,
-};
+use crate::text::some_of;
 
-const OPERATOR: Dialect = Dialect {
+const OPERATOR: FlagSyntax = FlagSyntax {
     program: "update-operator",
     variable_prefix: "UPDATE_OPERATOR_",
     variable_wins: false,
@@ -31,7 +31,7 @@ const OPERATOR: Dialect = Dialect {
     harmless: &[],
     without_variable: &[],
 };
-const AGENT: Dialect = Dialect { program: "update-agent", variable_prefix: "UPDATE_AGENT_", ..OPERATOR };
+const AGENT: FlagSyntax = FlagSyntax { program: "update-agent", variable_prefix: "UPDATE_AGENT_", ..OPERATOR };
 
 /// That operator waits for a hook for ever. This is the longest that a timeout can be.
 const HOOK_TIMEOUT: &str = "8760h";
@@ -41,7 +41,7 @@ pub fn carry(
     agents: &[Install],
     objects: &[Value],
     migration: &mut Migration,
-) -> Result<(), String> {
+) -> Result<(), SettingError> {
     let (mut flags, zone) = Flags::read(operator, objects, &OPERATOR, migration)?;
     let interface = if let Peer::UpdateOperator(interface) = operator.peer { interface } else { Interface::Flatcar };
     migration.set("maxConcurrent", 1);
@@ -59,18 +59,17 @@ pub fn carry(
                 migration.only_observe("the window's time zone, which comes from TZ or /etc/localtime");
             }
             let zone = if let LocalZone::Named(zone) = &zone { zone } else { "UTC" };
-            super::check_zone("TZ", zone)?;
-            let window = windows::of_flatcar(&start, length, zone).ok_or_else(|| {
-                format!("--reboot-window-start: {start:?} is not like 14:00 or \"Thu 23:00\", or --reboot-window-length is a whole period or more")
-            })?;
+            windows::check_zone("TZ", zone)?;
+            let window =
+                windows::of_flatcar(&start, length, zone).ok_or_else(|| SettingError::InvalidWindow(start.clone()))?;
             migration.set("windows", json!([window]));
         }
         (Some(_), true, None) => migration.only_observe(is_empty_window),
         (Some(_), false, _) => {
-            migration.leave("reboot-window-start", "the operator ignores it without --reboot-window-length")
+            migration.skip_flag("reboot-window-start", "the operator ignores it without --reboot-window-length")
         }
         (None, true, _) => {
-            migration.leave("reboot-window-length", "the operator ignores it without --reboot-window-start")
+            migration.skip_flag("reboot-window-length", "the operator ignores it without --reboot-window-start")
         }
         (None, false, _) => {}
     }
@@ -79,9 +78,8 @@ pub fn carry(
     for (flag, stage) in [("before-reboot-annotations", "BeforeDrain"), ("after-reboot-annotations", "AfterReboot")] {
         for annotation in flags.list(flag) {
             match marks::is_reserved(&annotation) {
-                true => {
-                    migration.only_observe(format!("--{flag}: {annotation} is in a domain in which no hook may answer"))
-                }
+                true => migration
+                    .only_observe(format!("--{flag}: {annotation} is in a reserved domain, which a hook cannot use")),
                 false => hooks.push(json!({"stage": stage, "annotation": annotation, "timeout": HOOK_TIMEOUT})),
             }
         }
@@ -91,23 +89,23 @@ pub fn carry(
     }
     for flag in ["auto-label-container-linux", "manage-agent", "analytics"] {
         if flags.switch(flag)? {
-            migration.leave(
+            migration.skip_flag(
                 flag,
-                "Keelson's agent is an ordinary DaemonSet on every Linux node, and nothing is reported home",
+                "Keelson's agent is an ordinary DaemonSet on every Linux node, and Keelson sends no analytics",
             );
         }
     }
     flags
         .text("agent-image-repo")
-        .inspect(|_| migration.leave("agent-image-repo", "the agent is in Keelson's own image"));
-    flags.name_the_unknown(migration);
+        .inspect(|_| migration.skip_flag("agent-image-repo", "the agent is in Keelson's own image"));
+    flags.report_unknown(migration);
 
     let beside = Vec::from_iter(agents.iter().copied().filter(|agent| agent.namespace() == operator.namespace()));
     // Flatcar's agent refuses a pod with no controller, unless forced. Container Linux's deletes it.
     let mut is_forced = interface != Interface::Flatcar;
     match if beside.is_empty() { agents } else { &beside } {
         [agent] => is_forced |= carry_agent(*agent, objects, migration)?,
-        [] => migration.remarks.push(
+        [] => migration.notes.push(
             "note: no DaemonSet of the agent was found, so the policy takes its defaults and governs every node".into(),
         ),
         several => migration.only_observe(format!(
@@ -122,7 +120,7 @@ pub fn carry(
 }
 
 /// Returns whether it has `--force-drain`.
-fn carry_agent(agent: Install, objects: &[Value], migration: &mut Migration) -> Result<bool, String> {
+fn carry_agent(agent: Install, objects: &[Value], migration: &mut Migration) -> Result<bool, SettingError> {
     let (mut flags, _) = Flags::read(agent, objects, &AGENT, migration)?;
     selectors::carry_nodes(agent, objects, migration);
     let is_forced = flags.switch("force-drain")?;
@@ -130,10 +128,10 @@ fn carry_agent(agent: Install, objects: &[Value], migration: &mut Migration) -> 
         .parsed("grace-period", "a number of seconds", |it| it.parse::<u64>().ok().filter(|it| *it <= 31_536_000))?
     {
         (seconds > 0).then(|| {
-            migration.set("drain.timeout", crate::api::values::show_duration(std::time::Duration::from_secs(seconds)))
+            migration.set("drain.timeout", keelson_api::values::show_duration(std::time::Duration::from_secs(seconds)))
         });
-        migration.remarks.push("note: after --grace-period the agent rebooted undrained, which is unsafe. After drain.timeout a turn steps back".into());
+        migration.notes.push("note: after --grace-period the agent rebooted undrained, which is unsafe. After drain.timeout Keelson uncordons the node and does not reboot it".into());
     }
-    flags.name_the_unknown(migration);
+    flags.report_unknown(migration);
     Ok(is_forced)
 }

@@ -2,19 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use keelson_api::{NAMESPACE, notification::SECRET, values::show_duration};
 use serde_json::{Value, json};
 
 use super::{
-    Install, Migration,
-    flags::{Dialect, Flags, LocalZone},
+    error::SettingError,
+    flags::{FlagSyntax, Flags, LocalZone},
+    install::Install,
+    migration::Migration,
     selectors, windows,
 };
-use crate::{
-    api::{NAMESPACE, notification::SECRET, values::show_duration},
-    json::{items, text},
-};
+use crate::json::{items, text};
 
-const DIALECT: Dialect = Dialect {
+const SYNTAX: FlagSyntax = FlagSyntax {
     program: "kured",
     variable_prefix: "KURED_",
     variable_wins: true,
@@ -26,17 +26,17 @@ const DIALECT: Dialect = Dialect {
 
 /// Keelson's own alert for a long wait would otherwise make that wait endless.
 const NOT_OVERDUE: &str = r#"alertname!="KeelsonRebootOverdue""#;
-const LABELS: &str = "a turn takes the node out of load balancers itself, and a hook can do more";
-const FIXED_TEXT: &str = "notifications carry the words of the Event";
+const LABELS: &str = "Keelson takes the node out of load balancers itself, and a hook can do more";
+const FIXED_TEXT: &str = "notifications carry the Event's message";
 const OWN_CHANNEL: &str = "a Slack webhook has its own name and channel";
 /// With the value that means "off", and why the rest cannot be carried over.
-const LEFT: [(&str, &str, &str); 12] = [
+const UNSUPPORTED: [(&str, &str, &str); 12] = [
     ("drain-grace-period", "-1", "each pod gets its own grace period"),
     ("drain-pod-selector", "", "every pod is evicted but those of DaemonSets and static pods"),
     (
         "skip-wait-for-delete-timeout",
         "0",
-        "no node reboots with a pod still terminating; after drain.timeout it steps back",
+        "no node reboots with a pod still terminating; after drain.timeout Keelson uncordons the node",
     ),
     ("prefer-no-schedule-taint", "", "waiting nodes get the taint keelson.dev/reboot-pending instead"),
     ("pre-reboot-node-labels", "", LABELS),
@@ -48,14 +48,14 @@ const LEFT: [(&str, &str, &str); 12] = [
     ("message-template-uncordon", "", FIXED_TEXT),
     ("metrics-host", "", "the agent's --listen sets that"),
 ];
-const LEFT_DURATIONS: [(&str, &str); 3] = [
-    ("lock-ttl", "it is unsafe: a slot is kept until its node is back, deleted or abandoned"),
-    ("drain-delay", "a turn waits drain.loadBalancerDelay, and only where a Service has a load balancer"),
-    ("reboot-delay", "a turn waits for volumes to detach, and a BeforeReboot hook can wait for more"),
+const UNSUPPORTED_DURATIONS: [(&str, &str); 3] = [
+    ("lock-ttl", "it is unsafe: a node counts against maxConcurrent until it is back, deleted or abandoned"),
+    ("drain-delay", "Keelson waits drain.loadBalancerDelay, and only where a Service has a load balancer"),
+    ("reboot-delay", "Keelson waits for volumes to detach, and a BeforeReboot hook can wait for more"),
 ];
 
-pub fn carry(install: Install, objects: &[Value], migration: &mut Migration) -> Result<(), String> {
-    let (mut flags, local_zone) = Flags::read(install, objects, &DIALECT, migration)?;
+pub fn carry(install: Install, objects: &[Value], migration: &mut Migration) -> Result<(), SettingError> {
+    let (mut flags, local_zone) = Flags::read(install, objects, &SYNTAX, migration)?;
     selectors::carry_nodes(install, objects, migration);
     carry_window(&mut flags, local_zone, migration)?;
     carry_blocking_pods(&mut flags, migration);
@@ -71,32 +71,34 @@ pub fn carry(install: Install, objects: &[Value], migration: &mut Migration) -> 
     }
     let secret = format!("kubectl create secret generic {SECRET} -n {NAMESPACE} --from-literal=url=URL");
     match (flags.text("notify-url"), flags.text("slack-hook-url")) {
-        (Some(_), _) => {
-            migration.leave("notify-url", &format!("it is no plain webhook. Set `notifications`, and run `{secret}`"))
-        }
+        (Some(_), _) => migration
+            .skip_flag("notify-url", &format!("it is no plain webhook. Set `notifications`, and run `{secret}`")),
         (None, Some(_)) => {
             migration.set("notifications", json!([{"format": "Slack"}]));
-            migration.remarks.push(format!("note: the URL of --slack-hook-url belongs in a Secret: `{secret}`"));
+            migration.notes.push(format!("note: the URL of --slack-hook-url belongs in a Secret: `{secret}`"));
         }
         (None, None) => {}
     }
 
     if flags.switch("force-reboot")? {
-        migration.leave(
+        migration.skip_flag(
             "force-reboot",
-            "it is unsafe: no node reboots undrained. drain.force can delete pods that a budget keeps refusing",
+            "it is unsafe: no node reboots undrained. drain.force can delete pods whose eviction a PodDisruptionBudget keeps refusing",
         );
     }
     if flags.switch("annotate-nodes")? {
-        migration.leave("annotate-nodes", "a node in its turn is annotated keelson.dev/turn instead");
+        migration.skip_flag(
+            "annotate-nodes",
+            "a node that is being drained or rebooted is annotated keelson.dev/turn instead",
+        );
     }
-    for (flag, off, why) in LEFT {
-        flags.text(flag).filter(|value| value != off).inspect(|_| migration.leave(flag, why));
+    for (flag, off, why) in UNSUPPORTED {
+        flags.text(flag).filter(|value| value != off).inspect(|_| migration.skip_flag(flag, why));
     }
-    for (flag, why) in LEFT_DURATIONS {
-        flags.duration(flag)?.inspect(|_| migration.leave(flag, why));
+    for (flag, why) in UNSUPPORTED_DURATIONS {
+        flags.duration(flag)?.inspect(|_| migration.skip_flag(flag, why));
     }
-    flags.name_the_unknown(migration);
+    flags.report_unknown(migration);
     Ok(())
 }
 
@@ -110,16 +112,22 @@ fn carry_lock(install: Install, flags: &mut Flags, migration: &mut Migration) {
         if node == "manual" || holder["created"].is_null() {
             migration.is_paused = true;
             migration
-                .remarks
+                .notes
                 .push("note: kured is locked by hand, so the policy is paused until `keelson resume`".into());
         } else {
-            migration.remarks.push(format!("note: {node} holds kured's lock; let it finish before you delete kured"));
+            migration.notes.push(format!("note: {node} holds kured's lock; let it finish before you delete kured"));
         }
     }
 }
 
-fn carry_window(flags: &mut Flags, local_zone: LocalZone, migration: &mut Migration) -> Result<(), String> {
-    let day = |day: &String| windows::day(day).ok_or_else(|| format!("--reboot-days: {day:?} is not a day"));
+fn carry_window(flags: &mut Flags, local_zone: LocalZone, migration: &mut Migration) -> Result<(), SettingError> {
+    let day = |day: &String| {
+        windows::day(day).ok_or_else(|| SettingError::InvalidValue {
+            flag: "reboot-days".into(),
+            value: day.clone(),
+            expected: "a day",
+        })
+    };
     let is_given = flags.is_given("reboot-days");
     let days: BTreeSet<_> = flags.list("reboot-days").iter().map(day).collect::<Result<_, _>>()?;
     if is_given && days.is_empty() {
@@ -136,7 +144,7 @@ fn carry_window(flags: &mut Flags, local_zone: LocalZone, migration: &mut Migrat
         }
         (zone, _) => zone.unwrap_or_else(|| "UTC".into()),
     };
-    super::check_zone("--time-zone", &zone)?;
+    windows::check_zone("--time-zone", &zone)?;
     match windows::of_kured(&days, start, end, &zone) {
         Some(windows) if windows.is_empty() => {
             migration.only_observe("--start-time and --end-time leave not even a minute")
@@ -160,7 +168,7 @@ fn carry_blocking_pods(flags: &mut Flags, migration: &mut Migration) {
     }
 }
 
-fn carry_alerts(flags: &mut Flags, migration: &mut Migration) -> Result<(), String> {
+fn carry_alerts(flags: &mut Flags, migration: &mut Migration) -> Result<(), SettingError> {
     let sign = if flags.switch("alert-filter-match-only")? { "=~" } else { "!~" };
     // kured finds the pattern anywhere in a name, and PromQL wants it to match the whole.
     let names = flags
@@ -175,7 +183,7 @@ fn carry_alerts(flags: &mut Flags, migration: &mut Migration) -> Result<(), Stri
         Some(url) => {
             let host = url.parse::<http::Uri>().ok().and_then(|url| url.host().map(str::to_owned));
             if let Some(host) = host.filter(|host| !host.contains(['.', ':'])) {
-                migration.remarks.push(format!(
+                migration.notes.push(format!(
                     "note: the gate is read from Keelson's pods, where {host} may mean another host; give a Service's URL its namespace"
                 ));
             }
@@ -183,7 +191,7 @@ fn carry_alerts(flags: &mut Flags, migration: &mut Migration) -> Result<(), Stri
             migration.set("gates", json!([{"name": "alerts", "prometheus": {"url": url, "blockIf": query}}]));
         }
         None if matchers.is_empty() => {}
-        None => migration.remarks.push(
+        None => migration.notes.push(
             "not carried over: --alert-filter-regexp and --alert-firing-only do nothing without --prometheus-url"
                 .into(),
         ),
@@ -202,22 +210,19 @@ fn on_host(install: Install, path: &str) -> String {
     items(&install.container["volumeMounts"]).iter().filter_map(through).next_back().unwrap_or_else(|| path.into())
 }
 
-fn carry_agent(install: Install, flags: &mut Flags, migration: &mut Migration) -> Result<(), String> {
+fn carry_agent(install: Install, flags: &mut Flags, migration: &mut Migration) -> Result<(), SettingError> {
     let sentinel =
         on_host(install, &flags.text("reboot-sentinel").unwrap_or_else(|| "/var/run/reboot-required".into()));
     let in_run = sentinel.strip_prefix("/var").unwrap_or(&sentinel).strip_prefix("/run/");
     let mut agent = vec![match (flags.text("reboot-sentinel-command"), in_run) {
         (Some(command), _) => {
             migration
-                .remarks
+                .notes
                 .push("note: --reboot-sentinel-command must exit 0 or 1; any other code means \"cannot tell\"".into());
             format!("--sentinel-command={command}")
         }
         (None, Some(file)) => format!("--sentinel=/host/run/{file}"),
-        (None, None) => format!(
-            "--sentinel-command=test -e {}",
-            shlex::try_quote(&sentinel).map_err(|why| format!("--reboot-sentinel: {why}"))?
-        ),
+        (None, None) => format!("--sentinel-command=test -e {}", shlex::try_quote(&sentinel)?),
     }];
     let method = flags.parsed("reboot-method", "command or signal", |it| {
         ["command", "signal"].into_iter().find(|known| *known == it)
@@ -226,9 +231,9 @@ fn carry_agent(install: Install, flags: &mut Flags, migration: &mut Migration) -
     let command = flags.text("reboot-command").filter(|command| method != Some("signal") && !is_plain(command));
     agent.extend(command.map(|command| format!("--reboot-command={command}")));
     if flags.text("reboot-signal").is_some_and(|signal| signal != "39") && method == Some("signal") {
-        migration.leave("reboot-signal", "the agent asks logind for an ordinary reboot");
+        migration.skip_flag("reboot-signal", "the agent asks logind for an ordinary reboot");
     } else if method == Some("signal") {
-        migration.leave("reboot-method", "the agent asks logind, which has the same effect as the signal");
+        migration.skip_flag("reboot-method", "the agent asks logind, which has the same effect as the signal");
     }
     if agent.iter().any(|flag| !flag.starts_with("--sentinel=")) {
         agent.push("--on-host".into());
@@ -238,11 +243,11 @@ fn carry_agent(install: Install, flags: &mut Flags, migration: &mut Migration) -
     flags
         .text("metrics-port")
         .filter(|port| port != "8080")
-        .inspect(|_| migration.leave("metrics-port", "the agent serves on 8080"));
+        .inspect(|_| migration.skip_flag("metrics-port", "the agent serves on 8080"));
     flags
         .text("log-format")
         .filter(|it| it != "json")
-        .inspect(|_| migration.leave("log-format", "the shipped agent logs JSON"));
+        .inspect(|_| migration.skip_flag("log-format", "the shipped agent logs JSON"));
     migration.agent_flags = agent;
     Ok(())
 }

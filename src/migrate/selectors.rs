@@ -1,19 +1,19 @@
 //! Label selectors, from their text and from where a DaemonSet may run.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use keelson_api::marks::{AUTOSCALER_DELETION_TAINT, CONTROL_PLANE_ROLES};
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Install, Migration};
+use super::{install::Install, migration::Migration};
 use crate::{
-    api::marks::{AUTOSCALER_DELETION_TAINT, CONTROL_PLANE_ROLES},
     json::{items, text},
     text::some_of,
 };
 
-/// They tell of a node's present state, and not of what it is for.
-const PASSING_TAINTS: [&str; 5] = [
+/// They describe a node's present state, and not what it is for.
+const TRANSIENT_TAINTS: [&str; 5] = [
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
     "keelson.dev/",
@@ -82,13 +82,13 @@ pub fn carry_nodes(daemon_set: Install, objects: &[Value], migration: &mut Migra
     let labels = pod["nodeSelector"].as_object().cloned().unwrap_or_default();
     let nodes = Vec::from_iter(objects.iter().filter(|object| object["kind"] == "Node"));
     if nodes.is_empty() && !tolerates(pod, &json!({"effect": "NoSchedule"})) {
-        migration.remarks.push(format!(
+        migration.notes.push(format!(
             "note: taints may have kept {label} off some nodes, such as the control plane's, and no Nodes were read. Narrow nodeSelector to keep such nodes out"
         ));
     }
     let selected = selector(labels.clone(), expressions.clone());
     let selected = Vec::from_iter(nodes.into_iter().filter(|node| selects(&selected, node)));
-    expressions.extend(keep_out_tainted(daemon_set, selected, migration));
+    expressions.extend(exclude_tainted(daemon_set, selected, migration));
     let selector = selector(labels, expressions);
     if selector != json!({}) {
         migration.set("nodeSelector", selector);
@@ -111,24 +111,25 @@ fn tolerates(pod: &Value, taint: &Value) -> bool {
 }
 
 /// Keelson's agent tolerates every taint, so only the selector can spare the nodes that the old tool never reached.
-fn keep_out_tainted(daemon_set: Install, mut nodes: Vec<&Value>, migration: &mut Migration) -> Option<Value> {
-    let is_shut = |node: &&Value| {
+fn exclude_tainted(daemon_set: Install, mut nodes: Vec<&Value>, migration: &mut Migration) -> Option<Value> {
+    let is_untolerated = |node: &&Value| {
         items(&node["spec"]["taints"]).iter().any(|taint| {
-            let is_passing = PASSING_TAINTS.iter().any(|prefix| text(&taint["key"]).starts_with(prefix));
-            taint["effect"] != "PreferNoSchedule" && !is_passing && !tolerates(daemon_set.pod(), taint)
+            let is_transient = TRANSIENT_TAINTS.iter().any(|prefix| text(&taint["key"]).starts_with(prefix));
+            taint["effect"] != "PreferNoSchedule" && !is_transient && !tolerates(daemon_set.pod(), taint)
         })
     };
     let (role, label) = (CONTROL_PLANE_ROLES[0], daemon_set.label());
-    let is_member = |node: &&Value| node["metadata"]["labels"].get(role).is_some();
-    let members = Vec::from_iter(nodes.iter().copied().filter(is_member));
-    let spares_members = !members.is_empty() && members.iter().all(is_shut);
-    if spares_members {
-        nodes.retain(|node| !is_member(node));
-        migration.remarks.push(format!("note: taints keep {label} off the control plane, so the policy leaves it out"));
+    let is_control_plane = |node: &&Value| node["metadata"]["labels"].get(role).is_some();
+    let control_plane = Vec::from_iter(nodes.iter().copied().filter(is_control_plane));
+    let excludes_control_plane = !control_plane.is_empty() && control_plane.iter().all(is_untolerated);
+    if excludes_control_plane {
+        nodes.retain(|node| !is_control_plane(node));
+        migration.notes.push(format!("note: taints keep {label} off the control plane, so the policy leaves it out"));
     }
-    let shut = Vec::from_iter(nodes.into_iter().filter(is_shut).map(|node| text(&node["metadata"]["name"])));
-    if !shut.is_empty() {
-        migration.only_observe(format!("taints keep {label} off {}, which nodeSelector selects", some_of(shut)));
+    let untolerated =
+        Vec::from_iter(nodes.into_iter().filter(is_untolerated).map(|node| text(&node["metadata"]["name"])));
+    if !untolerated.is_empty() {
+        migration.only_observe(format!("taints keep {label} off {}, which nodeSelector selects", some_of(untolerated)));
     }
-    spares_members.then(|| json!({"key": role, "operator": "DoesNotExist"}))
+    excludes_control_plane.then(|| json!({"key": role, "operator": "DoesNotExist"}))
 }

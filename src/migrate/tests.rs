@@ -1,8 +1,11 @@
 use jiff::{SignedDuration, Timestamp};
+use keelson_api::RebootPolicy;
 use proptest::{collection::btree_set, prelude::*};
+use serde_json::json;
 
 use super::*;
-use crate::{api::RebootPolicy, reboot::policy::Policy};
+// Only a test may import another feature: it proves that the controller reads the policy as the old tool behaved.
+use crate::{json::text, reboot::model::policy::Policy};
 
 fn workload(kind: &str, image: &str, mut container: Value) -> Value {
     container["image"] = image.into();
@@ -21,23 +24,23 @@ fn container(line: &str) -> Value {
     json!({"args": args, "env": Vec::from_iter(variables.iter().filter_map(variable))})
 }
 
-fn kured(line: &str) -> Result<Migration, String> {
+fn kured(line: &str) -> Result<Migration, MigrateError> {
     migrate(Tool::Kured, &[workload("DaemonSet", "kured", container(line))])
 }
 
-fn flatcar(operator: &str, agent: &str) -> Result<Migration, String> {
+fn flatcar(operator: &str, agent: &str) -> Result<Migration, MigrateError> {
     let part = |kind, line| workload(kind, "flatcar-linux-update-operator", container(line));
     migrate(Tool::Flatcar, &[part("Deployment", operator), part("DaemonSet", agent)])
 }
 
 fn parsed(migration: &Migration) -> Policy {
     let policy = Policy::parse(serde_json::from_value::<RebootPolicy>(migration.policy("p")).unwrap().into());
-    assert_eq!(policy.faults, [""; 0]);
+    assert_eq!(policy.errors, [""; 0]);
     policy
 }
 
 /// Everything that differs from a migration with no settings, on one line.
-fn effect(migration: Result<Migration, String>, plain: &Migration) -> String {
+fn effect(migration: Result<Migration, MigrateError>, plain: &Migration) -> String {
     let migration = match migration {
         Ok(migration) => migration,
         Err(error) => return format!("error: {error}"),
@@ -46,10 +49,10 @@ fn effect(migration: Result<Migration, String>, plain: &Migration) -> String {
     let fields = migration.spec.iter().filter(|(field, value)| plain.spec.get(*field) != Some(value));
     let fields = fields.map(|(field, value)| format!("{field}={}", value.to_string().replace('"', "")));
     let agent = migration.agent_flags.iter().filter(|flag| !plain.agent_flags.contains(flag));
-    Vec::from_iter(fields.chain(agent.chain(&migration.remarks).cloned())).join(" ")
+    Vec::from_iter(fields.chain(agent.chain(&migration.notes).cloned())).join(" ")
 }
 
-fn check(table: &[(&str, &str)], run: impl Fn(&str) -> Result<Migration, String>) {
+fn check(table: &[(&str, &str)], run: impl Fn(&str) -> Result<Migration, MigrateError>) {
     let plain = run("").unwrap();
     for (line, expected) in table {
         let effect = effect(run(line), &plain);
@@ -140,7 +143,7 @@ fn every_flag_of_kured_is_carried_over_or_named() {
     for (flag, value) in named.split(' ').filter_map(|setting| setting.split_once('=')) {
         let (variable, expected) = (flag.to_uppercase().replace('-', "_"), format!("not carried over: --{flag}: ..."));
         check(&[(&format!("--{flag}={value}"), &expected), (&format!("KURED_{variable}={value}"), &expected)], kured);
-        assert!(!kured(&format!("--{flag}={value}")).unwrap().remarks[0].contains("does not know"));
+        assert!(!kured(&format!("--{flag}={value}")).unwrap().notes[0].contains("does not know"));
     }
 }
 
@@ -228,7 +231,7 @@ fn nodes_that_taints_kept_from_the_old_tool_are_not_rebooted() {
 
 #[test]
 fn any_lock_made_by_hand_pauses_the_policy() {
-    for (lock, is_paused, remarks) in [
+    for (lock, is_paused, notes) in [
         (r#"{"nodeID":"manual"}"#, true, 1),
         (r#"{"nodeID":"maintenance"}"#, true, 1),
         ("stop", true, 1),
@@ -239,12 +242,12 @@ fn any_lock_made_by_hand_pauses_the_policy() {
         let mut daemon_set = workload("DaemonSet", "kured", json!({}));
         daemon_set["metadata"]["annotations"] = json!({"weave.works/kured-node-lock": lock});
         let migration = migrate(Tool::Kured, &[daemon_set]).unwrap();
-        assert_eq!((migration.is_paused, migration.remarks.len()), (is_paused, remarks), "{lock}");
+        assert_eq!((migration.is_paused, migration.notes.len()), (is_paused, notes), "{lock}");
     }
 }
 
 #[test]
-fn flatcars_policy_only_observes_if_its_zone_or_its_agent_is_in_doubt() {
+fn flatcars_policy_only_observes_if_its_zone_or_its_agent_is_uncertain() {
     let part = |kind, line| workload(kind, "flatcar-linux-update-operator", container(line));
     let (operator, agent) =
         (part("Deployment", "-reboot-window-start=1:00 -reboot-window-length=1h"), part("DaemonSet", ""));
@@ -271,7 +274,7 @@ fn flatcars_policy_only_observes_if_its_zone_or_its_agent_is_in_doubt() {
 fn fuzz_migrations() {
     let line = "A=1 --period=$(A)h --reboot-days=mo,2 --start-time=10pm --end-time 4:00:01 --blocking-pod-selector='a in (b),!c' --concurrency=2";
     let sample = workload("DaemonSet", "kured", container(line));
-    crate::fuzz::Fuzzer::run(&[include_str!("kured.rs"), include_str!("flags.rs")], |fuzzer| {
+    crate::testing::fuzz::Fuzzer::run(&[include_str!("kured.rs"), include_str!("flags.rs")], |fuzzer| {
         let mut sample = sample.clone();
         let container = &mut sample["spec"]["template"]["spec"]["containers"][0];
         container["args"] = fuzzer.json(&container["args"]);

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use crate::api::{
+use keelson_api::{
     reboot_policy::{Day, Window},
     values::{DurationText, show_duration},
 };
+
+use super::error::SettingError;
 
 const DAY: u32 = 24 * 3600;
 /// From Sunday, as Go counts them.
@@ -18,6 +20,11 @@ const DAYS: [(&str, Day); 7] = [
     ("friday", Day::Fri),
     ("saturday", Day::Sat),
 ];
+
+pub fn check_zone(setting: &'static str, zone: &str) -> Result<(), SettingError> {
+    let known = jiff::tz::TimeZone::get(zone).ok().filter(|zone| !zone.is_unknown());
+    known.map(drop).ok_or_else(|| SettingError::UnknownZone { setting, zone: zone.into() })
+}
 
 /// Its number, from a number, two or three letters, or the whole name.
 pub fn day(text: &str) -> Option<usize> {

@@ -3,29 +3,29 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Options, StartError, leadership,
+    ControllerOptions, StartError, leadership,
     server::{self, Endpoints, Listen},
 };
 use crate::{
-    admission::{self, NAME, controller, metrics::AdmissionMetrics, replica::Replica},
+    admission::{self, NAME, controller, metrics::AdmissionMetrics, replica::AdmissionReplica},
     cluster::{Cluster, metrics::ControllerMetrics},
 };
 
 pub struct WebhookOptions {
     pub listen: Listen,
-    /// `None`: the API server comes by the Service.
+    /// `None`: the API server calls the Service.
     pub url: Option<String>,
     pub rotate_after: Duration,
 }
 
-pub async fn run(cluster: &Cluster, options: &Options, webhook: WebhookOptions) -> Result<(), StartError> {
+pub async fn run(cluster: &Cluster, options: &ControllerOptions, webhook: WebhookOptions) -> Result<(), StartError> {
     let shutdown = std::pin::pin!(super::shutdown()?);
     let mut registry = super::registry();
     let (metrics, admission_metrics) =
         (ControllerMetrics::register(&mut registry), AdmissionMetrics::register(&mut registry));
     let (listener, candidate) =
         (webhook.listen.bind("--webhook-listen").await?, leadership::Replica::new(cluster, NAME, options));
-    let replica = Arc::new(Replica::start(
+    let replica = Arc::new(AdmissionReplica::start(
         cluster,
         &options.namespace,
         webhook.url,
@@ -43,6 +43,6 @@ pub async fn run(cluster: &Cluster, options: &Options, webhook: WebhookOptions) 
         .lead_until(shutdown, &metrics, async |clock| controller::run(&replica, webhook.rotate_after, clock).await);
     tokio::select! {
         () = admission::server::serve(listener, replica.clone(), lead) => Ok(()),
-        never = replica.keep_up() => match never {},
+        never = replica.run() => match never {},
     }
 }

@@ -5,13 +5,13 @@ use super::{
     server::{self, Endpoints, Listen},
 };
 use crate::{
-    agent::{Agent, Options},
+    agent::{Agent, AgentOptions},
     cluster::Cluster,
 };
 
-pub async fn run(cluster: &Cluster, options: Options, listen: Option<&Listen>) -> Result<(), StartError> {
+pub async fn run(cluster: &Cluster, options: AgentOptions, listen: Option<&Listen>) -> Result<(), StartError> {
     let shutdown = super::shutdown()?;
-    tracing::info!(node = options.node, version = env!("CARGO_PKG_VERSION"), "starting");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     let mut registry = prometheus_client::registry::Registry::default();
     let agent = Agent::start(cluster, options, &mut registry);
     server::serve(
@@ -21,7 +21,7 @@ pub async fn run(cluster: &Cluster, options: Options, listen: Option<&Listen>) -
     .await?;
     tokio::select! {
         biased;
-        () = shutdown => agent.say_goodbye().await,
+        () = shutdown => agent.report_stopped().await,
         never = agent.run() => match never {},
     }
     Ok(())

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    Options, StartError,
+    ControllerOptions, StartError,
     leadership::Replica,
     server::{self, Endpoints},
 };
 use crate::{
     bundle::{
-        controller::{self, Caches, Context},
+        context::{BundleCaches, BundleContext},
+        controller,
         metrics::BundleMetrics,
     },
     cluster::{Cluster, metrics::ControllerMetrics},
@@ -17,12 +18,12 @@ use crate::{
 
 pub const NAME: &str = "keelson-bundle";
 
-pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError> {
+pub async fn run(cluster: &Cluster, options: &ControllerOptions) -> Result<(), StartError> {
     let mut shutdown = std::pin::pin!(super::shutdown()?);
     let mut registry = super::registry();
     let (metrics, bundle_metrics) =
         (ControllerMetrics::register(&mut registry), BundleMetrics::register(&mut registry));
-    let caches = Arc::new(Caches::start(cluster));
+    let caches = Arc::new(BundleCaches::start(cluster));
     let (scraped, probed, gauges) = (caches.clone(), caches.clone(), bundle_metrics.clone());
     let before_scrape = Box::new(move || gauges.refresh(&scraped.bundles.all()));
     server::serve(
@@ -31,14 +32,20 @@ pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError>
     )
     .await?;
     tokio::select! {
-        () = super::until(&caches.bell, || caches.are_current()) => {}
+        () = super::until(&caches.signal, || caches.are_current()) => {}
         () = &mut shutdown => return Ok(()),
     }
 
     let replica = Replica::new(cluster, NAME, options);
     let (recorder, namespace) = (&replica.recorder, options.namespace.as_str());
-    let context =
-        Context { cluster, caches: &caches, recorder, metrics: &metrics, bundle_metrics: &bundle_metrics, namespace };
+    let context = BundleContext {
+        cluster,
+        caches: &caches,
+        recorder,
+        metrics: &metrics,
+        bundle_metrics: &bundle_metrics,
+        namespace,
+    };
     replica.lead_until(shutdown, &metrics, async |_| controller::run(&context).await).await;
     Ok(())
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    Options, StartError,
+    ControllerOptions, StartError,
     leadership::Replica,
     server::{self, Endpoints},
 };
 use crate::{
     cloud::{
-        controller::{self, Caches, Context},
+        context::{CloudCaches, CloudContext},
+        controller,
         metrics::CloudMetrics,
     },
     cluster::{Cluster, metrics::ControllerMetrics},
@@ -17,24 +18,30 @@ use crate::{
 
 pub const NAME: &str = "keelson-cloud";
 
-pub async fn run(cluster: &Cluster, options: &Options) -> Result<(), StartError> {
+pub async fn run(cluster: &Cluster, options: &ControllerOptions) -> Result<(), StartError> {
     let mut shutdown = std::pin::pin!(super::shutdown()?);
     let mut registry = super::registry();
     let (metrics, cloud_metrics) = (ControllerMetrics::register(&mut registry), CloudMetrics::register(&mut registry));
-    let caches = Arc::new(Caches::start(cluster));
+    let caches = Arc::new(CloudCaches::start(cluster));
     let (scraped, probed, gauges) = (caches.clone(), caches.clone(), cloud_metrics.clone());
     let before_scrape = Box::new(move || gauges.refresh(&scraped.services.all()));
     let is_ready = Box::new(move || probed.are_current());
     server::serve(options.listen.as_ref(), Endpoints { registry, before_scrape, is_ready }).await?;
     tokio::select! {
-        () = super::until(&caches.bell, || caches.are_current()) => {}
+        () = super::until(&caches.signal, || caches.are_current()) => {}
         () = &mut shutdown => return Ok(()),
     }
 
     let replica = Replica::new(cluster, NAME, options);
     let (recorder, namespace) = (&replica.recorder, options.namespace.as_str());
-    let context =
-        Context { cluster, caches: &caches, recorder, metrics: &metrics, cloud_metrics: &cloud_metrics, namespace };
+    let context = CloudContext {
+        cluster,
+        caches: &caches,
+        recorder,
+        metrics: &metrics,
+        cloud_metrics: &cloud_metrics,
+        namespace,
+    };
     replica.lead_until(shutdown, &metrics, async |_| controller::run(&context).await).await;
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, pin::Pin};
 
-use super::Options;
+use super::ControllerOptions;
 use crate::cluster::{
     Cluster,
     events::Recorder,
@@ -18,7 +18,7 @@ pub struct Replica {
 
 impl Replica {
     /// `name` is the controller's: that of its Lease, and the source of its Events.
-    pub fn new(cluster: &Cluster, name: &str, options: &Options) -> Self {
+    pub fn new(cluster: &Cluster, name: &str, options: &ControllerOptions) -> Self {
         // The suffix keeps a restarted container from inheriting the Lease of a process that may still run.
         let identity = format!("{}_{}", std::env::var("HOSTNAME").unwrap_or_else(|_| name.into()), random_id());
         tracing::info!(identity, namespace = options.namespace, version = env!("CARGO_PKG_VERSION"), "standing by");

@@ -12,18 +12,22 @@ use axum::{
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use tokio::net::TcpListener;
 
-use super::StartError;
+use super::error::StartError;
 
 /// `HOST:PORT`, or `:PORT` for every address of both IP families.
 #[derive(Clone, Debug)]
 pub struct Listen(String);
 
+#[derive(Debug, thiserror::Error)]
+#[error("write it as HOST:PORT or :PORT")]
+pub struct ListenSyntaxError;
+
 impl FromStr for Listen {
-    type Err = &'static str;
+    type Err = ListenSyntaxError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        has_port.then(|| Self(text.into())).ok_or("write it as HOST:PORT or :PORT")
+        has_port.then(|| Self(text.into())).ok_or(ListenSyntaxError)
     }
 }
 
@@ -36,7 +40,7 @@ impl Listen {
             },
             false => TcpListener::bind(&self.0).await,
         };
-        bound.map_err(|error| StartError::Listen(self.0.clone(), error, flag))
+        bound.map_err(|source| StartError::Listen { address: self.0.clone(), source, flag })
     }
 }
 
@@ -62,7 +66,10 @@ pub async fn serve(listen: Option<&Listen>, endpoints: Endpoints) -> Result<(), 
 async fn ready(State(endpoints): State<Arc<Endpoints>>) -> impl IntoResponse {
     match (endpoints.is_ready)() {
         true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the caches are not in; the log says why\n"),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "not ready: still waiting for data from the API server; the log says why\n",
+        ),
     }
 }
 

@@ -1,36 +1,47 @@
 //! Exact rules for Kubernetes' own kinds.
 
+use keelson_api::{inventory::State, marks};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Doubt, State, Verdict,
-    conditions::{self, Condition, find, holding},
+    conditions::{self, RawCondition, find, find_true},
     conventions::{suspension, unobserved},
-    group_and_kind, items, pod, text, workloads,
+    kinds::{group_and_kind, never_has_status},
+    pod, section,
+    verdict::{Ambiguity, Verdict},
+    workloads,
 };
-use crate::api::marks;
+use crate::json::{items, text};
 
-/// Kinds that are in force as soon as they exist.
-pub fn never_has_status(group: &str, kind: &str) -> bool {
-    match group {
-        "" => ["ConfigMap", "Endpoints", "LimitRange", "PodTemplate", "ResourceQuota", "Secret", "ServiceAccount"]
-            .contains(&kind),
-        "networking.k8s.io" => ["IngressClass", "NetworkPolicy"].contains(&kind),
-        "storage.k8s.io" => kind != "VolumeAttachment",
-        "apps" => kind == "ControllerRevision",
-        crate::api::GROUP => kind == "ReadinessRule",
-        _ => [
-            "admissionregistration",
-            "coordination",
-            "discovery",
-            "flowcontrol.apiserver",
-            "node",
-            "rbac.authorization",
-            "scheduling",
-        ]
-        .iter()
-        .any(|area| group.strip_suffix(".k8s.io") == Some(area)),
-    }
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct JobCounts {
+    active: Option<i64>,
+    succeeded: Option<i64>,
+    failed: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CronJobRuns {
+    active: Option<Vec<serde::de::IgnoredAny>>,
+    last_schedule_time: Option<String>,
+    last_successful_time: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PublishedAddress {
+    ip: Option<String>,
+    hostname: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct DisruptionCounts {
+    observed_generation: Option<i64>,
+    disruptions_allowed: Option<i64>,
 }
 
 pub fn judge(object: &Value) -> Option<Verdict> {
@@ -39,10 +50,10 @@ pub fn judge(object: &Value) -> Option<Verdict> {
         _ if never_has_status(group, kind) => Verdict::new(State::Ready, "it exists"),
         ("apps", _) => workloads::judge(kind, object)?,
         ("batch", "Job") => job(object),
-        ("batch", "CronJob") => suspension(object).unwrap_or_else(|| cron_job(&object["status"])),
+        ("batch", "CronJob") => suspension(object).unwrap_or_else(|| cron_job(section::read(&object["status"]))),
         ("", "Pod") => pod::judge(object),
         ("", "Service") if object["spec"]["type"] != "LoadBalancer" => Verdict::new(State::Ready, "it exists"),
-        ("", "Service") => balancer_trouble(object).unwrap_or_else(|| address(object)),
+        ("", "Service") => load_balancer_error(object).unwrap_or_else(|| address(object)),
         ("networking.k8s.io" | "extensions", "Ingress") => address(object),
         ("", "PersistentVolumeClaim") => claim(object),
         ("", "Namespace") if object["status"]["phase"] == "Terminating" => {
@@ -50,7 +61,7 @@ pub fn judge(object: &Value) -> Option<Verdict> {
         }
         ("", "Namespace") => Verdict::new(State::Ready, "it exists"),
         ("autoscaling", "HorizontalPodAutoscaler") => autoscaler(object),
-        ("policy", "PodDisruptionBudget") => unobserved(object).unwrap_or_else(|| budget(object)),
+        ("policy", "PodDisruptionBudget") => unobserved(object).unwrap_or_else(|| pdb(object)),
         ("apiextensions.k8s.io", "CustomResourceDefinition") => definition(object),
         ("apiregistration.k8s.io", "APIService") => by_condition(object, "Available"),
         _ => return None,
@@ -67,49 +78,45 @@ fn by_condition(object: &Value, name: &str) -> Verdict {
 }
 
 fn job(job: &Value) -> Verdict {
-    if let Some(failure) = holding(job, "Failed").or_else(|| holding(job, "FailureTarget")) {
+    if let Some(failure) = find_true(job, "Failed").or_else(|| find_true(job, "FailureTarget")) {
         return Verdict::new(State::Failed, failure.describe());
     }
-    if holding(job, "Complete").is_some() {
+    if find_true(job, "Complete").is_some() {
         return Verdict::new(State::Ready, "it ran to its end");
     }
-    let count = |field: &str| job["status"][field].as_i64().unwrap_or(0);
-    let counts =
-        format!("pods: {} running, {} succeeded, {} failed", count("active"), count("succeeded"), count("failed"));
+    let JobCounts { active, succeeded, failed } = section::read(&job["status"]);
+    let [active, succeeded, failed] = [active, succeeded, failed].map(Option::unwrap_or_default);
+    let counts = format!("pods: {active} running, {succeeded} succeeded, {failed} failed");
     suspension(job).unwrap_or_else(|| Verdict::new(State::Progressing, counts))
 }
 
 /// Its next run may be a month away, so a run that failed is a note and not a verdict.
-fn cron_job(status: &Value) -> Verdict {
-    let missed =
-        items(&status["active"]).is_empty() && text(&status["lastSuccessfulTime"]) < text(&status["lastScheduleTime"]);
+fn cron_job(runs: CronJobRuns) -> Verdict {
+    let missed = runs.active.unwrap_or_default().is_empty() && runs.last_successful_time < runs.last_schedule_time;
     Verdict::new(State::Ready, if missed { "it is scheduled; its last run did not succeed" } else { "it is scheduled" })
 }
 
 fn address(object: &Value) -> Verdict {
-    let entries = items(&object["status"]["loadBalancer"]["ingress"]).iter();
-    let addresses: Vec<_> =
-        entries.flat_map(|entry| [text(&entry["ip"]), text(&entry["hostname"])]).filter(|a| !a.is_empty()).collect();
+    let entries: Vec<PublishedAddress> = section::read(&object["status"]["loadBalancer"]["ingress"]);
+    let addresses = entries.iter().flat_map(|entry| [entry.ip.as_deref(), entry.hostname.as_deref()]);
+    let addresses: Vec<_> = addresses.flatten().filter(|address| !address.is_empty()).collect();
     // Some ingress controllers answer with an entry that has no address in it.
-    if addresses.is_empty()
-        && object["kind"] == "Ingress"
-        && !items(&object["status"]["loadBalancer"]["ingress"]).is_empty()
-    {
+    if addresses.is_empty() && object["kind"] == "Ingress" && !entries.is_empty() {
         return Verdict::new(State::Ready, "its controller serves it, and publishes no address");
     }
     if addresses.is_empty() {
-        let way_out = format!("if its controller publishes none, annotate it {}=ignore", marks::READINESS);
-        return Verdict::new(State::Progressing, format!("waiting for an address; {way_out}"));
+        let remedy = format!("if its controller publishes none, annotate it {}=ignore", marks::READINESS);
+        return Verdict::new(State::Progressing, format!("waiting for an address; {remedy}"));
     }
     Verdict::new(State::Ready, format!("at {}", addresses.join(", ")))
 }
 
 /// An address is not enough while the cloud refuses a later change.
-fn balancer_trouble(service: &Value) -> Option<Verdict> {
-    let is_trouble =
+fn load_balancer_error(service: &Value) -> Option<Verdict> {
+    let is_error =
         |condition: &&Value| condition["type"] == marks::BALANCER_CONDITION && condition["status"] == "False";
-    let trouble = items(&service["status"]["conditions"]).iter().find(is_trouble)?;
-    Some(Verdict::new(State::Progressing, format!("{}: {}", text(&trouble["reason"]), text(&trouble["message"]))))
+    let condition = items(&service["status"]["conditions"]).iter().find(is_error)?;
+    Some(Verdict::new(State::Progressing, format!("{}: {}", text(&condition["reason"]), text(&condition["message"]))))
 }
 
 fn claim(claim: &Value) -> Verdict {
@@ -122,7 +129,7 @@ fn claim(claim: &Value) -> Verdict {
         "Lost" => Verdict::new(State::Failed, "its volume is lost"),
         _ if in_demand => Verdict::new(State::Progressing, "waiting for its volume to be provisioned"),
         _ => Verdict {
-            doubt: Some(Doubt::IdleClaim),
+            ambiguity: Some(Ambiguity::IdleClaim),
             ..Verdict::new(State::Progressing, "waiting for a volume, or for a first pod to use it")
         },
     }
@@ -132,13 +139,13 @@ fn autoscaler(autoscaler: &Value) -> Verdict {
     // autoscaling/v1 has no field for them.
     let annotation = text(&autoscaler["metadata"]["annotations"]["autoscaling.alpha.kubernetes.io/conditions"]);
     let list = serde_json::from_str(annotation).unwrap_or_else(|_| autoscaler["status"]["conditions"].clone());
-    let unmet: Vec<Condition> =
+    let unmet: Vec<RawCondition> =
         conditions::current(&list).into_iter().filter(|condition| condition.holds() == Some(false)).collect();
-    let is_fault = |condition: &&Condition| {
+    let is_error = |condition: &&RawCondition| {
         ["FailedGetScale", "FailedUpdateScale", "InvalidSelector", "AmbiguousSelector"].contains(&condition.reason())
     };
-    match (unmet.iter().find(is_fault), unmet.iter().find(|condition| condition.name() == "ScalingActive")) {
-        (Some(fault), _) => Verdict::new(State::Failed, fault.describe()),
+    match (unmet.iter().find(is_error), unmet.iter().find(|condition| condition.name() == "ScalingActive")) {
+        (Some(error), _) => Verdict::new(State::Failed, error.describe()),
         (None, Some(idle)) => {
             Verdict::new(State::Ready, format!("it has no metrics yet, and does not scale ({})", idle.reason()))
         }
@@ -147,23 +154,21 @@ fn autoscaler(autoscaler: &Value) -> Verdict {
     }
 }
 
-/// A budget that allows nothing is doing its job.
-fn budget(budget: &Value) -> Verdict {
-    match (find(budget, "DisruptionAllowed"), budget["status"]["observedGeneration"].as_i64()) {
+/// A PodDisruptionBudget that allows nothing is doing its job.
+fn pdb(pdb: &Value) -> Verdict {
+    let status: DisruptionCounts = section::read(&pdb["status"]);
+    match (find(pdb, "DisruptionAllowed"), status.observed_generation) {
         (Some(condition), _) if condition.reason() == "SyncFailed" => Verdict::new(State::Failed, condition.describe()),
         (None, None) => Verdict::new(State::Progressing, "its controller has not seen it"),
-        _ => Verdict::new(
-            State::Ready,
-            format!("it allows {} disruptions", budget["status"]["disruptionsAllowed"].as_i64().unwrap_or(0)),
-        ),
+        _ => Verdict::new(State::Ready, format!("it allows {} disruptions", status.disruptions_allowed.unwrap_or(0))),
     }
 }
 
 fn definition(crd: &Value) -> Verdict {
     let refused = find(crd, "NamesAccepted").filter(|condition| condition.holds() == Some(false));
-    match (holding(crd, "Terminating"), refused.or_else(|| holding(crd, "NonStructuralSchema"))) {
+    match (find_true(crd, "Terminating"), refused.or_else(|| find_true(crd, "NonStructuralSchema"))) {
         (Some(_), _) => Verdict::new(State::Terminating, "its objects are being deleted"),
-        (None, Some(fault)) => Verdict::new(State::Failed, fault.describe()),
+        (None, Some(error)) => Verdict::new(State::Failed, error.describe()),
         (None, None) => by_condition(crd, "Established"),
     }
 }

@@ -1,13 +1,14 @@
 //! What status conditions say, going by their names, their polarity and their reasons.
 
+use keelson_api::inventory::State;
 use serde_json::Value;
 
 use super::{
-    State, Verdict,
-    conventions::{Evidence, Weight, generation},
-    items, text,
-    words::{Tone, split, tone},
+    evidence::{Evidence, Weight, generation},
+    verdict::Verdict,
+    words::{Sentiment, sentiment, split},
 };
+use crate::json::{items, text};
 
 /// Conditions that sum an object up. Any of them being false means that it is not ready.
 const SUMMARIES: &[&str] = &[
@@ -27,19 +28,23 @@ const SUMMARIES: &[&str] = &[
     "synced",
     "valid",
 ];
-/// These describe a part of a life, and are rightly false in the other parts.
-const MOMENTS: &[&str] = &["active", "created", "running"];
+/// Each is true in one stage of a lifecycle, and rightly false in the others.
+const LIFECYCLE_STAGES: &[&str] = &["active", "created", "running"];
 
 #[derive(Clone, Copy)]
-pub struct Condition<'a>(pub &'a Value);
+pub struct RawCondition<'a>(&'a Value);
 
-impl<'a> Condition<'a> {
+impl<'a> RawCondition<'a> {
     pub fn name(self) -> &'a str {
         text(&self.0["type"])
     }
 
     pub fn reason(self) -> &'a str {
         text(&self.0["reason"])
+    }
+
+    pub fn message(self) -> &'a str {
+        text(&self.0["message"])
     }
 
     /// `None` for Unknown. Some controllers write booleans, or lower case.
@@ -51,8 +56,7 @@ impl<'a> Condition<'a> {
     pub fn describe(self) -> String {
         let status = self.holds().map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let summary = format!("{} is {status}", self.name());
-        let parts =
-            [summary.as_str(), if self.reason() == self.name() { "" } else { self.reason() }, text(&self.0["message"])];
+        let parts = [summary.as_str(), if self.reason() == self.name() { "" } else { self.reason() }, self.message()];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
     }
 
@@ -62,10 +66,10 @@ impl<'a> Condition<'a> {
 }
 
 /// One condition per type: the newest, and the last among equals.
-pub fn current(list: &Value) -> Vec<Condition<'_>> {
+pub fn current(list: &Value) -> Vec<RawCondition<'_>> {
     let all: Vec<&Value> = list.as_object().map_or_else(|| items(list).iter().collect(), |map| map.values().collect());
-    let mut newest = std::collections::BTreeMap::<&str, (usize, Condition)>::new();
-    for (index, condition) in all.into_iter().map(Condition).enumerate() {
+    let mut newest = std::collections::BTreeMap::<&str, (usize, RawCondition)>::new();
+    for (index, condition) in all.into_iter().map(RawCondition).enumerate() {
         let held = newest.entry(condition.name()).or_insert((index, condition));
         if condition.time() >= held.1.time() {
             *held = (index, condition);
@@ -76,16 +80,16 @@ pub fn current(list: &Value) -> Vec<Condition<'_>> {
     kept.into_iter().map(|(_, condition)| condition).collect()
 }
 
-pub fn find<'a>(object: &'a Value, name: &str) -> Option<Condition<'a>> {
+pub fn find<'a>(object: &'a Value, name: &str) -> Option<RawCondition<'a>> {
     current(&object["status"]["conditions"]).into_iter().find(|condition| condition.name() == name)
 }
 
-pub fn holding<'a>(object: &'a Value, name: &str) -> Option<Condition<'a>> {
+pub fn find_true<'a>(object: &'a Value, name: &str) -> Option<RawCondition<'a>> {
     find(object, name).filter(|condition| condition.holds() == Some(true))
 }
 
 /// The object's own conditions, and those of its parts: one list per parent, listener or binding.
-pub fn weigh(object: &Value, evidence: &mut Evidence) {
+pub fn add_evidence(object: &Value, evidence: &mut Evidence) {
     let status = &object["status"];
     let wanted = generation(&object["metadata"]["generation"]);
     let mut own = current(&status["conditions"]);
@@ -101,7 +105,7 @@ pub fn weigh(object: &Value, evidence: &mut Evidence) {
     let parts = parts.flat_map(|(_, part)| items(part).iter().chain([part]));
     let mut of_parts: Vec<_> = parts.flat_map(|part| current(&part["conditions"])).collect();
     // A controller that no longer serves the object leaves its list behind.
-    let seen = |condition: &Condition| generation(&condition.0["observedGeneration"]).filter(|seen| *seen > 0);
+    let seen = |condition: &RawCondition| generation(&condition.0["observedGeneration"]).filter(|seen| *seen > 0);
     let latest = of_parts.iter().filter_map(seen).max();
     of_parts.retain(|condition| seen(condition).is_none_or(|seen| Some(seen) == latest));
     for condition in own.into_iter().chain(of_parts) {
@@ -114,7 +118,7 @@ pub fn weigh(object: &Value, evidence: &mut Evidence) {
             (state, message) =
                 (State::Progressing, format!("{} describes generation {seen}, not {wanted}", condition.name()));
         }
-        // Ready is the controller's own summary of its other conditions, unless one of them reports a fault.
+        // Ready is the controller's own summary of its other conditions, unless one of them reports an error.
         if is_ready && state == State::Progressing && weight == Weight::Detail && condition.holds() != Some(true) {
             weight = Weight::Hint;
         }
@@ -125,43 +129,43 @@ pub fn weigh(object: &Value, evidence: &mut Evidence) {
     }
 }
 
-fn read(condition: Condition) -> Option<(State, Weight)> {
+fn read(condition: RawCondition) -> Option<(State, Weight)> {
     let name = condition.name().rsplit('/').next().unwrap_or_default();
     let words = split(name);
-    let (last, reason) = (words.last()?.as_str(), tone(condition.reason()));
+    let (last, reason) = (words.last()?.as_str(), sentiment(condition.reason()));
     let unmet = match reason {
-        Some(Tone::Bad) => State::Failed,
-        Some(Tone::Paused) => State::Suspended,
+        Some(Sentiment::Bad) => State::Failed,
+        Some(Sentiment::Paused) => State::Suspended,
         _ => State::Progressing,
     };
     if last == "progressing" && words.len() == 1 {
-        // Modelled on a Deployment's, it stays true after the rollout; only its reason tells.
+        // Modelled on a Deployment's, it stays true after the rollout; only its reason says whether it has ended.
         return match (condition.holds(), reason) {
-            (_, Some(Tone::Bad | Tone::Paused)) => Some((unmet, Weight::Detail)),
-            (_, Some(Tone::Good)) | (Some(false), _) => None,
+            (_, Some(Sentiment::Bad | Sentiment::Paused)) => Some((unmet, Weight::Detail)),
+            (_, Some(Sentiment::Good)) | (Some(false), _) => None,
             _ => Some((State::Progressing, Weight::Detail)),
         };
     }
 
     let is_negated = words.iter().any(|word| ["no", "not", "partially"].contains(&word.as_str()));
-    let ends_well = tone(last) == Some(Tone::Good) && !is_negated && tone(name) != Some(Tone::Bad);
+    let ends_well = sentiment(last) == Some(Sentiment::Good) && !is_negated && sentiment(name) != Some(Sentiment::Bad);
     let weight = match () {
         () if ends_well && words.len() == 1 && SUMMARIES.contains(&last) => Weight::Summary,
-        () if ends_well && !MOMENTS.contains(&last)
-            || (tone(name) == Some(Tone::Good) && !ends_well && !is_negated) =>
+        () if ends_well && !LIFECYCLE_STAGES.contains(&last)
+            || (sentiment(name) == Some(Sentiment::Good) && !ends_well && !is_negated) =>
         {
             Weight::Detail
         }
         // Going by grammar alone, "Promoted" and "Discoverable" are things to have achieved.
         () if ends_well
-            || (tone(name).is_none() && !is_negated && (last.ends_with("ed") || last.ends_with("able"))) =>
+            || (sentiment(name).is_none() && !is_negated && (last.ends_with("ed") || last.ends_with("able"))) =>
         {
             Weight::Hint
         }
         () => return read_warning(condition, name, unmet),
     };
     Some(match condition.holds() {
-        Some(true) if reason == Some(Tone::Bad) => (State::Failed, weight),
+        Some(true) if reason == Some(Sentiment::Bad) => (State::Failed, weight),
         Some(true) if last == "running" => (State::Ready, Weight::Detail),
         Some(true) => (State::Ready, weight),
         Some(false) if unmet == State::Failed => (unmet, weight.max(Weight::Detail)),
@@ -170,13 +174,13 @@ fn read(condition: Condition) -> Option<(State, Weight)> {
 }
 
 /// A condition such as Degraded, Paused or Reconciling, which is false while all is well.
-fn read_warning(condition: Condition, name: &str, unmet: State) -> Option<(State, Weight)> {
-    let state = match (tone(name), condition.holds()) {
-        (Some(Tone::Bad), Some(true)) => State::Failed,
+fn read_warning(condition: RawCondition, name: &str, unmet: State) -> Option<(State, Weight)> {
+    let state = match (sentiment(name), condition.holds()) {
+        (Some(Sentiment::Bad), Some(true)) => State::Failed,
 
-        (Some(Tone::Paused), Some(true)) => State::Suspended,
-        (Some(Tone::Busy), Some(true)) if tone(condition.reason()) != Some(Tone::Good) => unmet,
-        (None | Some(Tone::Good), Some(false)) if unmet == State::Failed => unmet,
+        (Some(Sentiment::Paused), Some(true)) => State::Suspended,
+        (Some(Sentiment::Busy), Some(true)) if sentiment(condition.reason()) != Some(Sentiment::Good) => unmet,
+        (None | Some(Sentiment::Good), Some(false)) if unmet == State::Failed => unmet,
         _ => return None,
     };
     Some((state, Weight::Detail))

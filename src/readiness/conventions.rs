@@ -1,45 +1,14 @@
-//! Judges a kind that no rule knows, by habits that controllers share. Nothing here names a vendor's group or kind.
+//! Judges a kind that no rule knows, by conventions that controllers share. Nothing here names a vendor's group or kind.
 
+use keelson_api::{inventory::State, marks};
 use serde_json::Value;
 
-use super::{Doubt, SUSPENDED_BY_MANIFEST, State, Verdict, conditions, fields};
-use crate::api::marks;
-
-/// How far a sign can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Weight {
-    /// A guess from grammar. It counts only if there is nothing better.
-    Hint,
-    /// It speaks of a part of the object.
-    Detail,
-    /// It speaks of the whole.
-    Summary,
-}
-
-#[derive(Default)]
-pub struct Evidence(Vec<(Weight, Verdict)>);
-
-impl Evidence {
-    pub fn add(&mut self, weight: Weight, verdict: Verdict) {
-        self.0.push((weight, verdict));
-    }
-
-    /// Any sign of trouble outweighs any sign of health. Among equals, the first speaks.
-    fn conclusion(self) -> Option<Verdict> {
-        let gravity = |state| {
-            [State::Ready, State::Progressing, State::Failed, State::Suspended].iter().position(|s| *s == state)
-        };
-        let signs = self.0.into_iter().rev();
-        signs
-            .max_by_key(|(weight, verdict)| (*weight > Weight::Hint, gravity(verdict.state), *weight))
-            .map(|(_, verdict)| verdict)
-    }
-}
-
-/// Some controllers write generations as strings, and some of those write a hash instead, which says nothing.
-pub fn generation(value: &Value) -> Option<i64> {
-    value.as_i64().or_else(|| value.as_str()?.parse().ok())
-}
+use super::{
+    conditions,
+    evidence::{Evidence, generation},
+    fields,
+    verdict::{Ambiguity, SUSPENDED_BY_MANIFEST, Verdict},
+};
 
 pub fn unobserved(object: &Value) -> Option<Verdict> {
     let (wanted, seen) =
@@ -70,15 +39,15 @@ pub fn judge(object: &Value) -> Verdict {
         return verdict;
     }
     let mut evidence = Evidence::default();
-    conditions::weigh(object, &mut evidence);
-    fields::weigh(object, &mut evidence);
+    conditions::add_evidence(object, &mut evidence);
+    fields::add_evidence(object, &mut evidence);
     evidence.conclusion().unwrap_or_else(|| {
         let verdict = match is_blank(&object["status"]) {
             true => {
-                Verdict { doubt: Some(Doubt::NoStatus), ..Verdict::new(State::Progressing, "it has no status yet") }
+                Verdict { ambiguity: Some(Ambiguity::NoStatus), ..Verdict::new(State::Progressing, "it has no status yet") }
             }
             false => {
-                Verdict::new(State::Unknown, "no convention fits its status; a ReadinessRule can say what ready means")
+                Verdict::new(State::Unknown, "its status follows no convention that Keelson knows; add a ReadinessRule that says when this kind is ready")
             }
         };
         verdict.by("convention/no-status")

@@ -27,80 +27,106 @@ const CHARGE: &str = "keelson_charge";
 
 thread_local! {
     /// What is left, and until when, while an expression runs.
-    static ACCOUNT: Cell<Option<(usize, Instant)>> = const { Cell::new(None) };
+    static REMAINING: Cell<Option<(usize, Instant)>> = const { Cell::new(None) };
 }
 
 /// While this is true a panic is the library's, on a user's expression, and must not end the process.
 pub fn is_running() -> bool {
-    ACCOUNT.get().is_some()
+    REMAINING.get().is_some()
 }
 
 fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
-    ACCOUNT.set(Some((BUDGET, Instant::now() + DEADLINE)));
+    REMAINING.set(Some((BUDGET, Instant::now() + DEADLINE)));
     let outcome = catch_unwind(AssertUnwindSafe(work));
-    ACCOUNT.set(None);
+    REMAINING.set(None);
     outcome.ok()
 }
 
 #[derive(Debug)]
 pub struct Expression(IdedExpr);
 
-#[derive(Debug, PartialEq)]
-pub enum Fault {
-    /// It reads a field that the object does not have.
-    Missing,
-    /// Never quotes the object, which may be a Secret.
-    Other(String),
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    #[error("it is longer than the limit of {LONGEST} bytes")]
+    TooLong,
+    #[error("it nests deeper than the limit of {DEEPEST}")]
+    TooDeep,
+    #[error("at column {column}: {message}")]
+    Syntax { column: isize, message: String },
+    /// The parser gave up without saying where.
+    #[error("it is not valid CEL")]
+    Invalid,
+    #[error("the parser's thread cannot start: {0}")]
+    Thread(#[from] std::io::Error),
+}
+
+/// No variant quotes the object, which may be a Secret.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum EvalError {
+    #[error("it reads a field that the object does not have")]
+    MissingField,
+    #[error("it takes more than the limit of 100,000 steps or 1s")]
+    OverBudget,
+    #[error("it must give true or false")]
+    NotBoolean,
+    #[error("`{0}` is unknown; the object is `self`")]
+    UnknownName(String),
+    #[error("{0}")]
+    NoSuchOverload(String),
+    #[error("an operator or a function cannot take the value that it was given")]
+    InvalidOperand,
 }
 
 impl Expression {
-    pub fn compile(source: &str) -> Result<Self, String> {
+    pub fn compile(source: &str) -> Result<Self, CompileError> {
         if source.len() > LONGEST {
-            return Err(format!("it is longer than the limit of {LONGEST} bytes"));
+            return Err(CompileError::TooLong);
         }
         // The parser recurses once per operator of a chain, whatever its depth limit, so it gets a stack to match.
         let source = source.to_owned();
         let parser = std::thread::Builder::new().stack_size(PARSER_STACK).spawn(move || Self::parse(&source));
-        parser.map_err(|error| error.to_string())?.join().map_err(|_| "it is not valid CEL")?
+        parser?.join().map_err(|_| CompileError::Invalid)?
     }
 
-    fn parse(source: &str) -> Result<Self, String> {
+    fn parse(source: &str) -> Result<Self, CompileError> {
         let parser = cel::parser::Parser::new().max_recursion_depth(DEEPEST).enable_optional_syntax(true);
-        let mut tree = guarded(|| parser.parse(source)).ok_or("it is not valid CEL")?.map_err(|errors| {
-            errors.errors.first().map_or_else(String::new, |error| {
-                format!("at column {}: {}", error.pos.1, crate::text::clip(&error.msg, 200))
+        let mut tree = guarded(|| parser.parse(source)).ok_or(CompileError::Invalid)?.map_err(|errors| {
+            errors.errors.first().map_or(CompileError::Invalid, |error| CompileError::Syntax {
+                column: error.pos.1,
+                message: crate::text::clip(&error.msg, 200),
             })
         })?;
-        meter(&mut tree, DEEPEST).ok_or_else(|| format!("it nests deeper than the limit of {DEEPEST}"))?;
+        meter(&mut tree, DEEPEST).ok_or(CompileError::TooDeep)?;
         Ok(Self(tree))
     }
 
-    pub fn evaluate(&self, object: &Value) -> Result<bool, Fault> {
+    pub fn evaluate(&self, object: &Value) -> Result<bool, EvalError> {
         let outcome = guarded(|| {
             let mut context = Context::default();
             let _ = context.add_function(CHARGE, charge);
             context.add_variable_from_value("self", to_cel(object));
-            (context.resolve(&self.0), ACCOUNT.get().is_some_and(|(left, _)| left == 0))
+            (context.resolve(&self.0), REMAINING.get().is_some_and(|(left, _)| left == 0))
         });
-        let other = |why: &str| Err(Fault::Other(why.into()));
         match outcome {
-            Some((_, true)) => other("it takes more than the limit of 100,000 steps or 1s"),
+            Some((_, true)) => Err(EvalError::OverBudget),
             Some((Ok(Cel::Bool(holds)), _)) => Ok(holds),
-            Some((Ok(_), _)) => other("it must give true or false"),
-            Some((Err(ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_)), _)) => Err(Fault::Missing),
-            Some((Err(ExecutionError::UndeclaredReference(name)), _)) => {
-                other(&format!("`{name}` is unknown; the object is `self`"))
+            Some((Ok(_), _)) => Err(EvalError::NotBoolean),
+            Some((Err(ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_)), _)) => {
+                Err(EvalError::MissingField)
             }
-            Some((Err(ExecutionError::NoSuchOverload(overload)), _)) => other(&overload.to_string()),
-            Some((Err(_), _)) | None => other("an operator or a function cannot take the value that it was given"),
+            Some((Err(ExecutionError::UndeclaredReference(name)), _)) => Err(EvalError::UnknownName(name.to_string())),
+            Some((Err(ExecutionError::NoSuchOverload(overload)), _)) => {
+                Err(EvalError::NoSuchOverload(overload.to_string()))
+            }
+            Some((Err(_), _)) | None => Err(EvalError::InvalidOperand),
         }
     }
 }
 
 fn charge(value: Cel) -> Result<Cel, ExecutionError> {
-    let (left, deadline) = ACCOUNT.get().unwrap_or((0, Instant::now()));
+    let (left, deadline) = REMAINING.get().unwrap_or((0, Instant::now()));
     let left = if Instant::now() < deadline { left.saturating_sub(size(&value)) } else { 0 };
-    ACCOUNT.set(Some((left, deadline)));
+    REMAINING.set(Some((left, deadline)));
     if left == 0 { Err(ExecutionError::function_error(CHARGE, "over budget")) } else { Ok(value) }
 }
 
@@ -178,7 +204,7 @@ mod tests {
 
     use super::*;
 
-    fn evaluate(source: &str) -> Result<bool, Fault> {
+    fn evaluate(source: &str) -> Result<bool, EvalError> {
         let object = json!({"n": 2, "secret": "hunter2", "list": Vec::from_iter(0..300), "c": [{"type": "Ready"}]});
         Expression::compile(source).unwrap().evaluate(&object)
     }
@@ -194,7 +220,7 @@ mod tests {
         ] {
             assert_eq!(evaluate(source), Ok(true), "{source}");
         }
-        assert_eq!(evaluate("self.status.phase == 'Ready'"), Err(Fault::Missing));
+        assert_eq!(evaluate("self.status.phase == 'Ready'"), Err(EvalError::MissingField));
     }
 
     #[test]
@@ -202,7 +228,7 @@ mod tests {
         let doubling = format!("[self.secret]{}.size() > 0", ".map(a, a + a + a + a + a + a + a + a)".repeat(14));
         let nesting = format!("[self.list]{}.size() > 0", ".map(a, [a, a, a, a, a, a, a, a])".repeat(14));
         for source in ["self.list.all(a, self.list.all(b, self.list.all(c, true))) || true", &doubling, &nesting] {
-            assert!(matches!(evaluate(source), Err(Fault::Other(why)) if why.contains("limit")), "{source}");
+            assert_eq!(evaluate(source), Err(EvalError::OverBudget), "{source}");
         }
     }
 

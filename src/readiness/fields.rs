@@ -1,18 +1,19 @@
 //! What the other fields of a status say: phase words, flags, error texts and replica counts.
 
+use keelson_api::inventory::State;
 use serde_json::Value;
 
 use super::{
-    State, Verdict,
-    conventions::{Evidence, Weight},
-    items, text,
-    words::{Tone, split, tone},
+    evidence::{Evidence, Weight},
+    verdict::Verdict,
+    words::{Sentiment, sentiment, split},
 };
+use crate::json::{items, text};
 
 const PHASES: &[&str] = &["health", "phase", "result", "state", "status"];
 const FLAGS: &[&str] = &["available", "healthy", "ready", "synced"];
-const FAULTS: &[&str] = &["error", "errors", "failed", "failure"];
-/// A key with one of these describes the past or a wish.
+const ERRORS: &[&str] = &["error", "errors", "failed", "failure"];
+/// A key with one of these describes a past or a desired state.
 const NOT_NOW: &[&str] = &["desired", "previous", "requested", "target"];
 
 const PAST: &[&str] = &["events", "history", "last", "revisions", "transitions"];
@@ -21,10 +22,10 @@ fn has(list: &[&str], word: Option<&String>) -> bool {
     word.is_some_and(|word| list.contains(&word.as_str()))
 }
 
-pub fn weigh(object: &Value, evidence: &mut Evidence) {
+pub fn add_evidence(object: &Value, evidence: &mut Evidence) {
     let status = &object["status"];
     let runs_to_an_end = runs_to_an_end(object);
-    let mut weigh_field = |path: String, key: &str, value: &Value, is_own: bool| {
+    let mut add_field = |path: String, key: &str, value: &Value, is_own: bool| {
         let words = split(key);
         if words.iter().any(|word| NOT_NOW.contains(&word.as_str())) {
             return;
@@ -37,25 +38,25 @@ pub fn weigh(object: &Value, evidence: &mut Evidence) {
         evidence.add(weight, Verdict::new(state, message).by(rule));
     };
     for (key, value) in status.as_object().into_iter().flatten().filter(|(key, _)| *key != "conditions") {
-        weigh_field(format!("status.{key}"), key, value, true);
+        add_field(format!("status.{key}"), key, value, true);
         let words = split(key);
         if !words.iter().any(|word| NOT_NOW.contains(&word.as_str())) {
             let is_plain = |inner: &str| has(PHASES, split(inner).first()) || has(FLAGS, split(inner).first());
             for (inner, value) in value.as_object().into_iter().flatten().filter(|(inner, _)| is_plain(inner)) {
-                weigh_field(format!("status.{key}.{inner}"), inner, value, false);
+                add_field(format!("status.{key}.{inner}"), inner, value, false);
             }
         }
     }
-    weigh_members(object, evidence);
+    add_member_evidence(object, evidence);
     if let Some(verdict) = replica_counts(object) {
         evidence.add(Weight::Detail, verdict.by("convention/replicas"));
     }
 }
 
 /// The members of a list or a map in the status. Their phases can count against the whole, but not for it.
-fn weigh_members(object: &Value, evidence: &mut Evidence) {
+fn add_member_evidence(object: &Value, evidence: &mut Evidence) {
     let status = &object["status"];
-    shares(status, &object["spec"], "status", evidence);
+    add_count_evidence(status, &object["spec"], "status", evidence);
     for (key, group) in status.as_object().into_iter().flatten() {
         let words = split(key);
         if key == "conditions"
@@ -64,7 +65,7 @@ fn weigh_members(object: &Value, evidence: &mut Evidence) {
             continue;
         }
         for member in items(group).iter().chain(group.as_object().into_iter().flat_map(|map| map.values())) {
-            shares(member, &Value::Null, &format!("status.{key}"), evidence);
+            add_count_evidence(member, &Value::Null, &format!("status.{key}"), evidence);
             for field in ["phase", "state", "health"] {
                 let (weight, state) = match read(&[field.into()], &member[field], false) {
                     // The whole may yet get over a member's failure.
@@ -81,7 +82,7 @@ fn weigh_members(object: &Value, evidence: &mut Evidence) {
 }
 
 /// Pairs such as `readyMembers` and `members`.
-fn shares(counts: &Value, spec: &Value, path: &str, evidence: &mut Evidence) {
+fn add_count_evidence(counts: &Value, spec: &Value, path: &str, evidence: &mut Evidence) {
     for (key, ready) in counts.as_object().into_iter().flatten() {
         let Some(noun) =
             key.strip_prefix("ready").map(str::to_lowercase).filter(|noun| noun != "replicas" || spec.is_null())
@@ -109,26 +110,28 @@ fn runs_to_an_end(object: &Value) -> bool {
 
 fn read(key: &[String], value: &Value, runs_to_an_end: bool) -> Option<(State, &'static str)> {
     let is_flag = has(FLAGS, key.first()) || has(FLAGS, key.last());
-    let is_fault =
-        has(FAULTS, key.first()) && (key.len() == 1 || has(&["description", "message", "reason"], key.last()));
+    let is_error =
+        has(ERRORS, key.first()) && (key.len() == 1 || has(&["description", "message", "reason"], key.last()));
     let met = |met| Some((if met { State::Ready } else { State::Progressing }, "convention/flags"));
     match value {
-        Value::Bool(true) if is_fault => Some((State::Failed, "convention/errors")),
+        Value::Bool(true) if is_error => Some((State::Failed, "convention/errors")),
         Value::Bool(holds) if is_flag => met(*holds),
-        Value::String(words) if is_fault && !words.is_empty() => Some((State::Failed, "convention/errors")),
-        Value::Array(list) if is_fault && !list.is_empty() => Some((State::Failed, "convention/errors")),
-        Value::Object(map) if is_fault && !map.is_empty() => Some((State::Failed, "convention/errors")),
+        Value::String(words) if is_error && !words.is_empty() => Some((State::Failed, "convention/errors")),
+        Value::Array(list) if is_error && !list.is_empty() => Some((State::Failed, "convention/errors")),
+        Value::Object(map) if is_error && !map.is_empty() => Some((State::Failed, "convention/errors")),
         Value::String(share) if is_flag && !has(PHASES, key.last()) => match share.split_once('/') {
             Some((have, want)) => met(have.trim().parse::<u32>().ok()? >= want.trim().parse().ok()?),
             None => met(share.to_lowercase().parse().ok()?),
         },
         Value::String(phase) if has(PHASES, key.last()) => {
-            let state = match tone(phase)? {
-                Tone::Good if runs_to_an_end && split(phase).iter().any(|word| word == "running") => State::Progressing,
-                Tone::Good => State::Ready,
-                Tone::Busy => State::Progressing,
-                Tone::Paused => State::Suspended,
-                Tone::Bad => State::Failed,
+            let state = match sentiment(phase)? {
+                Sentiment::Good if runs_to_an_end && split(phase).iter().any(|word| word == "running") => {
+                    State::Progressing
+                }
+                Sentiment::Good => State::Ready,
+                Sentiment::Busy => State::Progressing,
+                Sentiment::Paused => State::Suspended,
+                Sentiment::Bad => State::Failed,
             };
             Some((state, "convention/phase"))
         }

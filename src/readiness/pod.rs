@@ -1,73 +1,117 @@
-//! Pods.
+//! The built-in rule for Pods.
 
+use keelson_api::inventory::State;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    State, Verdict,
-    conditions::{find, holding},
-    items, text,
+    conditions::{find, find_true},
+    section,
+    verdict::Verdict,
 };
 
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RestartSpec {
+    restart_policy: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct PodReport {
+    phase: Option<String>,
+    reason: Option<String>,
+    message: Option<String>,
+    init_container_statuses: Option<Vec<ContainerReport>>,
+    container_statuses: Option<Vec<ContainerReport>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContainerReport {
+    name: Option<String>,
+    ready: Option<bool>,
+    state: Option<ContainerState>,
+    last_state: Option<ContainerState>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContainerState {
+    waiting: Option<StateDetail>,
+    terminated: Option<StateDetail>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StateDetail {
+    reason: Option<String>,
+    message: Option<String>,
+    exit_code: Option<i64>,
+}
+
 pub fn judge(pod: &Value) -> Verdict {
-    let status = &pod["status"];
-    let containers = || items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]));
-    match text(&status["phase"]) {
-        "Succeeded" => return Verdict::new(State::Ready, "it ran to its end"),
-        "Failed" => {
-            let exit = containers().find_map(|container| exit(container, &container["state"]));
-            return Verdict::new(
-                State::Failed,
-                exit.unwrap_or_else(|| format!("it failed: {}", reason_and_message(status))),
-            );
+    let (spec, status): (RestartSpec, PodReport) = (section::read(&pod["spec"]), section::read(&pod["status"]));
+    let containers = || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    match status.phase.as_deref() {
+        Some("Succeeded") => return Verdict::new(State::Ready, "it ran to its end"),
+        Some("Failed") => {
+            let exit = containers().find_map(|container| container.failed_exit(&container.state));
+            let cause = || format!("it failed: {}", join(status.reason.as_deref(), status.message.as_deref()));
+            return Verdict::new(State::Failed, exit.unwrap_or_else(cause));
         }
         _ => {}
     }
-    if let Some(stuck) = containers().find_map(stuck) {
-        return Verdict::new(State::Failed, stuck);
+    if let Some(error) = containers().find_map(ContainerReport::waiting_error) {
+        return Verdict::new(State::Failed, error);
     }
-    if holding(pod, "Ready").is_some() {
-        return match text(&pod["spec"]["restartPolicy"]) {
-            "Never" | "OnFailure" => Verdict::new(State::Progressing, "it is running, and is meant to finish"),
+    if find_true(pod, "Ready").is_some() {
+        return match spec.restart_policy.as_deref() {
+            Some("Never" | "OnFailure") => Verdict::new(State::Progressing, "it is running, and is meant to finish"),
             _ => Verdict::new(State::Ready, "it is running and ready"),
         };
     }
     // An autoscaler may yet bring a node, so this is no failure.
-    if let Some(unplaced) = find(pod, "PodScheduled").filter(|condition| condition.holds() == Some(false)) {
-        return Verdict::new(State::Progressing, reason_and_message(unplaced.0));
+    if let Some(unscheduled) = find(pod, "PodScheduled").filter(|condition| condition.holds() == Some(false)) {
+        return Verdict::new(State::Progressing, join(Some(unscheduled.reason()), Some(unscheduled.message())));
     }
-    let crashed = containers().filter(|container| container["ready"] != true).find_map(|container| {
-        exit(container, &container["state"]).or_else(|| exit(container, &container["lastState"]))
+    let crashed = containers().filter(|container| container.ready != Some(true)).find_map(|container| {
+        container.failed_exit(&container.state).or_else(|| container.failed_exit(&container.last_state))
     });
     let unready = || find(pod, "Ready").map_or_else(|| "it has not started".into(), |condition| condition.describe());
     Verdict::new(State::Progressing, crashed.unwrap_or_else(unready))
 }
 
-fn reason_and_message(state: &Value) -> String {
-    let parts = [text(&state["reason"]), text(&state["message"])];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+fn join(reason: Option<&str>, message: Option<&str>) -> String {
+    [reason, message].into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
-fn exit(container: &Value, state: &Value) -> Option<String> {
-    let code = state["terminated"]["exitCode"].as_i64().filter(|code| *code != 0)?;
-    Some(format!(
-        "container {} exited with {code} ({})",
-        text(&container["name"]),
-        reason_and_message(&state["terminated"])
-    ))
-}
-
-fn stuck(container: &Value) -> Option<String> {
-    let waiting = &container["state"]["waiting"];
-    let reason = text(&waiting["reason"]);
-    if !(reason.starts_with("Err")
-        || reason.starts_with("Invalid")
-        || reason.ends_with("Error")
-        || reason.ends_with("BackOff"))
-    {
-        return None;
+impl StateDetail {
+    fn describe(&self) -> String {
+        join(self.reason.as_deref(), self.message.as_deref())
     }
-    Some(match exit(container, &container["lastState"]) {
-        Some(exit) => format!("{reason}: {exit}"),
-        None => format!("container {}: {}", text(&container["name"]), reason_and_message(waiting)),
-    })
+}
+
+impl ContainerReport {
+    fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or_default()
+    }
+
+    fn failed_exit(&self, state: &Option<ContainerState>) -> Option<String> {
+        let terminated = state.as_ref()?.terminated.as_ref()?;
+        let code = terminated.exit_code.filter(|code| *code != 0)?;
+        Some(format!("container {} exited with {code} ({})", self.name(), terminated.describe()))
+    }
+
+    /// It cannot be pulled or started, or it is in back-off.
+    fn waiting_error(&self) -> Option<String> {
+        let waiting = self.state.as_ref()?.waiting.as_ref()?;
+        let reason = waiting.reason.as_deref()?;
+        let is_error = ["Err", "Invalid"].iter().any(|start| reason.starts_with(start))
+            || ["Error", "BackOff"].iter().any(|end| reason.ends_with(end));
+        is_error.then(|| match self.failed_exit(&self.last_state) {
+            Some(exit) => format!("{reason}: {exit}"),
+            None => format!("container {}: {}", self.name(), waiting.describe()),
+        })
+    }
 }

@@ -2,33 +2,38 @@
 
 use std::sync::Arc;
 
+use keelson_api::{inventory::State, readiness_rule::ReadinessRuleSpec};
 use serde_json::Value;
 
 use super::{
-    State, Verdict,
-    expression::{Expression, Fault},
-    group_and_kind,
+    expression::{CompileError, EvalError, Expression},
+    kinds::group_and_kind,
+    verdict::{USER_RULE, Verdict},
 };
-use crate::api::readiness_rule::ReadinessRuleSpec;
 
 #[derive(Debug)]
-pub struct Rule {
+pub struct CompiledRule {
     name: String,
     spec: ReadinessRuleSpec,
     /// Ready, and failed.
-    compiled: Result<(Expression, Option<Expression>), String>,
+    compiled: Result<(Expression, Option<Expression>), RuleError>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{field}` does not compile: {error}")]
+pub struct RuleError {
+    field: &'static str,
+    error: CompileError,
 }
 
 /// For each kind, the first rule wins.
 #[derive(Clone, Debug, Default)]
-pub struct Rules(pub Vec<Arc<Rule>>);
+pub struct Rules(pub Vec<Arc<CompiledRule>>);
 
-impl Rule {
+impl CompiledRule {
     /// A rule that does not compile still claims its kind, so that a typing mistake cannot make anything ready.
     pub fn compile(name: &str, spec: &ReadinessRuleSpec) -> Self {
-        let compile = |field, source: &str| {
-            Expression::compile(source).map_err(|error| format!("`{field}` does not compile: {error}"))
-        };
+        let compile = |field, source: &str| Expression::compile(source).map_err(|error| RuleError { field, error });
         let failed = spec.failed.as_deref().map(|source| compile("failed", source)).transpose();
         Self {
             name: name.into(),
@@ -37,16 +42,22 @@ impl Rule {
         }
     }
 
-    pub fn fault(&self) -> Option<&String> {
+    pub fn error(&self) -> Option<&RuleError> {
         self.compiled.as_ref().err()
+    }
+
+    /// For a caller that refuses a rule which does not compile.
+    pub fn into_result(self) -> Result<Self, RuleError> {
+        Ok(Self { compiled: Ok(self.compiled?), ..self })
     }
 
     fn judge(&self, object: &Value) -> Verdict {
         let (ready, failed) = match &self.compiled {
             Ok(compiled) => compiled,
-            Err(error) => return Verdict::new(State::Unknown, error),
+            Err(error) => return Verdict::new(State::Unknown, error.to_string()),
         };
-        let unusable = |field, why| Verdict::new(State::Unknown, format!("`{field}` cannot be evaluated: {why}"));
+        let unusable =
+            |field, why: EvalError| Verdict::new(State::Unknown, format!("`{field}` cannot be evaluated: {why}"));
         match failed.as_ref().map(|failed| failed.evaluate(object)) {
             Some(Ok(true)) => {
                 return Verdict::new(
@@ -54,16 +65,16 @@ impl Rule {
                     format!("true: {}", self.spec.failed.as_deref().unwrap_or_default()),
                 );
             }
-            Some(Err(Fault::Other(why))) => return unusable("failed", why),
-            _ => {}
+            None | Some(Ok(false) | Err(EvalError::MissingField)) => {}
+            Some(Err(why)) => return unusable("failed", why),
         }
         match ready.evaluate(object) {
             Ok(true) => Verdict::new(State::Ready, format!("true: {}", self.spec.ready)),
             Ok(false) => Verdict::new(State::Progressing, format!("not yet true: {}", self.spec.ready)),
-            Err(Fault::Missing) => {
+            Err(EvalError::MissingField) => {
                 Verdict::new(State::Progressing, format!("a field is not there yet: {}", self.spec.ready))
             }
-            Err(Fault::Other(why)) => unusable("ready", why),
+            Err(why) => unusable("ready", why),
         }
     }
 }
@@ -74,7 +85,7 @@ impl Rules {
         self
     }
 
-    fn find(&self, group: &str, kind: &str) -> Option<&Rule> {
+    fn find(&self, group: &str, kind: &str) -> Option<&CompiledRule> {
         self.0.iter().map(Arc::as_ref).find(|rule| rule.spec.group == group && rule.spec.kind == kind)
     }
 
@@ -84,6 +95,6 @@ impl Rules {
 
     pub(super) fn judge(&self, object: &Value) -> Option<Verdict> {
         let (group, kind) = group_and_kind(object);
-        self.find(group, kind).map(|rule| rule.judge(object).by(format!("rule/{}", rule.name)))
+        self.find(group, kind).map(|rule| rule.judge(object).by(format!("{USER_RULE}{}", rule.name)))
     }
 }

@@ -1,8 +1,8 @@
+use keelson_api::readiness_rule::ReadinessRuleSpec;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{State::*, rules::Rule, *};
-use crate::api::readiness_rule::ReadinessRuleSpec;
+use super::{State::*, rules::CompiledRule, *};
 
 /// `body` is the rest of a YAML flow map. The object is at generation 2.
 fn object(api_version: &str, kind: &str, body: &str) -> Value {
@@ -237,7 +237,7 @@ fn a_users_rule_comes_first_even_when_it_is_broken() {
             ready: ready.into(),
             failed: failed.map(Into::into),
         };
-        judge(&object("v1", "ConfigMap", "data: {a: b}"), &Rules(vec![Rule::compile("r", &spec).into()])).state
+        judge(&object("v1", "ConfigMap", "data: {a: b}"), &Rules(vec![CompiledRule::compile("r", &spec).into()])).state
     };
     assert_eq!(state("self.data.a == 'b'", Some("self.data.absent == 'x'")), Ready);
     assert_eq!(state("self.data.absent == 'b'", None), Progressing);
@@ -287,7 +287,9 @@ fn fuzz_readiness() {
         include_str!("builtin.rs"),
         include_str!("conditions.rs"),
         include_str!("conventions.rs"),
+        include_str!("evidence.rs"),
         include_str!("fields.rs"),
+        include_str!("kinds.rs"),
         include_str!("pod.rs"),
         include_str!("words.rs"),
         include_str!("workloads.rs"),
@@ -302,10 +304,10 @@ fn fuzz_readiness() {
         "v1 Service",
         "a.example/v1 A",
     ];
-    crate::fuzz::Fuzzer::run(&sources, |fuzzer| {
+    crate::testing::fuzz::Fuzzer::run(&sources, |fuzzer| {
         let (mut sample, (version, kind)) = (sample.clone(), fuzzer.pick(&kinds).split_once(' ').unwrap());
         (sample["apiVersion"], sample["kind"]) = (version.into(), kind.into());
         let verdict = judge(&fuzzer.json(&sample), &Rules::default());
-        assert!(!verdict.rule.is_empty() && crate::fuzz::is_printable(&verdict.message, 1024), "{verdict:?}");
+        assert!(!verdict.rule.is_empty() && crate::testing::fuzz::is_printable(&verdict.message, 1024), "{verdict:?}");
     });
 }

@@ -134,7 +134,7 @@ const NOT_WORK: &[&str] = &[
 const NEGATIONS: &[&str] = &["no", "non", "not", "out", "without"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tone {
+pub enum Sentiment {
     Good,
     Busy,
     Paused,
@@ -156,30 +156,30 @@ pub fn split(text: &str) -> Vec<String> {
     spaced.split_whitespace().map(Into::into).collect()
 }
 
-fn tone_of_word(word: &str) -> Option<Tone> {
-    let lists = [(BAD, Tone::Bad), (PAUSED, Tone::Paused), (GOOD, Tone::Good), (BUSY, Tone::Busy)];
-    let listed = lists.into_iter().find(|(list, _)| list.contains(&word)).map(|(_, tone)| tone);
-    listed.or_else(|| (word.len() > 5 && word.ends_with("ing") && !NOT_WORK.contains(&word)).then_some(Tone::Busy))
+fn sentiment_of_word(word: &str) -> Option<Sentiment> {
+    let lists = [(BAD, Sentiment::Bad), (PAUSED, Sentiment::Paused), (GOOD, Sentiment::Good), (BUSY, Sentiment::Busy)];
+    let listed = lists.into_iter().find(|(list, _)| list.contains(&word)).map(|(_, sentiment)| sentiment);
+    listed.or_else(|| (word.len() > 5 && word.ends_with("ing") && !NOT_WORK.contains(&word)).then_some(Sentiment::Busy))
 }
 
-/// The gravest word wins, except that "RollingUpdateComplete" is over. A negation turns the next telling word.
-pub fn tone(text: &str) -> Option<Tone> {
-    let (words, mut negated, mut gravest) = (split(text), false, None);
+/// The worst word wins, except that "RollingUpdateComplete" is over. A negation applies to the next word that has a sentiment.
+pub fn sentiment(text: &str) -> Option<Sentiment> {
+    let (words, mut negated, mut worst) = (split(text), false, None);
     for word in &words {
         negated |= NEGATIONS.contains(&word.as_str());
-        let Some(tone) = tone_of_word(word) else { continue };
-        gravest = gravest.max(match (std::mem::take(&mut negated), tone) {
-            (false, tone) => Some(tone),
-            (true, Tone::Good) => Some(Tone::Busy),
+        let Some(sentiment) = sentiment_of_word(word) else { continue };
+        worst = worst.max(match (std::mem::take(&mut negated), sentiment) {
+            (false, sentiment) => Some(sentiment),
+            (true, Sentiment::Good) => Some(Sentiment::Busy),
             (true, _) => None,
         });
     }
     if words == ["new"] {
-        return Some(Tone::Busy);
+        return Some(Sentiment::Busy);
     }
     let is_over = |word: &String| {
         ["complete", "completed", "done", "finished", "succeeded", "successful"].contains(&word.as_str())
     };
     let ends_well = words.last().is_some_and(is_over) && !words.iter().any(|word| NEGATIONS.contains(&word.as_str()));
-    if gravest == Some(Tone::Busy) && ends_well { Some(Tone::Good) } else { gravest }
+    if worst == Some(Sentiment::Busy) && ends_well { Some(Sentiment::Good) } else { worst }
 }

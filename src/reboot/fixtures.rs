@@ -2,21 +2,15 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use keelson_api::{RebootPolicy, marks};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{
-    fleet::{Fleet, Ledger},
-    objects::Node,
-    policy::Policies,
+    model::{ledger::Ledger, objects::Node, policy::Policies},
+    schedule::fleet::Fleet,
 };
-use crate::{
-    api::{RebootPolicy, marks},
-    cluster::stored::Stored,
-};
-
-pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+use crate::cluster::meta::Meta;
 
 fn object<K: DeserializeOwned>(name: &str, mut body: Value) -> K {
     body["metadata"] = json!({"name": name, "uid": format!("uid-{name}")});
@@ -39,13 +33,13 @@ pub fn policy(name: &str, spec: Value) -> Arc<RebootPolicy> {
 /// Every node has a running agent and a person's request.
 pub fn fleet(nodes: Vec<Node>, policies: Vec<Arc<RebootPolicy>>) -> Fleet {
     let agent = |node: &Node| {
-        object(node.title(), json!({"spec": {"nodeUID": node.id()}, "status": {"running": true, "bootID": "1"}}))
+        object(node.name(), json!({"spec": {"nodeUID": node.uid()}, "status": {"running": true, "bootID": "1"}}))
     };
-    let request = |node: &Node| object(&format!("r-{}", node.title()), json!({"spec": {"nodeName": node.title()}}));
+    let request = |node: &Node| object(&format!("r-{}", node.name()), json!({"spec": {"nodeName": node.name()}}));
     let (agents, requests) = (nodes.iter().map(agent).collect(), nodes.iter().map(request).collect());
-    let censuses = nodes.iter().map(|node| (node.title().into(), Arc::default())).collect();
+    let pdb_usages = nodes.iter().map(|node| (node.name().into(), Arc::default())).collect();
     let (nodes, policies) = (nodes.into_iter().map(Arc::new).collect(), Policies::parse(policies, &[]));
-    Fleet { censuses, ..Fleet::new(nodes, agents, requests, policies, Ledger::default()) }
+    Fleet { pdb_usages, ..Fleet::new(nodes, agents, requests, policies, Ledger::default()) }
 }
 
 pub fn give_slots(fleet: &mut Fleet, nodes: &[String]) {

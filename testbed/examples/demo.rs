@@ -28,7 +28,7 @@ async fn demo(binary: &str, keep: bool) {
     println!("Starting etcd, an API server, a controller manager and a scheduler, and installing crds/ and deploy/.");
     println!("The kubelets of the three nodes are simulated; the operator and the agents are the real ones.");
     let mut world = World::new(binary, 3).await;
-    world.spoil();
+    world.discard_plane_afterwards();
     world.set_pod_start_time(Duration::from_secs(1));
     let _operator = world.start_operator().await;
 

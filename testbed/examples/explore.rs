@@ -58,14 +58,14 @@ fn run_seed(options: &Options, seed: u64, tally: &Mutex<Tally>) {
     tally.seeds += 1;
     let Ok(outcome) = outcome else {
         println!("seed {seed}: the testbed failed");
-        return tally.broken.entry("Not judged".into()).or_default().push(seed);
+        return tally.broken.entry("Not checked".into()).or_default().push(seed);
     };
     let (turns, reboots) = (outcome.turns, outcome.reboots);
     println!("seed {seed}: {} s, and the turns ended as {}", began.elapsed().as_secs(), turns.join(", "));
     turns.into_iter().for_each(|reason| *tally.turns.entry(reason).or_default() += 1);
     tally.reboots += reboots;
-    for (promise, story) in outcome.broken {
-        println!("{story}\n");
+    for (promise, timeline) in outcome.broken {
+        println!("{timeline}\n");
         tally.broken.entry(format!("{promise:?}")).or_default().push(seed);
     }
 }

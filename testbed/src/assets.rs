@@ -63,7 +63,7 @@ pub fn program(name: &str, package: &str) -> Result<PathBuf> {
     Ok(output_of(Command::new(crate::repository().join("packaging/tool.sh")).args([name, package]))?.trim().into())
 }
 
-/// In the root of the checkout, and with no cluster until it is given one.
+/// In the root of the checkout, and with no cluster until it is given one. A test that calls this is `#[ignore]`d.
 pub fn helm() -> Command {
     let mut helm = Command::new(program("helm", "kubernetes-helm").unwrap());
     helm.current_dir(crate::repository()).env("KUBECONFIG", "/dev/null");

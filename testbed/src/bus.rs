@@ -153,8 +153,11 @@ impl Bus {
         .unwrap();
         let mut command = Command::new("dbus-daemon");
         command.args(["--nofork", "--nosyslog", "--config-file"]).arg(config);
-        let daemon =
-            world.site.yard.spawn("dbus", &mut command).expect("dbus-daemon; install your system's dbus package");
+        let daemon = world
+            .environment
+            .processes
+            .spawn("dbus", &mut command)
+            .expect("dbus-daemon; install your system's dbus package");
 
         let (locks, staged) = (Arc::default(), Arc::default());
         let connection = until("the private bus", async || {

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::{Read, Seek, SeekFrom},
+    io::{BufRead, BufReader, Seek, SeekFrom},
     path::{Path, PathBuf},
     process::Command,
     sync::Mutex,
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{AGENTS, Api},
     assets, pki,
-    process::{Process, Signal, Yard, free_port, output_of},
+    process::{Process, ProcessGroup, Signal, free_port, output_of},
     repository,
     wait::until,
 };
@@ -37,8 +37,8 @@ pub struct ControlPlane {
     services: String,
     port: u16,
     /// Where service accounts are sent instead.
-    detour: Mutex<Option<String>>,
-    yard: Yard,
+    proxy_url: Mutex<Option<String>>,
+    processes: ProcessGroup,
 }
 
 impl ControlPlane {
@@ -48,8 +48,8 @@ impl ControlPlane {
 
     /// With the API server on this address of this machine.
     pub async fn start_on(address: &str, services: &str) -> Result<Self> {
-        let (binaries, yard) = (assets::locate()?, Yard::new()?);
-        let (folder, token) = (yard.folder(), pki::random_token());
+        let (binaries, processes) = (assets::locate()?, ProcessGroup::new()?);
+        let (folder, token) = (processes.folder(), pki::random_token());
         pki::write(folder, &[address.into(), format!("{services}.1")])?;
         fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
         fs::write(folder.join("audit.json"), AUDIT_POLICY)?;
@@ -64,12 +64,13 @@ impl ControlPlane {
             address: address.into(),
             services: services.into(),
             port: free_port(),
-            detour: Mutex::default(),
-            yard,
+            proxy_url: Mutex::default(),
+            processes,
         };
         write_kubeconfig(&plane.kubeconfig(), plane.cluster(), json!({"token": token}))?;
         let etcd = format!(
-            "--data-dir=etcd --unsafe-no-fsync --listen-client-urls={0} --advertise-client-urls={0} \
+            "--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000 \
+             --listen-client-urls={0} --advertise-client-urls={0} \
              --listen-peer-urls={peer_url} --initial-advertise-peer-urls={peer_url} --initial-cluster=default={peer_url}",
             plane.etcd_url
         );
@@ -108,8 +109,8 @@ impl ControlPlane {
     fn launch(&self, binary: &str, flags: &str) -> Result<Process> {
         let mut command = Command::new(self.binaries.join(binary));
         // Fewer collections make a start several seconds quicker.
-        command.current_dir(self.yard.folder()).args(flags.split_whitespace()).env("GOGC", "300");
-        self.yard.spawn(binary, &mut command)
+        command.current_dir(self.processes.folder()).args(flags.split_whitespace()).env("GOGC", "300");
+        self.processes.spawn(binary, &mut command)
     }
 
     pub async fn start_api_server(&self) -> Result<()> {
@@ -127,7 +128,7 @@ impl ControlPlane {
         );
         let (server, api) = (self.launch("kube-apiserver", &flags)?, self.api().await);
         until("the API server", async || {
-            assert!(server.exit_status().is_none(), "the API server ended:\n{}", self.yard.log_tails());
+            assert!(server.exit_status().is_none(), "the API server ended:\n{}", self.processes.log_tails());
             api.try_get("/readyz").await.is_ok()
         })
         .await;
@@ -152,9 +153,10 @@ impl ControlPlane {
         let agent = json!({"apiVersion": "keelson.dev/v1alpha1", "kind": "NodeAgent", "metadata": {"name": "probe"}});
         until("the CRDs", async || api.try_apply(agent.clone()).await.is_ok()).await;
         let kubeconfig = self.account("keelson-system", "keelson-agent", Value::Null).await;
-        let stranger = Api::connect(&kubeconfig).await;
+        let unbound_agent = Api::connect(&kubeconfig).await;
         until("the admission policies", async || {
-            let answer = stranger.try_patch(&format!("{probe}/status"), json!({"status": {"running": true}})).await;
+            let answer =
+                unbound_agent.try_patch(&format!("{probe}/status"), json!({"status": {"running": true}})).await;
             answer.is_err_and(|refusal| refusal.message.contains("ValidatingAdmissionPolicy"))
         })
         .await;
@@ -169,7 +171,7 @@ impl ControlPlane {
 
     /// The admin's.
     pub fn kubeconfig(&self) -> PathBuf {
-        self.yard.folder().join("kubeconfig")
+        self.processes.folder().join("kubeconfig")
     }
 
     pub async fn api(&self) -> Api {
@@ -177,21 +179,22 @@ impl ControlPlane {
     }
 
     fn cluster(&self) -> Value {
-        json!({"server": format!("https://{}:{}", self.address, self.port), "certificate-authority": self.yard.folder().join("ca.crt")})
+        json!({"server": format!("https://{}:{}", self.address, self.port), "certificate-authority": self.processes.folder().join("ca.crt")})
     }
 
     /// Copies the admin's kubeconfig into a folder that others will see at `mounted_at`.
     pub fn export_kubeconfig(&self, folder: &Path, mounted_at: &str) -> Result<()> {
         fs::create_dir_all(folder)?;
-        fs::copy(self.yard.folder().join("ca.crt"), folder.join("ca.crt"))?;
-        let text = fs::read_to_string(self.kubeconfig())?.replace(&*self.yard.folder().to_string_lossy(), mounted_at);
+        fs::copy(self.processes.folder().join("ca.crt"), folder.join("ca.crt"))?;
+        let text =
+            fs::read_to_string(self.kubeconfig())?.replace(&*self.processes.folder().to_string_lossy(), mounted_at);
         Ok(fs::write(folder.join("kubeconfig"), text)?)
     }
 
     /// Service accounts' kubeconfigs name this server from now on. The result reaches the real one, as nobody.
     pub async fn divert_accounts(&self, url: &str) -> Api {
-        *self.detour.lock().unwrap() = Some(url.into());
-        let file = self.yard.folder().join("nobody.kubeconfig");
+        *self.proxy_url.lock().unwrap() = Some(url.into());
+        let file = self.processes.folder().join("nobody.kubeconfig");
         write_kubeconfig(&file, self.cluster(), json!({})).unwrap();
         Api::connect(&file).await
     }
@@ -213,8 +216,9 @@ impl ControlPlane {
     }
 
     pub fn kubeconfig_of(&self, account: &str, user: Value) -> PathBuf {
-        let file = self.yard.folder().join(format!("{account}-{}.kubeconfig", &pki::random_token()[..8]));
-        let cluster = self.detour.lock().unwrap().as_ref().map_or_else(|| self.cluster(), |url| json!({"server": url}));
+        let file = self.processes.folder().join(format!("{account}-{}.kubeconfig", &pki::random_token()[..8]));
+        let cluster =
+            self.proxy_url.lock().unwrap().as_ref().map_or_else(|| self.cluster(), |url| json!({"server": url}));
         write_kubeconfig(&file, cluster, user).unwrap();
         file
     }
@@ -223,7 +227,7 @@ impl ControlPlane {
     pub fn kubectl_command(&self) -> Command {
         let mut command = Command::new(self.binaries.join("kubectl"));
         command.current_dir(repository()).env("KUBECONFIG", self.kubeconfig()).env("KUBERC", "off");
-        command.env("KUBECACHEDIR", self.yard.folder().join("kubectl-cache"));
+        command.env("KUBECACHEDIR", self.processes.folder().join("kubectl-cache"));
         command
     }
 
@@ -237,15 +241,21 @@ impl ControlPlane {
 
     /// A place in the audit log, for [`Self::audit_since`].
     pub fn audit_mark(&self) -> u64 {
-        fs::metadata(self.yard.folder().join("audit.jsonl")).map_or(0, |file| file.len())
+        fs::metadata(self.processes.folder().join("audit.jsonl")).map_or(0, |file| file.len())
     }
 
     pub fn audit_since(&self, mark: u64) -> Vec<Value> {
-        let mut text = String::new();
-        if let Ok(mut file) = fs::File::open(self.yard.folder().join("audit.jsonl")) {
-            file.seek(SeekFrom::Start(mark)).and_then(|_| file.read_to_string(&mut text)).unwrap();
-        }
-        text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+        self.audit_entries(mark).collect()
+    }
+
+    /// The same one at a time, for a log that is too large to hold.
+    pub fn audit_entries(&self, mark: u64) -> impl Iterator<Item = Value> + use<> {
+        let file = fs::File::open(self.processes.folder().join("audit.jsonl")).ok();
+        let lines = file.into_iter().flat_map(move |mut file| {
+            file.seek(SeekFrom::Start(mark)).unwrap();
+            BufReader::new(file).lines()
+        });
+        lines.filter_map(|line| serde_json::from_str(&line.unwrap()).ok())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Rolls a cluster that is drawn from a seed, disturbs it meanwhile, and judges what was seen against the promises.
+//! Rolls a cluster that is drawn from a seed, disturbs it meanwhile, and checks what was seen against the promises.
 //!
 //! A seed fixes what is drawn and when it is disturbed. It does not fix the scheduler's choices, nor any race.
 
@@ -11,7 +11,7 @@ mod proof;
 mod quorum;
 mod roll;
 mod scenario;
-mod story;
+mod timeline;
 mod turns;
 
 use std::path::Path;
@@ -29,7 +29,7 @@ pub enum Promise {
     MaxConcurrent,
     Once,
     EndsOrSaysWhy,
-    Tidy,
+    LeavesNothing,
 }
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ struct Finding {
     promise: Promise,
     /// When the promise was broken.
     revision: u64,
-    /// The workload whose pods belong in the story, if any.
+    /// The workload whose pods belong in the timeline, if any.
     app: String,
     what: String,
 }
@@ -46,7 +46,7 @@ pub struct Outcome {
     /// The reason with which each turn ended, whether it rebooted its node or stepped back.
     pub turns: Vec<String>,
     pub reboots: usize,
-    /// Each with the story of its first breach.
+    /// Each with the timeline of its first breach.
     pub broken: Vec<(Promise, String)>,
 }
 
@@ -57,11 +57,12 @@ pub fn run(binary: &Path, seed: u64) -> Outcome {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
     let (history, mut findings) = runtime.block_on(roll::run(binary, &scenario));
     let turns = turns::of(&history);
-    for judge in [proof::judge, availability::judge, quorum::judge] {
-        findings.extend(judge(&scenario, &history, &turns));
+    for check in [proof::check, availability::check, quorum::check] {
+        findings.extend(check(&scenario, &history, &turns));
     }
     findings.sort_by_key(|finding| (finding.promise, finding.revision));
     findings.dedup_by_key(|finding| finding.promise);
-    let broken = findings.iter().map(|finding| (finding.promise, story::tell(&scenario, &history, finding))).collect();
+    let broken =
+        findings.iter().map(|finding| (finding.promise, timeline::describe(&scenario, &history, finding))).collect();
     Outcome { turns: turns.into_iter().map(|turn| turn.reason).collect(), reboots: history.orders.len(), broken }
 }

@@ -34,7 +34,7 @@ pub struct Kubelets {
     changed: Notify,
 }
 
-struct Known {
+struct TrackedPod {
     pod: Value,
     bound: Instant,
     /// The boot of its node in which it became ready.
@@ -50,7 +50,8 @@ impl Kubelets {
     }
 
     pub async fn run(&self, api: Api) {
-        let (mut changes, mut pods) = (api.watch("v1", "pods").ready_chunks(256), BTreeMap::<String, Known>::new());
+        let (mut changes, mut pods) =
+            (api.watch("v1", "pods").ready_chunks(256), BTreeMap::<String, TrackedPod>::new());
         let mut unsettled = false;
         loop {
             tokio::select! {
@@ -59,8 +60,8 @@ impl Kubelets {
                     let earlier = pods.remove(&uid);
                     if !gone && pod["spec"]["nodeName"].is_string() {
                         let (bound, started_in, stopping_since) = earlier
-                            .map_or((Instant::now(), None, None), |known| (known.bound, known.started_in, known.stopping_since));
-                        pods.insert(uid, Known { pod, bound, started_in, stopping_since, is_deleted: false });
+                            .map_or((Instant::now(), None, None), |tracked| (tracked.bound, tracked.started_in, tracked.stopping_since));
+                        pods.insert(uid, TrackedPod { pod, bound, started_in, stopping_since, is_deleted: false });
                     }
                 },
                 () = self.changed.notified() => {}
@@ -69,7 +70,7 @@ impl Kubelets {
             unsettled = false;
             // Each call takes a connection.
             for batch in Vec::from_iter(pods.values_mut()).chunks_mut(16) {
-                unsettled |= futures::future::join_all(batch.iter_mut().map(|known| self.tend(&api, known)))
+                unsettled |= futures::future::join_all(batch.iter_mut().map(|tracked| self.sync_pod(&api, tracked)))
                     .await
                     .contains(&false);
             }
@@ -77,8 +78,8 @@ impl Kubelets {
     }
 
     /// Returns whether the pod needs nothing more until something changes.
-    async fn tend(&self, api: &Api, known: &mut Known) -> bool {
-        let pod = &known.pod;
+    async fn sync_pod(&self, api: &Api, tracked: &mut TrackedPod) -> bool {
+        let pod = &tracked.pod;
         let app = text(&pod["metadata"]["labels"]["app"]);
         let (boot, stalled, crashing, lingering, (start_time, stop_time)) = {
             let rules = self.rules.lock().unwrap();
@@ -91,26 +92,26 @@ impl Kubelets {
         let path = format!("/api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), name(pod));
         let uid = &pod["metadata"]["uid"];
         if pod["metadata"]["deletionTimestamp"].is_string() {
-            if lingering || known.is_deleted || pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
+            if lingering || tracked.is_deleted || pod["metadata"]["deletionGracePeriodSeconds"] == 0 {
                 return true;
             }
-            if known.stopping_since.get_or_insert_with(Instant::now).elapsed() < stop_time {
+            if tracked.stopping_since.get_or_insert_with(Instant::now).elapsed() < stop_time {
                 return false;
             }
             let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
             let answer = api.send(Method::DELETE, &path, "application/json", &options).await;
-            known.is_deleted = !answer.is_err_and(|refusal| !matches!(refusal.code, 404 | 409));
-            return known.is_deleted;
+            tracked.is_deleted = !answer.is_err_and(|refusal| !matches!(refusal.code, 404 | 409));
+            return tracked.is_deleted;
         }
         if matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed") {
             return true;
         }
 
-        let starting = known.bound.max(boot).elapsed() < start_time;
+        let starting = tracked.bound.max(boot).elapsed() < start_time;
         if !stalled && !crashing && !starting {
-            known.started_in = Some(boot);
+            tracked.started_in = Some(boot);
         }
-        let ready = if known.started_in == Some(boot) { "True" } else { "False" };
+        let ready = if tracked.started_in == Some(boot) { "True" } else { "False" };
         let crashed = crashing && !starting && ready == "False";
         let shows_crash = pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"] == "CrashLoopBackOff";
         let shows_readiness = items(&pod["status"]["conditions"])
@@ -129,14 +130,14 @@ impl Kubelets {
         let patch = json!({"metadata": seen, "status": {"phase": "Running", "conditions": conditions, "containerStatuses": containers}});
         match api.send(Method::PATCH, &format!("{path}/status"), "application/strategic-merge-patch+json", &patch).await
         {
-            Ok(patched) => known.pod = patched,
+            Ok(patched) => tracked.pod = patched,
             Err(refusal) => return matches!(refusal.code, 404 | 409 | 422),
         }
         !starting
     }
 }
 
-fn container_status(spec: &Value, ready: bool, crashed: bool, now: &str) -> Value {
+pub fn container_status(spec: &Value, ready: bool, crashed: bool, now: &str) -> Value {
     let mut status = json!({"name": spec["name"], "image": spec["image"], "ready": ready});
     if crashed {
         let message = format!("back-off 40s restarting failed container={}", text(&spec["name"]));

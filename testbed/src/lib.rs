@@ -8,8 +8,9 @@ pub mod assets;
 pub mod azure;
 pub mod bus;
 pub mod control_plane;
-pub mod crowd;
 pub mod explore;
+pub mod fake_nodes;
+pub mod flaky_proxy;
 mod kubelet;
 pub mod machine;
 mod pki;
@@ -17,34 +18,24 @@ mod pool;
 pub mod process;
 pub mod prometheus;
 pub mod proxy;
-pub mod real;
+pub mod real_nodes;
 pub mod receiver;
-pub mod steps;
 pub mod tenant;
 pub mod tls;
 pub mod wait;
-pub mod weather;
+pub mod webhooks;
 pub mod workloads;
 pub mod world;
 
 pub use world::World;
 
-/// Public test data, which is kept beside the checkout. Without it, this says that the caller is skipped.
-pub fn outside_data(path: &str) -> Option<std::path::PathBuf> {
-    let found = find_outside_data(path);
-    if found.is_none() {
-        say_skipped(&format!("the outside data {path} is absent"));
-    }
-    found
+/// Public test data, which is kept beside the checkout. A test that calls this is `#[ignore]`d, and fails without the data.
+pub fn outside_data(path: &str) -> std::path::PathBuf {
+    find_outside_data(path).unwrap_or_else(|| panic!("../shared/data/{path} is absent; see docs/testing.md"))
 }
 
 fn find_outside_data(path: &str) -> Option<std::path::PathBuf> {
     repository().join("../shared/data").join(path).canonicalize().ok()
-}
-
-/// Past the test harness, which would swallow `eprintln!`.
-pub fn say_skipped(why: &str) {
-    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("skipped: {why}\n").as_bytes());
 }
 
 /// The root of the checkout.

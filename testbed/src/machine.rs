@@ -17,12 +17,12 @@ use crate::{
     pki::random_token,
     process::Process,
     wait::until,
-    world::Site,
+    world::Environment,
 };
 
 /// What the node looked like when its host was told to reboot.
 #[derive(Clone, Debug)]
-pub struct Witness {
+pub struct RebootSnapshot {
     pub cordoned: bool,
     /// Those that no DaemonSet owns, outside Keelson's namespace.
     pub pods: Vec<String>,
@@ -38,21 +38,21 @@ struct State {
     keeps_sentinel: bool,
     down: bool,
     boot_time: Duration,
-    witnesses: Vec<Witness>,
+    snapshots: Vec<RebootSnapshot>,
 }
 
 pub struct Machine {
     pub name: String,
-    site: Arc<Site>,
+    environment: Arc<Environment>,
     folder: PathBuf,
     state: Mutex<State>,
 }
 
 impl Machine {
-    pub(crate) async fn new(site: &Arc<Site>, name: &str) -> Self {
-        let folder = site.yard.folder().join(name);
+    pub(crate) async fn new(environment: &Arc<Environment>, name: &str) -> Self {
+        let folder = environment.processes.folder().join(name);
         fs::create_dir_all(&folder).unwrap();
-        let machine = Self { name: name.into(), site: site.clone(), folder, state: Mutex::default() };
+        let machine = Self { name: name.into(), environment: environment.clone(), folder, state: Mutex::default() };
         machine.new_boot_id();
         machine.register().await;
         machine
@@ -80,10 +80,10 @@ impl Machine {
     pub async fn register(&self) {
         let labels = json!({"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux"});
         let node = json!({"metadata": {"name": self.name, "labels": labels}, "status": self.node_status(true)});
-        let node = self.site.api.try_create(NODES, node).await.unwrap();
+        let node = self.environment.api.try_create(NODES, node).await.unwrap();
         self.state().uid = text(&node["metadata"]["uid"]).into();
         self.heartbeat().await;
-        self.site.kubelets.amend(|rules| _ = rules.running.insert(self.name.clone(), Instant::now()));
+        self.environment.kubelets.amend(|rules| _ = rules.running.insert(self.name.clone(), Instant::now()));
     }
 
     fn node_status(&self, ready: bool) -> Value {
@@ -102,7 +102,7 @@ impl Machine {
     pub async fn set_ready(&self, ready: bool) {
         let (path, patch) = (format!("{}/status", self.path()), json!({"status": self.node_status(ready)}));
         // The API server may be down, as it can be for a real kubelet.
-        while self.site.api.try_patch(&path, patch.clone()).await.is_err_and(|refusal| refusal.code != 404) {
+        while self.environment.api.try_patch(&path, patch.clone()).await.is_err_and(|refusal| refusal.code != 404) {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
@@ -114,7 +114,7 @@ impl Machine {
             "metadata": {"name": self.name, "namespace": "kube-node-lease"},
             "spec": {"holderIdentity": self.name, "leaseDurationSeconds": 40, "renewTime": format!("{:.6}", jiff::Timestamp::now())},
         });
-        let _ = self.site.api.try_apply(lease).await;
+        let _ = self.environment.api.try_apply(lease).await;
     }
 
     fn new_boot_id(&self) {
@@ -125,17 +125,18 @@ impl Machine {
     /// With a token bound to this Node, as the agent's pod would have.
     pub async fn agent_kubeconfig(&self) -> PathBuf {
         let bound_to = json!({"apiVersion": "v1", "kind": "Node", "name": self.name, "uid": self.state().uid});
-        self.site.plane.account("keelson-system", "keelson-agent", bound_to).await
+        self.environment.plane.account("keelson-system", "keelson-agent", bound_to).await
     }
 
     /// Starts the agent, in place of a running one.
     pub async fn start_agent(&self) {
         self.kill_agent();
-        let mut command = self.site.keelson(&self.agent_kubeconfig().await);
+        let mut command = self.environment.keelson(&self.agent_kubeconfig().await);
         command.args(["agent", "--node", &self.name, "--boot-id-file"]).arg(self.folder.join("boot_id"));
         command.current_dir(&self.folder).env("DBUS_SYSTEM_BUS_ADDRESS", self.bus_address());
         self.add_agent_flags(&mut command);
-        self.state().agent = Some(self.site.yard.spawn(&format!("agent-{}", self.name), &mut command).unwrap());
+        self.state().agent =
+            Some(self.environment.processes.spawn(&format!("agent-{}", self.name), &mut command).unwrap());
     }
 
     fn add_agent_flags(&self, command: &mut Command) {
@@ -170,11 +171,11 @@ impl Machine {
     }
 
     pub async fn node(&self) -> Value {
-        self.site.api.get(&self.path()).await
+        self.environment.api.get(&self.path()).await
     }
 
     pub async fn node_agent(&self) -> Value {
-        self.site.api.get(&format!("{AGENTS}/{}", self.name)).await
+        self.environment.api.get(&format!("{AGENTS}/{}", self.name)).await
     }
 
     pub async fn reported(&self, need: &str) -> Value {
@@ -190,11 +191,11 @@ impl Machine {
     }
 
     pub async fn set_cordon(&self, cordoned: bool) {
-        self.site.api.patch(&self.path(), json!({"spec": {"unschedulable": cordoned}})).await;
+        self.environment.api.patch(&self.path(), json!({"spec": {"unschedulable": cordoned}})).await;
     }
 
     pub async fn label(&self, key: &str, value: Option<&str>) {
-        self.site.api.patch(&self.path(), json!({"metadata": {"labels": {key: value}}})).await;
+        self.environment.api.patch(&self.path(), json!({"metadata": {"labels": {key: value}}})).await;
     }
 
     pub fn need_reboot(&self) {
@@ -224,18 +225,18 @@ impl Machine {
     }
 
     pub async fn ordered(&self, times: usize) {
-        until(&format!("{times} orders on {}", self.name), async || self.witnesses().len() >= times).await;
+        until(&format!("{times} orders on {}", self.name), async || self.reboot_snapshots().len() >= times).await;
     }
 
-    pub fn witnesses(&self) -> Vec<Witness> {
-        self.state().witnesses.clone()
+    pub fn reboot_snapshots(&self) -> Vec<RebootSnapshot> {
+        self.state().snapshots.clone()
     }
 
     /// Stops everything. The Node keeps saying Ready, as a real one does for a while.
     pub fn power_off(&self) {
         self.kill_agent();
         self.state().down = true;
-        self.site.kubelets.amend(|rules| _ = rules.running.remove(&self.name));
+        self.environment.kubelets.amend(|rules| _ = rules.running.remove(&self.name));
     }
 
     pub async fn boot(&self, ready: bool) {
@@ -245,27 +246,31 @@ impl Machine {
         }
         self.new_boot_id();
         self.state().down = false;
-        self.site.kubelets.amend(|rules| _ = rules.running.insert(self.name.clone(), Instant::now()));
+        self.environment.kubelets.amend(|rules| _ = rules.running.insert(self.name.clone(), Instant::now()));
         self.set_ready(ready).await;
         self.start_agent().await;
     }
 
-    async fn witness(&self) -> Option<Witness> {
+    async fn take_snapshot(&self) -> Option<RebootSnapshot> {
         let node = self
-            .site
+            .environment
             .api
             .try_get(&self.path())
             .await
             .or_else(|refusal| if refusal.code == 404 { Ok(Value::Null) } else { Err(()) })
             .ok()?;
-        let pods =
-            self.site.api.try_get(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", self.name)).await.ok()?;
-        let is_tenant = |pod: &&Value| {
+        let pods = self
+            .environment
+            .api
+            .try_get(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{}", self.name))
+            .await
+            .ok()?;
+        let is_workload = |pod: &&Value| {
             pod["metadata"]["ownerReferences"][0]["kind"] != "DaemonSet"
                 && pod["metadata"]["namespace"] != "keelson-system"
         };
-        let pods = items(&pods["items"]).iter().filter(is_tenant).map(|pod| name(pod).to_owned()).collect();
-        Some(Witness { cordoned: node["spec"]["unschedulable"] == true, pods })
+        let pods = items(&pods["items"]).iter().filter(is_workload).map(|pod| name(pod).to_owned()).collect();
+        Some(RebootSnapshot { cordoned: node["spec"]["unschedulable"] == true, pods })
     }
 
     pub(crate) async fn run(&self) {
@@ -276,13 +281,13 @@ impl Machine {
                 last_heartbeat = Instant::now();
                 self.heartbeat().await;
             }
-            if self.orders() == self.state().witnesses.len() {
+            if self.orders() == self.state().snapshots.len() {
                 continue;
             }
-            let Some(witness) = self.witness().await else { continue };
+            let Some(snapshot) = self.take_snapshot().await else { continue };
             let (by_hand, boot_time) = {
                 let mut state = self.state();
-                state.witnesses.push(witness);
+                state.snapshots.push(snapshot);
                 (state.by_hand, state.boot_time)
             };
             if !by_hand {

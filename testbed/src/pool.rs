@@ -1,4 +1,4 @@
-//! Control planes take seconds to start, so tests borrow one at a time and the next borrower empties it.
+//! Control planes take seconds to start, so tests reuse them. One test has each at a time, and empties it first.
 
 use std::sync::{Arc, Mutex};
 
@@ -17,14 +17,14 @@ use crate::{
 static PERMITS: Semaphore = Semaphore::const_new(4);
 static IDLE: Mutex<Vec<Arc<ControlPlane>>> = Mutex::new(Vec::new());
 
-pub struct Loan {
+pub struct PooledPlane {
     pub plane: Arc<ControlPlane>,
-    /// The borrower changed something that emptying does not restore.
-    pub spoiled: bool,
+    /// The test changed something that emptying does not restore.
+    pub is_modified: bool,
     _permit: SemaphorePermit<'static>,
 }
 
-pub async fn borrow() -> Loan {
+pub async fn acquire() -> PooledPlane {
     let permit = PERMITS.acquire().await.unwrap();
     let idle = IDLE.lock().unwrap().pop();
     let plane = match idle {
@@ -39,12 +39,12 @@ pub async fn borrow() -> Loan {
             Arc::new(plane)
         }
     };
-    Loan { plane, spoiled: false, _permit: permit }
+    PooledPlane { plane, is_modified: false, _permit: permit }
 }
 
-impl Drop for Loan {
+impl Drop for PooledPlane {
     fn drop(&mut self) {
-        if !self.spoiled && !std::thread::panicking() {
+        if !self.is_modified && !std::thread::panicking() {
             IDLE.lock().unwrap().push(self.plane.clone());
         }
     }
@@ -91,7 +91,7 @@ async fn empty(api: &Api) {
                 api.try_patch(&format!("{collection}/{}", name(held)), json!({"metadata": {"finalizers": null}})).await;
         }
     }
-    until("the last borrower's pods to go", async || {
+    until("the last test's pods to go", async || {
         let bound = api.list("/api/v1/pods?fieldSelector=spec.nodeName%21%3D").await;
         for pod in &bound {
             api.delete(&format!("/api/v1/namespaces/{}/pods/{}", text(&pod["metadata"]["namespace"]), name(pod))).await;

@@ -36,7 +36,7 @@ pub fn free_port() -> u16 {
 }
 
 /// A scratch folder and a process group. Two shells wait for our end of their pipes to close, and then remove both.
-pub struct Yard {
+pub struct ProcessGroup {
     folder: PathBuf,
     killer: Child,
     sweeper: Child,
@@ -50,7 +50,7 @@ fn shell_on_close(script: &str, folder: &Path) -> std::io::Result<Child> {
     shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
 }
 
-impl Yard {
+impl ProcessGroup {
     pub fn new() -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("keelson-").tempdir()?.keep();
         let on_close = |script| shell_on_close(script, &folder);
@@ -58,7 +58,7 @@ impl Yard {
         Ok(Self { folder, killer, sweeper, cleaners: Vec::new(), logs: AtomicUsize::new(0) })
     }
 
-    /// Runs a shell script when the yard ends, however it does.
+    /// Runs a shell script when the processes ends, however it does.
     pub fn on_close(&mut self, script: &str) -> Result<()> {
         self.cleaners.push(shell_on_close(script, &self.folder)?);
         Ok(())
@@ -91,7 +91,7 @@ impl Yard {
     }
 }
 
-impl Drop for Yard {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         // `wait` closes the shell's input first.
         let _ = self.killer.wait();

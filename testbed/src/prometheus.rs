@@ -27,16 +27,16 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// `None`, and says so, if it cannot be installed.
-    pub async fn start(world: &World) -> Option<Self> {
+    /// It panics if Prometheus cannot be installed, so a test that calls this is `#[ignore]`d.
+    pub async fn start(world: &World) -> Self {
         Self::scraping(world, &[]).await
     }
 
     /// It also scrapes these ports.
-    pub async fn scraping(world: &World, ports: &[u16]) -> Option<Self> {
+    pub async fn scraping(world: &World, ports: &[u16]) -> Self {
         // An install can take a minute, and the world's kubelets must keep up their heartbeats meanwhile.
         let binary = tokio::task::spawn_blocking(|| assets::program("prometheus", "prometheus")).await.unwrap();
-        let binary = binary.inspect_err(|error| crate::say_skipped(&format!("{error:#}"))).ok()?;
+        let binary = binary.expect("Prometheus, from the PATH or from conda-forge");
         let (trouble, listener) =
             (Arc::<AtomicU8>::default(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
         let targets = ports.iter().copied().chain([listener.local_addr().unwrap().port()]);
@@ -60,8 +60,8 @@ impl Prometheus {
             "--storage.tsdb.path=data",
             &format!("--web.listen-address=127.0.0.1:{port}"),
         ]);
-        let process = world.site.yard.spawn("prometheus", &mut command).unwrap();
-        Some(Self { url: format!("http://127.0.0.1:{port}"), port, trouble, _process: process, _exporter: exporter })
+        let process = world.environment.processes.spawn("prometheus", &mut command).unwrap();
+        Self { url: format!("http://127.0.0.1:{port}"), port, trouble, _process: process, _exporter: exporter }
     }
 
     pub fn has_result(&self, query: &str) -> bool {

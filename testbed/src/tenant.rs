@@ -116,10 +116,10 @@ impl World {
         until("the right", async || ask().await["status"]["allowed"] == true).await;
     }
 
-    async fn bind(&self, namespace: &str, name: &str, role: Value, (home, account): (&str, &str)) {
+    async fn bind(&self, namespace: &str, name: &str, role: Value, (account_namespace, account): (&str, &str)) {
         let (metadata, subjects) = (
             json!({"name": name, "namespace": namespace}),
-            json!([{"kind": "ServiceAccount", "name": account, "namespace": home}]),
+            json!([{"kind": "ServiceAccount", "name": account, "namespace": account_namespace}]),
         );
         self.api.apply(json!({"apiVersion": RBAC, "kind": "RoleBinding", "metadata": metadata, "roleRef": role, "subjects": subjects})).await;
     }

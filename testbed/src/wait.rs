@@ -8,12 +8,13 @@ pub(crate) fn deadline() -> Duration {
     )
 }
 
-pub trait Sighting {
+/// What a check returns: `true` or `Some` ends the wait.
+pub trait Condition {
     type Found;
     fn found(self) -> Option<Self::Found>;
 }
 
-impl Sighting for bool {
+impl Condition for bool {
     type Found = ();
 
     fn found(self) -> Option<()> {
@@ -21,7 +22,7 @@ impl Sighting for bool {
     }
 }
 
-impl<T> Sighting for Option<T> {
+impl<T> Condition for Option<T> {
     type Found = T;
 
     fn found(self) -> Option<T> {
@@ -29,10 +30,10 @@ impl<T> Sighting for Option<T> {
     }
 }
 
-pub async fn until<S: Sighting>(what: &str, mut look: impl AsyncFnMut() -> S) -> S::Found {
+pub async fn until<C: Condition>(what: &str, mut check: impl AsyncFnMut() -> C) -> C::Found {
     let began = Instant::now();
     loop {
-        if let Some(found) = look().await.found() {
+        if let Some(found) = check().await.found() {
             return found;
         }
         assert!(began.elapsed() < deadline(), "gave up waiting for {what}");

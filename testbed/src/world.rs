@@ -15,7 +15,7 @@ use std::{
 
 use futures::StreamExt;
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::{
     api::{Api, LEASES, items, name, text},
@@ -23,26 +23,27 @@ use crate::{
     kubelet::Kubelets,
     machine::Machine,
     pki::random_token,
-    pool::{self, Loan},
-    process::{Process, Yard, free_port},
+    pool::{self, PooledPlane},
+    process::{Process, ProcessGroup, free_port},
     wait::until,
 };
 
 /// What a world's machines share.
-pub(crate) struct Site {
+pub(crate) struct Environment {
     pub plane: Arc<ControlPlane>,
     pub api: Api,
     pub kubelets: Kubelets,
-    pub yard: Yard,
+    pub processes: ProcessGroup,
     binary: PathBuf,
 }
 
-impl Site {
+impl Environment {
     pub fn keelson(&self, kubeconfig: &Path) -> Command {
         let mut command = Command::new(&self.binary);
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("KUBECONFIG", kubeconfig);
         // No process of ours may ever find this machine's own logind.
-        command.env("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={}", self.yard.folder().join("no-bus").display()));
+        command
+            .env("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={}", self.processes.folder().join("no-bus").display()));
         command
     }
 }
@@ -52,11 +53,12 @@ pub struct World {
     /// For this world's workloads.
     pub namespace: String,
     pub machines: Vec<Arc<Machine>>,
-    pub(crate) site: Arc<Site>,
+    pub(crate) environment: Arc<Environment>,
     peak_cordoned: Arc<AtomicUsize>,
     audit_mark: u64,
     tasks: JoinSet<()>,
-    loan: Loan,
+    pub(crate) kubelet_task: AbortHandle,
+    pooled: PooledPlane,
 }
 
 pub struct Operator {
@@ -65,13 +67,13 @@ pub struct Operator {
 }
 
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl From<std::process::Output> for Ran {
+impl From<std::process::Output> for CommandOutput {
     fn from(output: std::process::Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
@@ -81,24 +83,34 @@ impl From<std::process::Output> for Ran {
 impl World {
     /// With machines `node-1` and so on, whose agents run. No operator runs yet.
     pub async fn new(binary: impl AsRef<Path>, machines: usize) -> Self {
-        let loan = pool::borrow().await;
-        let (plane, binary) = (loan.plane.clone(), binary.as_ref().canonicalize().expect("the keelson binary"));
+        let pooled = pool::acquire().await;
+        let (plane, binary) = (pooled.plane.clone(), binary.as_ref().canonicalize().expect("the keelson binary"));
         let api = plane.api().await;
         let audit_mark = plane.audit_mark();
-        let site = Arc::new(Site {
+        let environment = Arc::new(Environment {
             plane,
             api: api.clone(),
             kubelets: Kubelets::default(),
-            yard: Yard::new().unwrap(),
+            processes: ProcessGroup::new().unwrap(),
             binary,
         });
         let (mut tasks, peak_cordoned) = (JoinSet::new(), Arc::default());
-        let kubelets = site.clone();
-        tasks.spawn(async move { kubelets.kubelets.run(kubelets.api.clone()).await });
+        let kubelets = environment.clone();
+        let kubelet_task = tasks.spawn(async move { kubelets.kubelets.run(kubelets.api.clone()).await });
         tasks.spawn(count_cordons(api.clone(), Arc::clone(&peak_cordoned)));
 
         let namespace = format!("apps-{}", &random_token()[..6]);
-        let mut world = Self { api, namespace, machines: Vec::new(), site, peak_cordoned, audit_mark, tasks, loan };
+        let mut world = Self {
+            api,
+            namespace,
+            machines: Vec::new(),
+            environment,
+            peak_cordoned,
+            audit_mark,
+            tasks,
+            kubelet_task,
+            pooled,
+        };
         world.add_namespace(&world.namespace).await;
         for number in 1..=machines {
             world.add_machine(&format!("node-{number}")).await.start_agent().await;
@@ -122,7 +134,7 @@ impl World {
 
     /// Its agent does not run yet.
     pub async fn add_machine(&mut self, name: &str) -> Arc<Machine> {
-        let machine = Arc::new(Machine::new(&self.site, name).await);
+        let machine = Arc::new(Machine::new(&self.environment, name).await);
         let host = machine.clone();
         self.tasks.spawn(async move { host.run().await });
         self.machines.push(machine.clone());
@@ -135,16 +147,16 @@ impl World {
     }
 
     pub fn plane(&self) -> &ControlPlane {
-        &self.site.plane
+        &self.environment.plane
     }
 
     pub fn folder(&self) -> &Path {
-        self.site.yard.folder()
+        self.environment.processes.folder()
     }
 
     /// Call it before changing roles, CRDs or the control plane: nobody else gets this cluster afterwards.
-    pub fn spoil(&mut self) {
-        self.loan.spoiled = true;
+    pub fn discard_plane_afterwards(&mut self) {
+        self.pooled.is_modified = true;
     }
 
     /// The most nodes that were ever cordoned at once.
@@ -154,26 +166,26 @@ impl World {
 
     /// Whether pods with this `app` label fail to become ready when they start.
     pub fn stall_pods(&self, app: &str, stalled: bool) {
-        self.site.kubelets.amend(|rules| set(&mut rules.stalled, app, stalled));
+        self.environment.kubelets.amend(|rules| set(&mut rules.stalled, app, stalled));
     }
 
     /// Whether pods with this `app` label go into CrashLoopBackOff when they start. Those that are ready stay so.
     pub fn crash_pods(&self, app: &str, crashing: bool) {
-        self.site.kubelets.amend(|rules| set(&mut rules.crashing, app, crashing));
+        self.environment.kubelets.amend(|rules| set(&mut rules.crashing, app, crashing));
     }
 
     /// Whether pods with this `app` label fail to finish terminating.
     pub fn linger_pods(&self, app: &str, lingering: bool) {
-        self.site.kubelets.amend(|rules| set(&mut rules.lingering, app, lingering));
+        self.environment.kubelets.amend(|rules| set(&mut rules.lingering, app, lingering));
     }
 
     pub fn set_pod_start_time(&self, start_time: Duration) {
-        self.site.kubelets.amend(|rules| rules.start_time = start_time);
+        self.environment.kubelets.amend(|rules| rules.start_time = start_time);
     }
 
     /// How long pods with this `app` label take to start and to stop.
     pub fn set_pod_times(&self, app: &str, start: Duration, stop: Duration) {
-        self.site.kubelets.amend(|rules| _ = rules.times.insert(app.into(), (start, stop)));
+        self.environment.kubelets.amend(|rules| _ = rules.times.insert(app.into(), (start, stop)));
     }
 
     /// The kubeconfig of a controller's shipped account.
@@ -186,10 +198,10 @@ impl World {
         self.spawn_with(kubeconfig, arguments, &[])
     }
 
-    pub fn spawn_with(&self, kubeconfig: &Path, arguments: &[&str], environment: &[(&str, &Path)]) -> Process {
-        self.site
-            .yard
-            .spawn(arguments[0], self.site.keelson(kubeconfig).args(arguments).envs(environment.to_vec()))
+    pub fn spawn_with(&self, kubeconfig: &Path, arguments: &[&str], variables: &[(&str, &Path)]) -> Process {
+        self.environment
+            .processes
+            .spawn(arguments[0], self.environment.keelson(kubeconfig).args(arguments).envs(variables.to_vec()))
             .unwrap()
     }
 
@@ -218,12 +230,12 @@ impl World {
     }
 
     /// Runs a command as the admin.
-    pub async fn keelson(&self, arguments: &[&str]) -> Ran {
+    pub async fn keelson(&self, arguments: &[&str]) -> CommandOutput {
         self.keelson_as(&self.plane().kubeconfig(), arguments).await
     }
 
-    pub async fn keelson_as(&self, kubeconfig: &Path, arguments: &[impl AsRef<OsStr>]) -> Ran {
-        let mut command = tokio::process::Command::from(self.site.keelson(kubeconfig));
+    pub async fn keelson_as(&self, kubeconfig: &Path, arguments: &[impl AsRef<OsStr>]) -> CommandOutput {
+        let mut command = tokio::process::Command::from(self.environment.keelson(kubeconfig));
         let output = command.args(arguments).stdin(std::process::Stdio::null()).kill_on_drop(true).output();
         tokio::time::timeout(Duration::from_secs(180), output).await.expect("the command to end").unwrap().into()
     }
@@ -269,13 +281,13 @@ impl Drop for World {
         if std::thread::panicking() {
             let requests =
                 self.plane().kubectl(&["get", "keelson", "--all-namespaces", "-o", "wide"]).unwrap_or_default();
-            eprintln!("{}\n{requests}", self.site.yard.log_tails());
+            eprintln!("{}\n{requests}", self.environment.processes.log_tails());
             return;
         }
         let reads_status = |call: &Value| {
             call["objectRef"]["subresource"] == "status" && !matches!(text(&call["verb"]), "patch" | "update")
         };
-        assert_eq!(self.audit().into_iter().find(reads_status), None, "something read /status");
+        assert_eq!(self.plane().audit_entries(self.audit_mark).find(reads_status), None, "something read /status");
     }
 }
 

@@ -9,9 +9,9 @@ pub use keelson_testbed::{
     azure::{self, Azure, Effect, Reply, children},
     process::Signal,
     proxy::{Call, Proxy},
-    steps::{StepServer, creating},
     tenant::Tenant,
     wait::until,
+    webhooks::{StepServer, creating},
     workloads::{config_map, deployment, job, merged, pod_template, preferring, service},
     world::Operator,
 };
@@ -24,7 +24,7 @@ pub async fn world(machines: usize) -> World {
 }
 
 /// A world with a leading operator and a policy named `all`.
-pub async fn governed(machines: usize, policy: Value) -> (World, Operator) {
+pub async fn world_with_policy(machines: usize, policy: Value) -> (World, Operator) {
     let world = world(machines).await;
     world.policy("all", policy).await;
     let operator = world.start_operator().await;
@@ -32,7 +32,7 @@ pub async fn governed(machines: usize, policy: Value) -> (World, Operator) {
 }
 
 /// A leading operator whose calls pass through a proxy.
-pub async fn proxied(world: &World, flags: &[&str]) -> (Proxy, Operator) {
+pub async fn proxied_operator(world: &World, flags: &[&str]) -> (Proxy, Operator) {
     let proxy = Proxy::start(world, &world.account("reboot").await).await;
     let operator = world.spawn_operator("reboot", &proxy.kubeconfig, flags);
     operator.process.logged("leading").await;
@@ -45,9 +45,9 @@ pub fn is_order(call: &Call) -> bool {
 
 /// Runs a command that must succeed, and returns what it printed.
 pub async fn keelson(world: &World, arguments: &[&str]) -> String {
-    let ran = world.keelson(arguments).await;
-    assert_eq!(ran.code, 0, "{ran:?}");
-    ran.stdout
+    let output = world.keelson(arguments).await;
+    assert_eq!(output.code, 0, "{output:?}");
+    output.stdout
 }
 
 pub fn message(request: &Value) -> &str {
@@ -67,16 +67,16 @@ pub fn is_ready(pod: &Value) -> bool {
 }
 
 /// Waits until the app `web` has this many pods, each ready, unmarked and its ReplicaSet's.
-pub async fn whole(world: &World, replicas: usize) {
+pub async fn until_pods_are_owned(world: &World, replicas: usize) {
     until("every pod to be its ReplicaSet's", async || {
-        let is_sound = |pod: &Value| {
+        let is_owned = |pod: &Value| {
             let marks = json!([pod["metadata"]["labels"], pod["metadata"]["annotations"]]).to_string();
             is_ready(pod)
                 && pod["metadata"]["ownerReferences"][0]["kind"] == "ReplicaSet"
                 && !["keelson.dev", "Prune"].iter().any(|mark| marks.contains(mark))
         };
         let pods = world.pods("web").await;
-        pods.len() == replicas && pods.iter().all(is_sound)
+        pods.len() == replicas && pods.iter().all(is_owned)
     })
     .await;
 }
@@ -112,7 +112,7 @@ pub async fn reasons(world: &World, kind: &str, object: &str) -> Vec<String> {
 }
 
 /// Waits until no turn has left a trace anywhere.
-pub async fn tidy(world: &World) {
+pub async fn until_no_marks(world: &World) {
     until("every trace of every turn to go", async || {
         let mut traces = slots(world).await.len();
         for machine in &world.machines {
@@ -136,10 +136,10 @@ pub async fn tidy(world: &World) {
 #[track_caller]
 pub fn assert_rebooted_once(world: &World, nodes: impl IntoIterator<Item = usize>) {
     for machine in nodes.into_iter().map(|number| world.node(number)) {
-        let witnesses = machine.witnesses();
+        let snapshots = machine.reboot_snapshots();
         assert!(
-            matches!(&witnesses[..], [only] if only.cordoned && only.pods.is_empty()),
-            "{}: {witnesses:?}",
+            matches!(&snapshots[..], [only] if only.cordoned && only.pods.is_empty()),
+            "{}: {snapshots:?}",
             machine.name
         );
     }
@@ -158,14 +158,14 @@ pub fn on_node(node: &str) -> Value {
 }
 
 /// A Deployment on node-1 that is not surged, and whose budget refuses every eviction.
-pub async fn stubborn_pod(world: &World) {
+pub async fn unevictable_pod(world: &World) {
     let unsurged = json!({"spec": {"template": {"metadata": {"annotations": {"keelson.dev/surge": "false"}}}}});
     world.deploy("web", 1, merged(on_node("node-1"), unsurged)).await;
     world.budget("web", "web", json!({"maxUnavailable": 0})).await;
 }
 
 /// A world with one node and a namespace admin.
-pub async fn tenancy() -> (World, Tenant) {
+pub async fn world_with_tenant() -> (World, Tenant) {
     let world = world(1).await;
     let tenant = world.tenant(&world.namespace).await;
     (world, tenant)
@@ -173,9 +173,9 @@ pub async fn tenancy() -> (World, Tenant) {
 
 /// Runs a command as the tenant, and returns all that it printed.
 pub async fn run(world: &World, tenant: &Tenant, arguments: &[&str], code: i32) -> String {
-    let ran = world.keelson_as(&tenant.kubeconfig, &[arguments, &["-n", &tenant.namespace]].concat()).await;
-    assert_eq!(ran.code, code, "{arguments:?}: {ran:#?}");
-    ran.stdout + &ran.stderr
+    let output = world.keelson_as(&tenant.kubeconfig, &[arguments, &["-n", &tenant.namespace]].concat()).await;
+    assert_eq!(output.code, code, "{arguments:?}: {output:#?}");
+    output.stdout + &output.stderr
 }
 
 pub async fn apply(world: &World, tenant: &Tenant, set: &str, objects: &[Value], flags: &[&str], code: i32) -> String {
@@ -192,7 +192,7 @@ pub async fn live(world: &World, object: &Value) -> Value {
 }
 
 /// A world with a simulated Azure, whose drift is looked for every second.
-pub async fn clouded(machines: usize) -> (World, Azure, Operator) {
+pub async fn world_with_cloud(machines: usize) -> (World, Azure, Operator) {
     let world = world(machines).await;
     let (azure, operator) = world.start_cloud(json!({"resyncInterval": "1s"})).await;
     (world, azure, operator)
@@ -245,14 +245,14 @@ pub async fn pool_becomes(azure: &Azure, ip: &str, members: &[&str]) {
 }
 
 /// Waits until the controller has read the cloud twice more, so that at least one whole pass lies between.
-pub async fn whole_pass(azure: &Azure) {
+pub async fn until_full_sync(azure: &Azure) {
     let reads = || azure.calls(|call| call.is("GET", "networkSecurityGroups")).len();
     let before = reads();
     until("two more passes", async || reads() >= before + 2).await;
 }
 
 /// The numbers of public IPs, balancers, and security rules.
-pub fn holdings(azure: &Azure) -> [usize; 3] {
+pub fn resource_counts(azure: &Azure) -> [usize; 3] {
     let cloud = azure.cloud();
     let rules = children(&cloud.all("networkSecurityGroups")[0], "securityRules").len();
     [cloud.all("publicIPAddresses").len(), cloud.all("loadBalancers").len(), rules]
@@ -267,7 +267,7 @@ pub fn static_ip(azure: &Azure, group: &str, name: &str, extra: Value) -> Value 
 }
 
 /// A world with a server for steps, and an admission controller that leads.
-pub async fn admitting(machines: usize) -> (World, StepServer, Operator) {
+pub async fn world_with_admission(machines: usize) -> (World, StepServer, Operator) {
     let world = world(machines).await;
     let (server, operator) = (StepServer::start("127.0.0.1", &[]).await, world.start_admission(&[]).await);
     (world, server, operator)
@@ -282,4 +282,11 @@ pub async fn trail_in(api: &Api, namespace: &str, labels: Value) -> Result<Strin
 
 pub async fn trail(world: &World) -> Result<String, String> {
     trail_in(&world.api, &world.namespace, json!({})).await
+}
+
+/// Fails with all the violations at once.
+#[track_caller]
+pub fn assert_none(violations: impl IntoIterator<Item = String>) {
+    let violations = Vec::from_iter(std::collections::BTreeSet::from_iter(violations));
+    assert!(violations.is_empty(), "\n{}\n", violations.join("\n"));
 }

@@ -2,16 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Action, Engine, Item, Options, Outcome};
+use keelson_api::{
+    inventory::{Entry, Key},
+    marks,
+};
+
+use super::{
+    config::{Engine, RunOptions},
+    item::RunItem,
+    results::{ApplyResult, ObjectAction},
+};
 use crate::{
-    api::{
-        inventory::{Entry, Key},
-        marks,
-    },
     bundle::{
-        desired::{self, Desired, Problem},
-        fields, live,
-        plan::{self, Need},
+        desired::{self, ApplyProblem, Desired},
+        live, managed_fields,
+        plan::{self, NeededChange},
     },
     manifest::Manifests,
 };
@@ -23,16 +28,16 @@ impl Engine<'_> {
     pub(super) async fn prepare(
         &self,
         manifests: Manifests,
-        options: &Options<'_>,
-        outcome: &mut Outcome,
-    ) -> Vec<Item> {
-        let problems = &mut outcome.problems;
-        problems.extend(manifests.faults.into_iter().map(Problem::input));
+        options: &RunOptions<'_>,
+        result: &mut ApplyResult,
+    ) -> Vec<RunItem> {
+        let problems = &mut result.problems;
+        problems.extend(manifests.errors.into_iter().map(ApplyProblem::input));
         if manifests.documents.is_empty()
             && problems.is_empty()
-            && !(options.may_be_empty && outcome.inventory.is_empty())
+            && !(options.may_be_empty && result.inventory.is_empty())
         {
-            problems.push(Problem::input(
+            problems.push(ApplyProblem::input(
                 "the set is empty, which would prune everything; to remove its objects, delete the set",
             ));
         }
@@ -40,16 +45,16 @@ impl Engine<'_> {
             .documents
             .iter()
             .filter_map(|document| Some((document.object["apiVersion"].as_str()?, document.object["kind"].as_str()?)));
-        let discovery = match self.directory.knowing(kinds.collect::<BTreeSet<_>>().into_iter()).await {
+        let discovery = match self.discovery_cache.ensure_kinds(kinds.collect::<BTreeSet<_>>().into_iter()).await {
             Ok(discovery) => discovery,
             Err(error) => {
-                problems.push(Problem::cluster(error));
+                problems.push(ApplyProblem::cluster(error));
                 return Vec::new();
             }
         };
         let (desired, unresolved) = desired::resolve(self.set, manifests.documents, &discovery);
         problems.extend(unresolved);
-        let entries: BTreeMap<_, _> = outcome.inventory.iter().map(|entry| (entry.key(), entry)).collect();
+        let entries: BTreeMap<_, _> = result.inventory.iter().map(|entry| (entry.key(), entry)).collect();
         if let Some(problem) = too_big(&desired, &entries, options.inventory_bytes) {
             problems.push(problem);
             return Vec::new();
@@ -57,11 +62,11 @@ impl Engine<'_> {
 
         let found = live::read(self.cluster, &desired).await;
         let mut items = Vec::new();
-        let mut departed = BTreeMap::new();
+        let mut gone_sets = BTreeMap::new();
         for (desired, found) in desired.into_iter().zip(found) {
-            let (live, result) =
+            let (live, failure) =
                 found.map_or_else(|error| (None, Some(Err(desired.problem(error)))), |live| (live, None));
-            let need = plan::need(
+            let change = plan::needed_change(
                 self.set,
                 &desired,
                 entries.get(&desired.key).copied(),
@@ -69,12 +74,13 @@ impl Engine<'_> {
                 jiff::Timestamp::now(),
             );
             let autoscaled = desired.autoscaled;
-            let mut item = Item { desired, live, need, taken_from: None, autoscaled, checked: false, result };
-            self.settle_claim(&mut item, options, &mut departed).await;
+            let mut item =
+                RunItem { desired, live, change, taken_from: None, autoscaled, checked: false, result: failure };
+            self.resolve_ownership(&mut item, options, &mut gone_sets).await;
             items.push(item);
         }
-        let may_be_scaled = |item: &&Item| {
-            item.is_open()
+        let may_be_scaled = |item: &&RunItem| {
+            item.is_pending()
                 && !item.autoscaled
                 && item.live.as_ref().is_some_and(|live| live["spec"]["replicas"].is_number())
         };
@@ -84,7 +90,7 @@ impl Engine<'_> {
         )
         .await;
         for item in &mut items {
-            let by_history = || item.live.as_ref().is_some_and(fields::was_autoscaled);
+            let by_history = || item.live.as_ref().is_some_and(managed_fields::was_autoscaled);
             item.autoscaled |= scaled
                 .get(&item.desired.key.namespace)
                 .map_or_else(by_history, |keys| keys.contains(&item.desired.key));
@@ -92,26 +98,31 @@ impl Engine<'_> {
         items
     }
 
-    /// Closes the items that need no write, and those that another set keeps.
-    async fn settle_claim(&self, item: &mut Item, options: &Options<'_>, departed: &mut BTreeMap<String, bool>) {
-        match item.need.clone() {
-            _ if !item.is_open() => {}
-            Need::Nothing => item.result = Some(Ok((Action::Unchanged, item.live.take()))),
-            Need::Finished => item.result = Some(Ok((Action::Finished, None))),
-            Need::Apply | Need::Repair => {}
-            Need::Foreign(owner) => {
-                let is_gone = match departed.get(&owner.to_string()) {
+    /// Gives a result to the items that need no write, and to those that another set owns.
+    async fn resolve_ownership(
+        &self,
+        item: &mut RunItem,
+        options: &RunOptions<'_>,
+        gone_sets: &mut BTreeMap<String, bool>,
+    ) {
+        match item.change.clone() {
+            _ if !item.is_pending() => {}
+            NeededChange::Nothing => item.result = Some(Ok((ObjectAction::Unchanged, item.live.take()))),
+            NeededChange::Finished => item.result = Some(Ok((ObjectAction::Finished, None))),
+            NeededChange::Apply | NeededChange::Repair => {}
+            NeededChange::Foreign(owner) => {
+                let is_gone = match gone_sets.get(&owner.to_string()) {
                     Some(is_gone) => *is_gone,
                     None => owner.is_gone(self.cluster).await,
                 };
-                departed.insert(owner.to_string(), is_gone);
+                gone_sets.insert(owner.to_string(), is_gone);
                 if is_gone || options.take_over || plan::may_take_over(&item.desired, &owner) {
-                    (item.need, item.taken_from) = (Need::Apply, Some(owner));
+                    (item.change, item.taken_from) = (NeededChange::Apply, Some(owner));
                 } else {
                     let flag = if self.set.is_bundle { "" } else { ", or pass --take-over" };
-                    let way = format!("to hand it over, annotate this manifest {}: {owner}{flag}", marks::TAKE_OVER);
-                    item.result = Some(Err(Problem::cluster(format_args!(
-                        "{}: {}: it belongs to {owner}; {way}",
+                    let remedy = format!("to hand it over, annotate this manifest {}: {owner}{flag}", marks::TAKE_OVER);
+                    item.result = Some(Err(ApplyProblem::cluster(format_args!(
+                        "{}: {}: it belongs to {owner}; {remedy}",
                         item.desired.origin, item.desired.key
                     ))));
                 }
@@ -120,17 +131,17 @@ impl Engine<'_> {
     }
 }
 
-fn too_big(desired: &[Desired], entries: &BTreeMap<Key, &Entry>, room: usize) -> Option<Problem> {
+fn too_big(desired: &[Desired], entries: &BTreeMap<Key, &Entry>, limit: usize) -> Option<ApplyProblem> {
     let mut all: BTreeMap<_, _> = entries.iter().map(|(key, entry)| (key, entry.api_version.len())).collect();
     all.extend(desired.iter().map(|one| (&one.key, one.kind.all.api_version().len())));
     let bytes: usize = all
         .iter()
         .map(|(key, version)| version + key.kind.len() + key.namespace.len() + key.name.len() + ENTRY_GROWTH)
         .sum();
-    let fits = all.len() * room / bytes.max(1);
-    (bytes > room).then(|| {
-        Problem::input(format!(
-            "the inventory of these {} objects would be too big; about {fits} fit, so split the set",
+    let capacity = all.len() * limit / bytes.max(1);
+    (bytes > limit).then(|| {
+        ApplyProblem::input(format!(
+            "the inventory of these {} objects would be too big; a set can have about {capacity} of them, so split it",
             all.len()
         ))
     })

@@ -7,17 +7,42 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 
 use super::{
+    annotations::AzureSettings,
     names::{LABEL_TAG, Names},
     resource::{self, Provisioning, add_tags, envelope, has_tags, provisioning, writable},
-    settings::Settings,
 };
 use crate::json::text;
 
-pub struct Choice<'a> {
+pub struct PublicIpChoice<'a> {
     pub name: String,
     /// Null if it is still to be made.
     pub live: &'a Value,
     pub is_own: bool,
+}
+
+/// Why a Service cannot have the public IP that it asks for.
+#[derive(Debug, thiserror::Error)]
+pub enum PublicIpError {
+    #[error(
+        "the resource group {group} has no public IP {wanted}; create it, or name its group in azure-load-balancer-resource-group"
+    )]
+    NotFound { group: String, wanted: String },
+    #[error(
+        "the public IP {name} has another address than the one asked for; ask for it by name or by address, not both"
+    )]
+    OtherAddress { name: String },
+    #[error(
+        "the public IP {name} was made for another Service, and is deleted with it; create a static IP for them to share"
+    )]
+    OtherService { name: String },
+    #[error("the public IP {name} is in use by {user}; detach it, or choose another")]
+    InUse { name: String, user: String },
+    #[error("the public IP {name} was not made by Keelson, so Keelson does not tag it; remove azure-pip-tags")]
+    BorrowedWithTags { name: String },
+    #[error(
+        "the public IP {name} was not made by Keelson, and has the DNS label {label}; change it in Azure, or change azure-dns-label-name"
+    )]
+    BorrowedWithOtherLabel { name: String, label: String },
 }
 
 pub fn ip_of(address: &Value) -> Option<Ipv4Addr> {
@@ -32,15 +57,11 @@ pub fn label_of(address: &Value) -> Option<&str> {
 pub fn choose<'a>(
     names: &Names,
     service: &str,
-    settings: &Settings,
+    settings: &AzureSettings,
     listed: &'a [Value],
-) -> Result<Choice<'a>, String> {
-    let group = settings.address_group.as_ref().unwrap_or(&names.site.group);
-    let absent = |what: String| {
-        format!(
-            "the resource group {group} has no public IP {what}; create it, or name its group in azure-load-balancer-resource-group"
-        )
-    };
+) -> Result<PublicIpChoice<'a>, PublicIpError> {
+    let group = settings.address_group.as_ref().unwrap_or(&names.placement.group);
+    let absent = |wanted| PublicIpError::NotFound { group: group.clone(), wanted };
     let named = |name: &str| listed.iter().find(|address| resource::name(address).eq_ignore_ascii_case(name));
     let live = match (&settings.address_name, settings.address) {
         (Some(name), _) => named(name).ok_or_else(|| absent(format!("named {name}")))?,
@@ -49,38 +70,33 @@ pub fn choose<'a>(
         }
         (None, None) => match named(&names.address_name(service)) {
             Some(live) => live,
-            None => return Ok(Choice { name: names.address_name(service), live: &Value::Null, is_own: true }),
+            None => return Ok(PublicIpChoice { name: names.address_name(service), live: &Value::Null, is_own: true }),
         },
     };
-    let (name, maker) = (resource::name(live), names.maker_of(live));
+    let (name, owner) = (resource::name(live).to_owned(), names.service_of(live));
     let user = text(&live["properties"]["ipConfiguration"]["id"]).to_lowercase();
     let is_free = user.is_empty() || user.starts_with(&format!("{}/", names.balancer(settings.side).to_lowercase()));
-    let why_not = match maker.as_deref() {
-        _ if settings.address.is_some_and(|ip| ip_of(live) != Some(ip)) => {
-            "has another address than the one asked for; ask for one of them".into()
-        }
-        Some(maker) if maker == service => return Ok(Choice { name: name.into(), live, is_own: true }),
-        Some(_) => "was made for another Service, and goes when that does; create a static IP for them to share".into(),
-        None if !is_free => format!("is in use by {user}; detach it, or choose another"),
-        None if !settings.address_tags.is_empty() => {
-            "is borrowed, and Keelson never tags those; remove azure-pip-tags".into()
-        }
+    match owner.as_deref() {
+        _ if settings.address.is_some_and(|ip| ip_of(live) != Some(ip)) => Err(PublicIpError::OtherAddress { name }),
+        Some(owner) if owner == service => Ok(PublicIpChoice { name, live, is_own: true }),
+        Some(_) => Err(PublicIpError::OtherService { name }),
+        None if !is_free => Err(PublicIpError::InUse { name, user }),
+        None if !settings.address_tags.is_empty() => Err(PublicIpError::BorrowedWithTags { name }),
         None => match (label_of(live), &settings.dns_label) {
-            (Some(has), Some(wanted)) if !has.eq_ignore_ascii_case(wanted) => {
-                format!("is borrowed and has the DNS label {has}; change it in Azure, or change azure-dns-label-name")
+            (Some(label), Some(wanted)) if !label.eq_ignore_ascii_case(wanted) => {
+                Err(PublicIpError::BorrowedWithOtherLabel { name, label: label.into() })
             }
-            _ => return Ok(Choice { name: name.into(), live, is_own: false }),
+            _ => Ok(PublicIpChoice { name, live, is_own: false }),
         },
-    };
-    Err(format!("the public IP {name} {why_not}"))
+    }
 }
 
 /// The body to PUT, if the address is not as wanted.
 pub fn change(
     names: &Names,
     service: &str,
-    settings: &Settings,
-    Choice { live, is_own, .. }: &Choice,
+    settings: &AzureSettings,
+    PublicIpChoice { live, is_own, .. }: &PublicIpChoice,
 ) -> Option<Value> {
     let label = settings.dns_label.as_deref();
     let lacks_label = label.is_some_and(|label| label_of(live).is_none_or(|has| !has.eq_ignore_ascii_case(label)));
@@ -94,7 +110,7 @@ pub fn change(
         return None;
     }
     let mut body = json!({
-        "location": names.site.location,
+        "location": names.placement.location,
         "sku": {"name": "Standard"},
         "properties": {"publicIPAllocationMethod": "Static", "publicIPAddressVersion": "IPv4"},
     });

@@ -10,40 +10,41 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    config::Access,
-    operation::{self, Progress, Watch},
-    refusal,
-    sign_in::SignIn,
+    auth::SignIn,
+    config::ArmAccess,
+    error,
+    operation::{self, OperationState, PollTarget},
 };
 use crate::{
     cloud::{
-        fault::{Fault, Kind},
+        error::{CloudError, CloudErrorKind},
         metrics::CloudMetrics,
+        reason::CloudReason,
     },
-    cluster::http::{Http, Limits, Origin, Reply, escape},
+    http::client::{Http, Limits, Origin, Reply, escape},
     json::text,
 };
 
 const API_VERSION: &str = "2025-05-01";
 /// ARM gives a resource provider 60 s and 8 MB.
 const LIMITS: Limits = Limits { time: Duration::from_secs(70), bytes: 16 << 20 };
-const MOST_PAGES: usize = 1000;
+const MAX_PAGES: usize = 1000;
 const THROTTLED_BY_DEFAULT: Duration = Duration::from_secs(10);
 const FIRST_POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_secs(10);
-const MOST_LOST_POLLS: u32 = 5;
+const MAX_FAILED_POLLS: u32 = 5;
 
 pub struct Arm {
     http: Http,
     sign_in: SignIn,
     metrics: CloudMetrics,
-    /// Reads, writes and deletions each have a budget. While one is spent, its calls fail without being sent.
-    gates: RefCell<HashMap<Method, (Instant, Fault)>>,
+    /// Azure throttles reads, writes and deletions apart. Until a throttle ends, its calls fail without being sent.
+    throttled_until: RefCell<HashMap<Method, (Instant, CloudError)>>,
 }
 
 #[derive(Clone, Copy)]
-pub struct Write<'a> {
-    pub operation: &'static str,
+pub struct ArmWrite<'a> {
+    pub operation: CloudReason,
     pub id: &'a str,
     /// `None` deletes.
     pub body: Option<&'a Value>,
@@ -58,23 +59,23 @@ pub enum OnlyIf<'a> {
 }
 
 /// A write that ARM has accepted and not finished.
-pub struct Operation {
-    name: &'static str,
+pub struct ArmOperation {
+    name: CloudReason,
     pub id: String,
     is_deletion: bool,
-    watch: Watch,
+    target: PollTarget,
     pause: Duration,
     pub next_poll: Instant,
-    lost_polls: u32,
+    failed_polls: u32,
 }
 
 impl Arm {
-    pub fn new(access: Access, metrics: &CloudMetrics) -> Self {
+    pub fn new(access: ArmAccess, metrics: &CloudMetrics) -> Self {
         Self {
             http: Http::with_system_roots(),
             sign_in: SignIn::new(access),
             metrics: metrics.clone(),
-            gates: RefCell::default(),
+            throttled_until: RefCell::default(),
         }
     }
 
@@ -83,22 +84,22 @@ impl Arm {
         format!("{}{}?api-version={API_VERSION}", self.sign_in.resource_manager(), path.join("/"))
     }
 
-    fn fault(&self, operation: &'static str, reply: &Reply) -> Fault {
-        refusal::fault(operation, &self.sign_in.redacted(reply))
+    fn error_from(&self, operation: CloudReason, reply: &Reply) -> CloudError {
+        error::from_reply(operation, &self.sign_in.redacted(reply))
     }
 
-    /// Null if the resource is absent. An absent resource group is a fault.
-    pub async fn get(&self, operation: &'static str, id: &str) -> Result<Value, Fault> {
+    /// Null if the resource is absent. An absent resource group is an error.
+    pub async fn get(&self, operation: CloudReason, id: &str) -> Result<Value, CloudError> {
         let reply = self.call(operation, Method::GET, &self.url(id), None).await?;
-        if reply.status == 404 && matches!(refusal::outer_code(&reply).as_str(), "ResourceNotFound" | "NotFound") {
+        if reply.status == 404 && matches!(error::outer_code(&reply).as_str(), "ResourceNotFound" | "NotFound") {
             return Ok(Value::Null);
         }
         self.read(operation, &reply, |body| body["properties"].is_object())
     }
 
-    pub async fn list(&self, operation: &'static str, collection: &str) -> Result<Vec<Value>, Fault> {
+    pub async fn list(&self, operation: CloudReason, collection: &str) -> Result<Vec<Value>, CloudError> {
         let (mut all, mut url) = (Vec::new(), self.url(collection));
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let reply = self.call(operation, Method::GET, &url, None).await?;
             let mut page = self.read(operation, &reply, |page| page["value"].is_array())?;
             all.extend(page["value"].as_array_mut().map(std::mem::take).unwrap_or_default());
@@ -108,13 +109,22 @@ impl Arm {
                 next => url = next.into(),
             }
         }
-        Err(Fault::new(operation, Kind::Passing, format!("the list has more than the limit of {MOST_PAGES} pages")))
+        Err(CloudError::new(
+            operation,
+            CloudErrorKind::Transient,
+            format!("the list has more than the limit of {MAX_PAGES} pages"),
+        ))
     }
 
     /// A 200 that is no resource must never pass for an absent one.
-    fn read(&self, operation: &'static str, reply: &Reply, is_sound: fn(&Value) -> bool) -> Result<Value, Fault> {
+    fn read(
+        &self,
+        operation: CloudReason,
+        reply: &Reply,
+        is_expected: fn(&Value) -> bool,
+    ) -> Result<Value, CloudError> {
         if !reply.is_success() {
-            return Err(self.fault(operation, reply));
+            return Err(self.error_from(operation, reply));
         }
         let why = if reply.is_cut {
             "is larger than the limit of 16 MiB"
@@ -122,106 +132,112 @@ impl Arm {
             "is not from ARM; check resourceManagerEndpoint"
         };
         Some(reply.json())
-            .filter(is_sound)
-            .ok_or_else(|| Fault::new(operation, Kind::Passing, format!("the reply {why}")))
+            .filter(is_expected)
+            .ok_or_else(|| CloudError::new(operation, CloudErrorKind::Transient, format!("the reply {why}")))
     }
 
-    /// Follows the write for as long as `patience`, and hands back the operation if it is still running then.
-    pub async fn write(&self, write: Write<'_>, patience: Duration) -> Result<Option<Operation>, Fault> {
+    /// Polls the write for up to `wait_limit`, and returns the operation if it is still running then.
+    pub async fn write(&self, write: ArmWrite<'_>, wait_limit: Duration) -> Result<Option<ArmOperation>, CloudError> {
         let method = if write.body.is_some() { Method::PUT } else { Method::DELETE };
         let reply = self.call(write.operation, method, &self.url(write.id), Some(write)).await?;
         if !reply.is_success() {
-            return Err(self.fault(write.operation, &reply));
+            return Err(self.error_from(write.operation, &reply));
         }
-        let Some(watch) = operation::watch_for(&reply) else { return Ok(None) };
-        let mut operation = Operation {
+        let Some(target) = operation::poll_target(&reply) else { return Ok(None) };
+        let mut operation = ArmOperation {
             name: write.operation,
             id: write.id.into(),
             is_deletion: write.body.is_none(),
-            watch,
+            target,
             pause: FIRST_POLL,
             next_poll: Instant::now(),
-            lost_polls: 0,
+            failed_polls: 0,
         };
-        operation.wait(refusal::retry_after(&reply));
-        self.follow(operation, patience).await
+        operation.wait(error::retry_after(&reply));
+        self.follow(operation, wait_limit).await
     }
 
-    pub async fn follow(&self, mut operation: Operation, patience: Duration) -> Result<Option<Operation>, Fault> {
-        let until = Instant::now() + patience;
+    pub async fn follow(
+        &self,
+        mut operation: ArmOperation,
+        wait_limit: Duration,
+    ) -> Result<Option<ArmOperation>, CloudError> {
+        let until = Instant::now() + wait_limit;
         while operation.next_poll <= until {
             tokio::time::sleep_until(operation.next_poll).await;
-            let url = match &operation.watch {
-                Watch::Status(url) | Watch::Location(url) => url.clone(),
-                Watch::Resource => self.url(&operation.id),
+            let url = match &operation.target {
+                PollTarget::Status(url) | PollTarget::Location(url) => url.clone(),
+                PollTarget::Resource => self.url(&operation.id),
             };
-            let lost = match self.call(operation.name, Method::GET, &url, None).await {
-                Ok(poll) => match operation::progress(&operation.watch, operation.is_deletion, &poll) {
-                    Progress::Succeeded => return Ok(None),
-                    Progress::Failed if operation.watch == Watch::Resource => {
-                        return Err(Fault::new(
+            let poll_error = match self.call(operation.name, Method::GET, &url, None).await {
+                Ok(poll) => match operation::state_of(&operation.target, operation.is_deletion, &poll) {
+                    OperationState::Succeeded => return Ok(None),
+                    OperationState::Failed if operation.target == PollTarget::Resource => {
+                        return Err(CloudError::new(
                             operation.name,
-                            Kind::Refused,
+                            CloudErrorKind::Refused,
                             "Azure left the resource Failed, and gave no reason",
                         ));
                     }
-                    Progress::Failed => return Err(self.fault(operation.name, &poll)),
-                    Progress::Unknown => self.fault(operation.name, &poll),
-                    Progress::Running => {
-                        operation.lost_polls = 0;
-                        operation.wait(refusal::retry_after(&poll));
+                    OperationState::Failed => return Err(self.error_from(operation.name, &poll)),
+                    OperationState::Unknown => self.error_from(operation.name, &poll),
+                    OperationState::Running => {
+                        operation.failed_polls = 0;
+                        operation.wait(error::retry_after(&poll));
                         continue;
                     }
                 },
-                Err(fault) => fault,
+                Err(error) => error,
             };
-            operation.lost_polls += 1;
-            if operation.lost_polls == MOST_LOST_POLLS {
+            operation.failed_polls += 1;
+            if operation.failed_polls == MAX_FAILED_POLLS {
                 // The next pass reads the outcome from the resource.
-                return Err(Fault { kind: Kind::Passing, ..lost });
+                return Err(CloudError { kind: CloudErrorKind::Transient, ..poll_error });
             }
-            operation.wait(lost.retry_after);
+            operation.wait(poll_error.retry_after);
         }
         Ok(Some(operation))
     }
 
     async fn call(
         &self,
-        operation: &'static str,
+        operation: CloudReason,
         method: Method,
         url: &str,
-        write: Option<Write<'_>>,
-    ) -> Result<Reply, Fault> {
+        write: Option<ArmWrite<'_>>,
+    ) -> Result<Reply, CloudError> {
         // Poll URLs and next pages come from replies.
         if Origin::of(url) != Origin::of(self.sign_in.resource_manager()) {
             let why =
                 "Azure's reply points outside resourceManagerEndpoint, where no token is sent; check that endpoint";
-            return Err(Fault::new(operation, Kind::Account, why));
+            return Err(CloudError::new(operation, CloudErrorKind::Account, why));
         }
-        if let Some((opens, fault)) = self.gates.borrow().get(&method).filter(|(opens, _)| Instant::now() < *opens) {
-            return Err(Fault { operation, retry_after: Some(*opens - Instant::now()), ..fault.clone() });
+        if let Some((ends, error)) =
+            self.throttled_until.borrow().get(&method).filter(|(ends, _)| Instant::now() < *ends)
+        {
+            return Err(CloudError { reason: operation, retry_after: Some(*ends - Instant::now()), ..error.clone() });
         }
         let mut reply = self.send(operation, &method, url, write).await?;
         // A token can be revoked, or expire by another clock than ours.
         if reply.status == 401 {
             reply = self.send(operation, &method, url, write).await?;
         }
-        if refusal::is_budget_spent(&reply) {
-            let wait = refusal::retry_after(&reply).unwrap_or(THROTTLED_BY_DEFAULT);
-            let fault = Fault { retry_after: Some(wait), ..self.fault(operation, &reply) };
-            self.gates.borrow_mut().insert(method, (Instant::now() + wait, fault.clone()));
-            return Err(fault);
+        if error::is_throttled(&reply) {
+            let wait = error::retry_after(&reply).unwrap_or(THROTTLED_BY_DEFAULT);
+            let error = CloudError { retry_after: Some(wait), ..self.error_from(operation, &reply) };
+            self.throttled_until.borrow_mut().insert(method, (Instant::now() + wait, error.clone()));
+            return Err(error);
         }
         Ok(reply)
     }
 
     async fn send(
         &self,
-        operation: &'static str,
+        operation: CloudReason,
         method: &Method,
         url: &str,
-        write: Option<Write<'_>>,
-    ) -> Result<Reply, Fault> {
+        write: Option<ArmWrite<'_>>,
+    ) -> Result<Reply, CloudError> {
         let token = self.sign_in.token(&self.http, &self.metrics).await?;
         let mut request = Request::builder().method(method).uri(url).header(AUTHORIZATION, format!("Bearer {token}"));
         request = request.header(ACCEPT, "application/json").header("x-ms-client-request-id", random_guid());
@@ -237,16 +253,18 @@ impl Arm {
         let reply = self.http.send(request, body.unwrap_or_default().into(), LIMITS).await;
         let status = reply.as_ref().map_or(0, |reply| reply.status);
         self.metrics.count_call(operation, status);
-        tracing::debug!(operation, %method, status, path = url.split('?').next(), "called Azure");
+        tracing::debug!(operation = operation.as_str(), %method, status, path = url.split('?').next(), "called Azure");
         if status == 401 {
             self.sign_in.forget(&token).await;
         }
         let host = self.sign_in.resource_manager();
-        reply.map_err(|why| Fault::new(operation, Kind::Passing, format!("{host} cannot be reached ({why})")))
+        reply.map_err(|why| {
+            CloudError::new(operation, CloudErrorKind::Transient, format!("{host} cannot be reached ({why})"))
+        })
     }
 }
 
-impl Operation {
+impl ArmOperation {
     fn wait(&mut self, asked: Option<Duration>) {
         self.next_poll = Instant::now()
             + asked.unwrap_or_default().max(self.pause.min(asked.map_or(LONGEST_POLL, |_| Duration::from_secs(1))));

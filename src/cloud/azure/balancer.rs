@@ -11,12 +11,12 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
+    annotations::AzureSettings,
     names::{Names, POOL, PREFIX, Side, service_in},
-    resource::{Provisioning, add_tags, child, children, envelope, has_tags, holds, name, provisioning, writable},
-    settings::Settings,
+    resource::{Provisioning, add_tags, child, children, envelope, has_tags, name, provisioning, satisfies, writable},
 };
 use crate::{
-    cloud::provider::{Port, Protocol, Uid},
+    cloud::provider::{FrontendPort, Protocol, Uid},
     json::text,
     text::digest,
 };
@@ -29,23 +29,23 @@ pub const POOLS: &str = "backendAddressPools";
 const FOREIGN: [&str; 3] = ["inboundNatRules", "inboundNatPools", "outboundRules"];
 const KUBE_PROXY_HEALTH_PORT: u16 = 10256;
 
-/// One Service's share of a balancer.
+/// One Service's frontend, rules and probes on a balancer.
 #[derive(Clone, Debug)]
-pub struct Parts {
+pub struct ServiceEntries {
     pub frontend: Value,
     rules: Vec<Value>,
     probes: Vec<Value>,
 }
 
 /// `None` takes the Service off the balancer.
-pub type Changes<'a> = BTreeMap<&'a str, Option<&'a Parts>>;
+pub type EntryChanges<'a> = BTreeMap<&'a str, Option<&'a ServiceEntries>>;
 
 pub fn public_frontend(address_id: &str) -> Value {
     let name = format!("{PREFIX}ip-{}", digest(&address_id.to_lowercase(), 16));
     json!({"name": name, "properties": {"publicIPAddress": {"id": address_id}}})
 }
 
-pub fn internal_frontend(names: &Names, service: &str, settings: &Settings, live: &Value) -> Value {
+pub fn internal_frontend(names: &Names, service: &str, settings: &AzureSettings, live: &Value) -> Value {
     let own = format!("{PREFIX}{service}");
     let subnet = format!("{}/subnets/{}", names.network(), settings.subnet.as_deref().unwrap_or_default());
     let is_used_by = |frontend: &Value, is_user: &dyn Fn(Option<Uid>) -> bool| {
@@ -61,7 +61,7 @@ pub fn internal_frontend(names: &Names, service: &str, settings: &Settings, live
         .find(|frontend| is_used_by(frontend, &|user| user.as_deref() == Some(service)));
     // While others have pinned this Service's address, it stays pinned.
     let pinned_by_others = current
-        .filter(|frontend| is_shared(frontend) && holds(&frontend["properties"]["subnet"]["id"], &json!(subnet)));
+        .filter(|frontend| is_shared(frontend) && satisfies(&frontend["properties"]["subnet"]["id"], &json!(subnet)));
     let Some(ip) = settings.address.or(pinned_by_others.and_then(private_ip)) else {
         let is_free = |frontend: &&Value| name(frontend).starts_with(&own) && !is_shared(frontend);
         let name = current
@@ -70,13 +70,13 @@ pub fn internal_frontend(names: &Names, service: &str, settings: &Settings, live
         return json!({"name": name, "properties": {"subnet": {"id": subnet}, "privateIPAllocationMethod": "Dynamic"}});
     };
     // Pinning the address that a Service already has keeps its frontend. Only a pinned address can be shared.
-    let holder = children(live, FRONTENDS).iter().find(|frontend| {
+    let existing = children(live, FRONTENDS).iter().find(|frontend| {
         private_ip(frontend) == Some(ip)
             && is_ours(frontend)
             && (name(frontend).starts_with(&own) || is_pinned(frontend))
     });
-    let name =
-        holder.map_or_else(|| format!("{PREFIX}ip-{}", ip.to_string().replace('.', "-")), |holder| name(holder).into());
+    let name = existing
+        .map_or_else(|| format!("{PREFIX}ip-{}", ip.to_string().replace('.', "-")), |existing| name(existing).into());
     let properties = json!({"subnet": {"id": subnet}, "privateIPAllocationMethod": "Static", "privateIPAddress": ip});
     json!({"name": name, "properties": properties})
 }
@@ -94,13 +94,13 @@ fn is_ours(child: &Value) -> bool {
 }
 
 /// `appProtocol` alone never turns a probe into HTTP: few applications answer `/` with a 200.
-fn probe(settings: &Settings, port: &Port) -> Value {
+fn probe(settings: &AzureSettings, port: &FrontendPort) -> Value {
     let node_port = port.node_port.filter(|_| port.protocol == Protocol::Tcp);
     let (protocol, port, path) = match (settings.request.health_check_port, node_port, settings.probe_path.as_deref()) {
         (Some(local), ..) => ("Http", local, Some("/healthz")),
         (None, None, _) => ("Http", KUBE_PROXY_HEALTH_PORT, Some("/healthz")),
         (None, Some(node_port), None) => ("Tcp", node_port, None),
-        (None, Some(node_port), path) => (if port.speaks_tls { "Https" } else { "Http" }, node_port, path),
+        (None, Some(node_port), path) => (if port.is_https { "Https" } else { "Http" }, node_port, path),
     };
     let mut properties = json!({"protocol": protocol, "port": port, "intervalInSeconds": 5, "probeThreshold": 2});
     if let Some(path) = path {
@@ -113,11 +113,11 @@ pub fn protocol_name(protocol: Protocol) -> &'static str {
     if protocol == Protocol::Tcp { "Tcp" } else { "Udp" }
 }
 
-impl Parts {
-    pub fn new(names: &Names, service: &str, settings: &Settings, frontend: Value) -> Self {
+impl ServiceEntries {
+    pub fn new(names: &Names, service: &str, settings: &AzureSettings, frontend: Value) -> Self {
         let reference = |list: &str, child: &Value| json!({"id": format!("{}/{list}/{}", names.balancer(settings.side), name(child))});
         let probes: Vec<_> = settings.request.ports.iter().map(|port| probe(settings, port)).collect();
-        let rule = |(port, probe): (&Port, &Value)| {
+        let rule = |(port, probe): (&FrontendPort, &Value)| {
             let protocol = protocol_name(port.protocol);
             let mut properties = json!({
                 "protocol": protocol,
@@ -142,7 +142,7 @@ impl Parts {
 
     pub fn are_in(&self, live: &Value, service: &str) -> bool {
         let is_in =
-            |list: &str, wanted: &Value| child(live, list, name(wanted)).is_some_and(|live| holds(live, wanted));
+            |list: &str, wanted: &Value| child(live, list, name(wanted)).is_some_and(|live| satisfies(live, wanted));
         is_in(FRONTENDS, &self.frontend)
             && self.probes.iter().all(|probe| is_in(PROBES, probe))
             && self.rules.iter().all(|rule| is_in(RULES, rule))
@@ -158,8 +158,8 @@ impl Parts {
         private_ip(self.live_frontend(live)?)
     }
 
-    /// The words by which an error from ARM may point at this Service.
-    pub fn clues(&self) -> impl Iterator<Item = &str> {
+    /// The names and addresses by which an error from ARM may refer to this Service.
+    pub fn identifiers(&self) -> impl Iterator<Item = &str> {
         let properties = &self.frontend["properties"];
         let address = text(&properties["publicIPAddress"]["id"]);
         let words =
@@ -178,15 +178,16 @@ pub fn services_on(live: &Value) -> BTreeSet<Uid> {
 
 pub fn uses_address(live: &Value, address: &Value) -> bool {
     let wanted = json!({"properties": {"publicIPAddress": {"id": address["id"]}}});
-    children(live, FRONTENDS).iter().any(|frontend| holds(frontend, &wanted))
+    children(live, FRONTENDS).iter().any(|frontend| satisfies(frontend, &wanted))
 }
 
 /// The body to PUT, or `None` if nothing would be left of the balancer.
-pub fn compose(names: &Names, side: Side, live: &Value, changes: &Changes) -> Option<Value> {
+pub fn compose(names: &Names, side: Side, live: &Value, changes: &EntryChanges) -> Option<Value> {
     let echo = |list: &str| children(live, list).iter().map(writable);
-    let parts = || changes.values().flatten();
+    let entries = || changes.values().flatten();
     let is_kept = |rule: &Value| owner(rule).is_none_or(|service| !changes.contains_key(service.as_str()));
-    let rules: Vec<Value> = echo(RULES).filter(is_kept).chain(parts().flat_map(|parts| parts.rules.clone())).collect();
+    let rules: Vec<Value> =
+        echo(RULES).filter(is_kept).chain(entries().flat_map(|entries| entries.rules.clone())).collect();
     let mut properties: Value = FOREIGN.iter().map(|list| (*list, echo(list).collect::<Value>())).collect();
     properties[RULES] = json!(rules);
 
@@ -207,8 +208,8 @@ pub fn compose(names: &Names, side: Side, live: &Value, changes: &Changes) -> Op
         };
         by_name.into_values().filter(|child| !is_ours(child) || is_used(child)).collect::<Value>()
     };
-    properties[FRONTENDS] = shared(FRONTENDS, parts().map(|parts| &parts.frontend).collect());
-    properties[PROBES] = shared(PROBES, parts().flat_map(|parts| &parts.probes).collect());
+    properties[FRONTENDS] = shared(FRONTENDS, entries().map(|entries| &entries.frontend).collect());
+    properties[PROBES] = shared(PROBES, entries().flat_map(|entries| &entries.probes).collect());
     // The pool's members are written through its own resource. Here it is only echoed, or made.
     let new_pool = child(live, POOLS, POOL).is_none().then(|| json!({"name": POOL, "properties": {}}));
     properties[POOLS] = echo(POOLS).chain(new_pool).collect();
@@ -218,7 +219,7 @@ pub fn compose(names: &Names, side: Side, live: &Value, changes: &Changes) -> Op
         return None;
     }
     let mut body = if live.is_null() {
-        json!({"location": names.site.location, "sku": {"name": "Standard"}})
+        json!({"location": names.placement.location, "sku": {"name": "Standard"}})
     } else {
         envelope(live)
     };
@@ -238,50 +239,52 @@ fn collect_ids(value: &Value, ids: &mut BTreeSet<String>) {
     }
 }
 
-/// Whether the balancer needs a write even if no Service's share changes.
+/// Whether the balancer needs a write even if no Service's entries change.
 pub fn needs_repair(names: &Names, side: Side, live: &Value) -> bool {
-    let differs = |tidy: Value| {
-        [FRONTENDS, PROBES, POOLS].iter().any(|list| children(&tidy, list).len() != children(live, list).len())
+    let differs = |composed: Value| {
+        [FRONTENDS, PROBES, POOLS].iter().any(|list| children(&composed, list).len() != children(live, list).len())
     };
     !live.is_null()
         && (provisioning(live) == Provisioning::Failed
             || !has_tags(live, &names.tags(None))
-            || compose(names, side, live, &Changes::new()).is_none_or(differs))
+            || compose(names, side, live, &EntryChanges::new()).is_none_or(differs))
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::{collection::vec, prelude::*};
 
-    use super::{
-        super::{names::example, settings},
-        *,
+    use super::*;
+    use crate::cloud::{
+        azure::{annotations, names::example},
+        provider::BalancerRequest,
     };
-    use crate::cloud::provider::Request;
 
     fn uid(number: usize) -> String {
         format!("00000000-0000-0000-0000-{number:012}")
     }
 
-    fn parts(service: usize, address: usize, ports: &[u16]) -> Parts {
-        let port = |port: &u16| Port { protocol: Protocol::Udp, port: *port, node_port: None, speaks_tls: false };
-        let (request, names) = (Request { ports: ports.iter().map(port).collect(), ..Request::default() }, example());
-        Parts::new(
+    fn entries(service: usize, address: usize, ports: &[u16]) -> ServiceEntries {
+        let port = |port: &u16| FrontendPort { protocol: Protocol::Udp, port: *port, node_port: None, is_https: false };
+        let (request, names) =
+            (BalancerRequest { ports: ports.iter().map(port).collect(), ..BalancerRequest::default() }, example());
+        ServiceEntries::new(
             &names,
             &uid(service),
-            &settings::read(&request, &names.site).unwrap(),
+            &annotations::read(&request, &names.placement).unwrap(),
             public_frontend(&format!("/ip{address}")),
         )
     }
 
-    fn after(live: &Value, service: usize, parts: Option<&Parts>) -> Value {
-        compose(&example(), Side::Public, live, &Changes::from([(uid(service).as_str(), parts)])).unwrap_or_default()
+    fn after(live: &Value, service: usize, entries: Option<&ServiceEntries>) -> Value {
+        compose(&example(), Side::Public, live, &EntryChanges::from([(uid(service).as_str(), entries)]))
+            .unwrap_or_default()
     }
 
     #[test]
     fn what_people_added_stays_and_keeps_the_frontend_that_it_uses() {
-        let parts = parts(1, 1, &[53]);
-        let mut live = after(&Value::Null, 1, Some(&parts));
+        let entries = entries(1, 1, &[53]);
+        let mut live = after(&Value::Null, 1, Some(&entries));
         let frontend = &live["properties"][RULES][0]["properties"]["frontendIPConfiguration"];
         live["properties"]["outboundRules"] =
             json!([{"name": "egress", "etag": "1", "properties": {FRONTENDS: [frontend]}}]);
@@ -298,9 +301,9 @@ mod tests {
             let (mut live, mut wanted) = (Value::Null, BTreeMap::new());
             for (service, address, ports) in steps {
                 wanted.remove(&service);
-                wanted.extend((ports > 0).then(|| (service, parts(service, address, &Vec::from_iter(1..=ports)))));
+                wanted.extend((ports > 0).then(|| (service, entries(service, address, &Vec::from_iter(1..=ports)))));
                 live = after(&live, service, wanted.get(&service));
-                prop_assert!(wanted.iter().all(|(service, parts)| parts.are_in(&live, &uid(*service))));
+                prop_assert!(wanted.iter().all(|(service, entries)| entries.are_in(&live, &uid(*service))));
                 prop_assert_eq!(services_on(&live), wanted.keys().map(|service| uid(*service)).collect());
                 prop_assert_eq!(live.is_null(), wanted.is_empty());
                 prop_assert!(!needs_repair(&example(), Side::Public, &live));

@@ -1,11 +1,17 @@
-//! The stock `azure.json`. Pure. No message quotes a credential, and nothing here has `Debug`.
+//! The stock `azure.json`. Pure. No message quotes a credential, and nothing that holds one has `Debug`.
 
 use std::collections::BTreeMap;
 
+use keelson_api::cloud_provider::AzureSpec;
 use serde_json::Value;
 
-use super::{resource::is_name, settings::tags};
-use crate::{api::cloud_provider::AzureSpec, cluster::http::Origin, manifest};
+use super::{
+    annotations::{AnnotationProblem, tags},
+    location::AzureLocation,
+    names::is_reserved_tag,
+    resource::is_name,
+};
+use crate::{http::client::Origin, manifest};
 
 /// Name, Resource Manager and sign-in host.
 const CLOUDS: [(&str, &str, &str); 3] = [
@@ -15,12 +21,12 @@ const CLOUDS: [(&str, &str, &str); 3] = [
 ];
 const INSTANCE_METADATA: &str = "http://169.254.169.254";
 
-pub struct Config {
-    pub access: Access,
-    pub site: Site,
+pub struct AzureConfig {
+    pub access: ArmAccess,
+    pub placement: AzureLocation,
 }
 
-pub struct Access {
+pub struct ArmAccess {
     pub resource_manager: String,
     pub credential: Credential,
 }
@@ -30,7 +36,7 @@ pub enum Credential {
         authority: String,
         tenant: String,
         client: String,
-        proof: Proof,
+        client_auth: ClientAuth,
     },
     /// `identity` is a client id or a resource id. Absent: the machine's own.
     Managed {
@@ -39,78 +45,98 @@ pub enum Credential {
     },
 }
 
-pub enum Proof {
+pub enum ClientAuth {
     Secret(String),
     TokenFile(String),
 }
 
-/// Where things go.
-#[derive(Clone, Default)]
-pub struct Site {
-    pub subscription: String,
-    pub location: String,
-    pub group: String,
-    pub balancer_group: String,
-    /// Group and name.
-    pub network: (String, String),
-    pub subnet: Option<String>,
-    /// Group and name.
-    pub security_group: Option<(String, String)>,
-    pub tags: BTreeMap<String, String>,
+#[derive(Debug, thiserror::Error)]
+pub enum AzureConfigError {
+    #[error("azure.json in the Secret {secret}: {source}")]
+    File { secret: String, source: AzureJsonError },
+    #[error("spec.azure.{0} must be an https URL with no query; plain http is for loopback only")]
+    Endpoint(&'static str),
+}
+
+/// Variants hold the name of a key, and never its value.
+#[derive(Debug, thiserror::Error)]
+pub enum AzureJsonError {
+    #[error(transparent)]
+    Syntax(manifest::SettingsError),
+    #[error("{0} is missing; add it")]
+    Missing(&'static str),
+    #[error("{0} must be text; put it in quotes")]
+    NotText(&'static str),
+    #[error("{0} must be a plain Azure name, not a path or a URL")]
+    NotAName(&'static str),
+    #[error("{0} must be true or false")]
+    NotABool(&'static str),
+    #[error("cloud must be one of {clouds}, unless spec.azure.{0} is set", clouds = CLOUDS.map(|cloud| cloud.0).join(", "))]
+    UnknownCloud(&'static str),
+    #[error("loadBalancerSku must be standard, or absent")]
+    Sku,
+    #[error("tags: {0}")]
+    Tags(AnnotationProblem),
+    #[error("workload identity needs aadFederatedTokenFile, or AZURE_FEDERATED_TOKEN_FILE on the pod")]
+    NoTokenFile,
+    #[error(
+        "it has no way to sign in; set aadClientSecret, useFederatedWorkloadIdentityExtension or \
+         useManagedIdentityExtension (certificates are not supported)"
+    )]
+    NoCredential,
 }
 
 /// The file's keys, in lower case: the stock provider's docs spell them in several ways.
-struct File(BTreeMap<String, Value>);
+struct AzureJson(BTreeMap<String, Value>);
 
-impl File {
-    fn text(&self, key: &str) -> Result<Option<String>, String> {
+impl AzureJson {
+    fn text(&self, key: &'static str) -> Result<Option<String>, AzureJsonError> {
         match self.0.get(&key.to_lowercase()) {
             None | Some(Value::Null) => Ok(None),
             Some(Value::String(text)) => Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty())),
-            Some(_) => Err(format!("{key} must be text; put it in quotes")),
+            Some(_) => Err(AzureJsonError::NotText(key)),
         }
     }
 
-    fn name(&self, key: &str) -> Result<Option<String>, String> {
+    fn name(&self, key: &'static str) -> Result<Option<String>, AzureJsonError> {
         match self.text(key)? {
-            Some(name) if !is_name(&name) => Err(format!("{key} must be a plain Azure name, not a path or a URL")),
+            Some(name) if !is_name(&name) => Err(AzureJsonError::NotAName(key)),
             name => Ok(name),
         }
     }
 
-    fn required(&self, key: &str) -> Result<String, String> {
-        self.name(key)?.ok_or_else(|| format!("{key} is missing; add it"))
+    fn required(&self, key: &'static str) -> Result<String, AzureJsonError> {
+        self.name(key)?.ok_or(AzureJsonError::Missing(key))
     }
 
-    fn is_on(&self, key: &str) -> Result<bool, String> {
+    fn is_on(&self, key: &'static str) -> Result<bool, AzureJsonError> {
         let value = self.0.get(&key.to_lowercase()).filter(|value| !value.is_null());
         let switch = |value: &Value| value.as_bool().or_else(|| value.as_str()?.to_lowercase().parse().ok());
-        value.map_or(Some(false), switch).ok_or_else(|| format!("{key} must be true or false"))
+        value.map_or(Some(false), switch).ok_or(AzureJsonError::NotABool(key))
     }
 }
 
-pub fn read(spec: &AzureSpec, bytes: &[u8], environment: impl Fn(&str) -> Option<String>) -> Result<Config, String> {
-    let in_file = |why: String| format!("azure.json in the Secret {}: {why}", spec.config_secret);
-    let keys = manifest::settings(bytes).map_err(in_file)?;
-    let file = File(keys.into_iter().map(|(key, value)| (key.to_lowercase(), value)).collect());
+pub fn read(
+    spec: &AzureSpec,
+    bytes: &[u8],
+    environment: impl Fn(&str) -> Option<String>,
+) -> Result<AzureConfig, AzureConfigError> {
+    let in_file = |source| AzureConfigError::File { secret: spec.config_secret.clone(), source };
+    let keys = manifest::settings(bytes).map_err(|error| in_file(AzureJsonError::Syntax(error)))?;
+    let file = AzureJson(keys.into_iter().map(|(key, value)| (key.to_lowercase(), value)).collect());
     let environment = |name: &str| environment(name).filter(|value| !value.is_empty());
 
     let named = file.text("cloud").map_err(in_file)?.unwrap_or_else(|| CLOUDS[0].0.into());
     let is_named =
         |name: &str| [name, name.trim_end_matches("Cloud")].iter().any(|name| name.eq_ignore_ascii_case(&named));
     let cloud = CLOUDS.iter().find(|(name, ..)| is_named(name));
-    let endpoint = |field: &str, given: Option<String>, stock: Option<&str>| {
-        let unknown = || {
-            in_file(format!(
-                "cloud must be one of {}, unless spec.azure.{field} is set",
-                CLOUDS.map(|cloud| cloud.0).join(", ")
-            ))
-        };
+    let endpoint = |field: &'static str, given: Option<String>, stock: Option<&str>| {
+        let unknown = || in_file(AzureJsonError::UnknownCloud(field));
         checked(field, &given.or(stock.map(Into::into)).ok_or_else(unknown)?)
     };
     let resource_manager =
         endpoint("resourceManagerEndpoint", spec.resource_manager_endpoint.clone(), cloud.map(|cloud| cloud.1))?;
-    let site = site(&file).map_err(in_file)?;
+    let placement = placement(&file).map_err(in_file)?;
 
     let token_file = token_file(&file, &environment).map_err(in_file)?;
     let credential = if token_file.is_none() && file.is_on("useManagedIdentityExtension").map_err(in_file)? {
@@ -122,56 +148,56 @@ pub fn read(spec: &AzureSpec, bytes: &[u8], environment: impl Fn(&str) -> Option
         let authority = endpoint("authorityHost", given, cloud.map(|cloud| cloud.2))?;
         application(&file, authority, token_file, &environment).map_err(in_file)?
     };
-    Ok(Config { access: Access { resource_manager, credential }, site })
+    Ok(AzureConfig { access: ArmAccess { resource_manager, credential }, placement })
 }
 
-fn checked(field: &str, url: &str) -> Result<String, String> {
+fn checked(field: &'static str, url: &str) -> Result<String, AzureConfigError> {
     match Origin::of(url) {
         Some(origin) if origin.is_private() && !url.contains(['?', '#']) => Ok(url.trim_end_matches('/').into()),
-        _ => Err(format!("spec.azure.{field} must be an https URL with no query; plain http is for loopback only")),
+        _ => Err(AzureConfigError::Endpoint(field)),
     }
 }
 
-fn token_file(file: &File, environment: &impl Fn(&str) -> Option<String>) -> Result<Option<String>, String> {
+fn token_file(
+    file: &AzureJson,
+    environment: &impl Fn(&str) -> Option<String>,
+) -> Result<Option<String>, AzureJsonError> {
     match environment("AZURE_FEDERATED_TOKEN_FILE") {
         None if file.is_on("useFederatedWorkloadIdentityExtension")? => {
-            let missing = "workload identity needs aadFederatedTokenFile, or AZURE_FEDERATED_TOKEN_FILE on the pod";
-            file.text("aadFederatedTokenFile")?.map(Some).ok_or(missing.into())
+            file.text("aadFederatedTokenFile")?.map(Some).ok_or(AzureJsonError::NoTokenFile)
         }
         injected => Ok(injected),
     }
 }
 
 fn application(
-    file: &File,
+    file: &AzureJson,
     authority: String,
     token_file: Option<String>,
     environment: &impl Fn(&str) -> Option<String>,
-) -> Result<Credential, String> {
+) -> Result<Credential, AzureJsonError> {
     let secret = environment("AZURE_CLIENT_SECRET").or(file.text("aadClientSecret")?);
-    let proof = token_file.map(Proof::TokenFile).or(secret.map(Proof::Secret)).ok_or(
-        "it has no way to sign in; set aadClientSecret, useFederatedWorkloadIdentityExtension or \
-         useManagedIdentityExtension (certificates are not supported)",
-    )?;
+    let client_auth =
+        token_file.map(ClientAuth::TokenFile).or(secret.map(ClientAuth::Secret)).ok_or(AzureJsonError::NoCredential)?;
     let either = |variable, key| environment(variable).map_or_else(|| file.required(key), Ok);
     let (tenant, client) = (either("AZURE_TENANT_ID", "tenantId")?, either("AZURE_CLIENT_ID", "aadClientId")?);
-    Ok(Credential::Application { authority, tenant, client, proof })
+    Ok(Credential::Application { authority, tenant, client, client_auth })
 }
 
-fn site(file: &File) -> Result<Site, String> {
+fn placement(file: &AzureJson) -> Result<AzureLocation, AzureJsonError> {
     if file.text("loadBalancerSku")?.is_some_and(|sku| !sku.eq_ignore_ascii_case("standard")) {
-        return Err("loadBalancerSku must be standard, or absent".into());
+        return Err(AzureJsonError::Sku);
     }
     let (subscription, group) = (file.required("subscriptionId")?, file.required("resourceGroup")?);
     let group_of = |key| file.name(key).map(|named| named.unwrap_or_else(|| group.clone()));
-    let location = file.text("location")?.ok_or("location is missing; add it")?;
-    let mut all_tags = tags(&file.text("tags")?.unwrap_or_default()).map_err(|why| format!("tags: {why}"))?;
+    let location = file.text("location")?.ok_or(AzureJsonError::Missing("location"))?;
+    let mut all_tags = tags(&file.text("tags")?.unwrap_or_default()).map_err(AzureJsonError::Tags)?;
     let mapped = file.0.get("tagsmap").and_then(Value::as_object).into_iter().flatten();
     all_tags
         .extend(mapped.map(|(key, value)| (key.clone(), value.as_str().map_or_else(|| value.to_string(), Into::into))));
-    all_tags.retain(|key, _| !super::names::is_reserved_tag(key));
+    all_tags.retain(|key, _| !is_reserved_tag(key));
     let security_group = group_of("securityGroupResourceGroup")?;
-    Ok(Site {
+    Ok(AzureLocation {
         subscription,
         location: location.to_lowercase().replace(' ', ""),
         balancer_group: group_of("loadBalancerResourceGroup")?,
@@ -199,7 +225,7 @@ mod tests {
         serde_json::to_string_pretty(&file).unwrap()
     }
 
-    fn parsed(bytes: impl AsRef<[u8]>) -> Result<Config, String> {
+    fn parsed(bytes: impl AsRef<[u8]>) -> Result<AzureConfig, AzureConfigError> {
         read(&AzureSpec::default(), bytes.as_ref(), |_| None)
     }
 
@@ -213,14 +239,15 @@ mod tests {
             format!("---\n{yaml}---\n").into_bytes(),
             utf16,
         ] {
-            let site = parsed(bytes).map(|config| config.site).unwrap();
-            assert_eq!((site.location.as_str(), site.network), ("westeurope", ("g".into(), "v".into())));
+            let placement = parsed(bytes).map(|config| config.placement).unwrap();
+            assert_eq!((placement.location.as_str(), placement.network), ("westeurope", ("g".into(), "v".into())));
         }
     }
 
     #[test]
     fn sovereign_clouds_have_their_own_hosts() {
-        let Access { resource_manager, credential } = parsed(file(json!({"cloud": "AZURECHINACLOUD"}))).unwrap().access;
+        let ArmAccess { resource_manager, credential } =
+            parsed(file(json!({"cloud": "AZURECHINACLOUD"}))).unwrap().access;
         assert_eq!(resource_manager, "https://management.chinacloudapi.cn");
         assert!(
             matches!(credential, Credential::Application { authority, .. } if authority == "https://login.chinacloudapi.cn")
@@ -229,7 +256,7 @@ mod tests {
 
     #[test]
     fn the_metadata_service_is_never_a_fallback() {
-        let refusal = parsed(file(json!({"aadClientSecret": ""}))).err().unwrap();
+        let refusal = parsed(file(json!({"aadClientSecret": ""}))).err().unwrap().to_string();
         assert!(refusal.contains("no way to sign in"), "{refusal}");
     }
 
@@ -238,12 +265,12 @@ mod tests {
         let injected = |name: &str| (name == "AZURE_FEDERATED_TOKEN_FILE").then(|| "/token".to_owned());
         let credential = read(&AzureSpec::default(), file(json!({})).as_bytes(), injected).unwrap().access.credential;
         assert!(
-            matches!(credential, Credential::Application { proof: Proof::TokenFile(path), .. } if path == "/token")
+            matches!(credential, Credential::Application { client_auth: ClientAuth::TokenFile(path), .. } if path == "/token")
         );
     }
 
     #[test]
-    fn each_fault_names_its_key() {
+    fn each_error_names_its_key() {
         for (key, value) in [
             ("cloud", json!("Mars")),
             ("resourceGroup", json!("../g")),
@@ -252,10 +279,10 @@ mod tests {
             ("aadClientSecret", json!(5)),
             ("tags", json!("no-value")),
         ] {
-            assert!(parsed(file(json!({key: value}))).err().unwrap().contains(key), "{key}");
+            assert!(parsed(file(json!({key: value}))).err().unwrap().to_string().contains(key), "{key}");
         }
         let spec = AzureSpec { authority_host: Some("http://login.example".into()), ..AzureSpec::default() };
-        assert!(read(&spec, file(json!({})).as_bytes(), |_| None).err().unwrap().contains("authorityHost"));
+        assert!(read(&spec, file(json!({})).as_bytes(), |_| None).err().unwrap().to_string().contains("authorityHost"));
     }
 
     proptest! {
@@ -266,7 +293,7 @@ mod tests {
             let mut text = file(json!({}));
             let at = at.min(text.len() - cut);
             text.replace_range(at..at + cut, &put);
-            prop_assert!(!parsed(text).err().unwrap_or_default().contains("cr3t"));
+            prop_assert!(!parsed(text).is_err_and(|error| error.to_string().contains("cr3t")));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{config::Site, resource};
+use super::{location::AzureLocation, resource};
 use crate::{cloud::provider::Uid, text::digest};
 
 /// Every name that Keelson gives begins so. The stock provider leaves such names alone.
@@ -35,24 +35,27 @@ pub enum Side {
 pub const SIDES: [Side; 2] = [Side::Public, Side::Internal];
 
 pub struct Names {
-    pub site: Site,
+    pub placement: AzureLocation,
     owner: String,
     /// The prefix and a digest of the owner: the start of every name outside the provider's own balancers.
-    pub stem: String,
+    pub owner_prefix: String,
 }
 
 impl Names {
-    pub fn new(site: Site, owner: &str) -> Self {
-        Self { site, owner: owner.into(), stem: format!("{PREFIX}{}-", digest(owner, 10)) }
+    pub fn new(placement: AzureLocation, owner: &str) -> Self {
+        Self { placement, owner: owner.into(), owner_prefix: format!("{PREFIX}{}-", digest(owner, 10)) }
     }
 
     fn collection(&self, group: &str, kind: &str) -> String {
-        format!("/subscriptions/{}/resourceGroups/{group}/providers/Microsoft.Network/{kind}", self.site.subscription)
+        format!(
+            "/subscriptions/{}/resourceGroups/{group}/providers/Microsoft.Network/{kind}",
+            self.placement.subscription
+        )
     }
 
     pub fn balancer(&self, side: Side) -> String {
         let side = if side == Side::Public { "public" } else { "internal" };
-        format!("{}/{}{side}", self.collection(&self.site.balancer_group, "loadBalancers"), self.stem)
+        format!("{}/{}{side}", self.collection(&self.placement.balancer_group, "loadBalancers"), self.owner_prefix)
     }
 
     pub fn pool(&self, side: Side) -> String {
@@ -61,45 +64,45 @@ impl Names {
 
     /// The public addresses of a resource group, in lower case so that it can serve as a key.
     pub fn addresses(&self, group: Option<&str>) -> String {
-        self.collection(&group.unwrap_or(&self.site.group).to_lowercase(), "publicIPAddresses")
+        self.collection(&group.unwrap_or(&self.placement.group).to_lowercase(), "publicIPAddresses")
     }
 
     pub fn address_name(&self, service: &str) -> String {
-        format!("{}{service}", self.stem)
+        format!("{}{service}", self.owner_prefix)
     }
 
     pub fn network(&self) -> String {
-        format!("{}/{}", self.collection(&self.site.network.0, "virtualNetworks"), self.site.network.1)
+        format!("{}/{}", self.collection(&self.placement.network.0, "virtualNetworks"), self.placement.network.1)
     }
 
     pub fn security_group(&self) -> Option<String> {
-        let (group, name) = self.site.security_group.as_ref()?;
+        let (group, name) = self.placement.security_group.as_ref()?;
         Some(format!("{}/{name}", self.collection(group, "networkSecurityGroups")))
     }
 
     /// Their size does not depend on how many Services there are.
     pub fn tags(&self, service: Option<&str>) -> Map<String, Value> {
-        let configured = self.site.tags.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let configured = self.placement.tags.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let own = [(OWNER_TAG, self.owner.as_str())].into_iter().chain(service.map(|uid| (SERVICE_TAG, uid)));
         resource::distinct_tags(configured.chain(own))
     }
 
     /// The Service that this provider made the address for. The name decides: tags get copied and replaced.
-    pub fn maker_of(&self, address: &Value) -> Option<Uid> {
+    pub fn service_of(&self, address: &Value) -> Option<Uid> {
         let name = resource::name(address);
-        service_in(name, &self.stem).filter(|service| name.eq_ignore_ascii_case(&self.address_name(service)))
+        service_in(name, &self.owner_prefix).filter(|service| name.eq_ignore_ascii_case(&self.address_name(service)))
     }
 }
 
 #[cfg(test)]
 pub fn example() -> Names {
-    let site = Site {
+    let placement = AzureLocation {
         subnet: Some("nodes".into()),
         security_group: Some(("g".into(), "nsg".into())),
         group: "g".into(),
-        ..Site::default()
+        ..AzureLocation::default()
     };
-    Names::new(site, "cluster/azure")
+    Names::new(placement, "cluster/azure")
 }
 
 #[test]

@@ -1,14 +1,14 @@
 //! What ARM's replies say about a long-running operation. Pure.
 
 use super::{
-    refusal::field,
+    error::field,
     resource::{Provisioning, provisioning},
 };
-use crate::{cluster::http::Reply, json::text};
+use crate::{http::client::Reply, json::text};
 
 /// How to learn the end of an operation.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Watch {
+pub enum PollTarget {
     /// It answers 200 whatever the outcome, which is in `status`.
     Status(String),
     /// It answers 202 until it gives the real result.
@@ -18,7 +18,7 @@ pub enum Watch {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Progress {
+pub enum OperationState {
     Running,
     Succeeded,
     /// The reply holds the cause.
@@ -28,34 +28,34 @@ pub enum Progress {
 }
 
 /// `None` if the write is complete. A 200, and even `Succeeded` in the body, does not mean that it is.
-pub fn watch_for(accepted: &Reply) -> Option<Watch> {
-    let by_status = accepted.header("azure-asyncoperation").map(|url| Watch::Status(url.into()));
+pub fn poll_target(accepted: &Reply) -> Option<PollTarget> {
+    let by_status = accepted.header("azure-asyncoperation").map(|url| PollTarget::Status(url.into()));
     let by_location =
-        accepted.header("location").filter(|_| accepted.status == 202).map(|url| Watch::Location(url.into()));
+        accepted.header("location").filter(|_| accepted.status == 202).map(|url| PollTarget::Location(url.into()));
     let is_unfinished = accepted.status == 202 || provisioning(&accepted.json()) != Provisioning::Done;
-    by_status.or(by_location).or(is_unfinished.then_some(Watch::Resource))
+    by_status.or(by_location).or(is_unfinished.then_some(PollTarget::Resource))
 }
 
-pub fn progress(watch: &Watch, is_deletion: bool, poll: &Reply) -> Progress {
+pub fn state_of(target: &PollTarget, is_deletion: bool, poll: &Reply) -> OperationState {
     let body = poll.json();
-    match (watch, poll.status) {
-        (Watch::Status(_), 200..300) => match text(field(&body, "status")).to_lowercase().as_str() {
-            "succeeded" => Progress::Succeeded,
-            "failed" | "canceled" => Progress::Failed,
-            "" => Progress::Unknown,
-            _ => Progress::Running,
+    match (target, poll.status) {
+        (PollTarget::Status(_), 200..300) => match text(field(&body, "status")).to_lowercase().as_str() {
+            "succeeded" => OperationState::Succeeded,
+            "failed" | "canceled" => OperationState::Failed,
+            "" => OperationState::Unknown,
+            _ => OperationState::Running,
         },
-        (Watch::Status(_), _) | (_, 401 | 408 | 429 | 500..) => Progress::Unknown,
-        (_, 202) => Progress::Running,
-        (_, 404) if is_deletion => Progress::Succeeded,
-        (Watch::Location(_), 200..300) => Progress::Succeeded,
-        (Watch::Location(_), _) => Progress::Failed,
-        (Watch::Resource, 200..300) => match provisioning(&body) {
-            Provisioning::Failed => Progress::Failed,
-            Provisioning::Done if !is_deletion => Progress::Succeeded,
-            _ => Progress::Running,
+        (PollTarget::Status(_), _) | (_, 401 | 408 | 429 | 500..) => OperationState::Unknown,
+        (_, 202) => OperationState::Running,
+        (_, 404) if is_deletion => OperationState::Succeeded,
+        (PollTarget::Location(_), 200..300) => OperationState::Succeeded,
+        (PollTarget::Location(_), _) => OperationState::Failed,
+        (PollTarget::Resource, 200..300) => match provisioning(&body) {
+            Provisioning::Failed => OperationState::Failed,
+            Provisioning::Done if !is_deletion => OperationState::Succeeded,
+            _ => OperationState::Running,
         },
-        (Watch::Resource, _) => Progress::Unknown,
+        (PollTarget::Resource, _) => OperationState::Unknown,
     }
 }
 
@@ -63,34 +63,42 @@ pub fn progress(watch: &Watch, is_deletion: bool, poll: &Reply) -> Progress {
 mod tests {
     use serde_json::Value;
 
-    use super::{super::refusal, *};
-    use crate::json::items;
+    use super::*;
+    use crate::{
+        cloud::{azure::error, reason::CloudReason},
+        json::items,
+    };
 
     fn reply(status: u16, body: &str) -> Reply {
         Reply { status, body: body.into(), ..Reply::default() }
     }
 
     #[test]
-    fn only_a_final_word_ends_an_operation() {
-        let (status, location) = (Watch::Status(String::new()), Watch::Location(String::new()));
-        for (watch, poll, expected) in [
-            (&status, reply(200, r#"{"status": "Provisioning"}"#), Progress::Running),
-            (&status, reply(200, r#"{"Status": "canceled"}"#), Progress::Failed),
-            (&status, reply(200, "<html>"), Progress::Unknown),
-            (&status, reply(404, ""), Progress::Unknown),
-            (&location, reply(202, ""), Progress::Running),
-            (&location, reply(400, ""), Progress::Failed),
-            (&location, reply(503, ""), Progress::Unknown),
-            (&Watch::Resource, reply(200, r#"{"properties": {"provisioningState": "Updating"}}"#), Progress::Running),
-            (&Watch::Resource, reply(200, r#"{"properties": {}}"#), Progress::Succeeded),
+    fn only_a_final_state_ends_an_operation() {
+        let (status, location) = (PollTarget::Status(String::new()), PollTarget::Location(String::new()));
+        for (target, poll, expected) in [
+            (&status, reply(200, r#"{"status": "Provisioning"}"#), OperationState::Running),
+            (&status, reply(200, r#"{"Status": "canceled"}"#), OperationState::Failed),
+            (&status, reply(200, "<html>"), OperationState::Unknown),
+            (&status, reply(404, ""), OperationState::Unknown),
+            (&location, reply(202, ""), OperationState::Running),
+            (&location, reply(400, ""), OperationState::Failed),
+            (&location, reply(503, ""), OperationState::Unknown),
+            (
+                &PollTarget::Resource,
+                reply(200, r#"{"properties": {"provisioningState": "Updating"}}"#),
+                OperationState::Running,
+            ),
+            (&PollTarget::Resource, reply(200, r#"{"properties": {}}"#), OperationState::Succeeded),
         ] {
-            assert_eq!(progress(watch, false, &poll), expected, "{watch:?} {}", poll.status);
+            assert_eq!(state_of(target, false, &poll), expected, "{target:?} {}", poll.status);
         }
     }
 
     #[test]
+    #[ignore = "needs the public data in ../shared/data"]
     fn every_recorded_reply_is_understood() {
-        let Some(folder) = keelson_testbed::outside_data("azure/recordings") else { return };
+        let folder = keelson_testbed::outside_data("azure/recordings");
         let exchanges = keelson_testbed::azure::recordings(&folder).concat();
         assert_eq!(exchanges.len(), 60);
         for exchange in exchanges {
@@ -100,15 +108,16 @@ mod tests {
             let headers = response["headers"].as_object().unwrap().iter();
             reply.headers = headers.map(|(key, value)| (key.parse().unwrap(), text(value).parse().unwrap())).collect();
             if !reply.is_success() {
-                let (fault, error) = (refusal::fault("Call", &reply), &response["body"]["error"]);
-                assert_eq!(fault.code, items(&error["details"]).first().unwrap_or(error)["code"]);
+                let (parsed, error) =
+                    (error::from_reply(CloudReason::GetLoadBalancer, &reply), &response["body"]["error"]);
+                assert_eq!(parsed.code, items(&error["details"]).first().unwrap_or(error)["code"]);
             } else if request["method"] != "GET" {
                 assert!(
-                    matches!(watch_for(&reply), Some(Watch::Status(url)) if url.contains("/operations/")),
+                    matches!(poll_target(&reply), Some(PollTarget::Status(url)) if url.contains("/operations/")),
                     "{request}"
                 );
             } else if text(&request["url"]).contains("/operations/") {
-                assert_eq!(progress(&Watch::Status(String::new()), false, &reply), Progress::Succeeded);
+                assert_eq!(state_of(&PollTarget::Status(String::new()), false, &reply), OperationState::Succeeded);
             } else {
                 let body = reply.json();
                 let resource = items(&body["value"]).first().unwrap_or(&body);
@@ -124,7 +133,7 @@ mod tests {
             "status": "Failed", "properties": {"provisioningState": "Updating"}, "error_description": "AADSTS1: no",
             "error": {"code": "Outer", "message": "See", "details": [inner], "innererror": inner},
         });
-        crate::fuzz::Fuzzer::run(&[include_str!("refusal.rs"), include_str!("operation.rs")], |fuzzer| {
+        crate::testing::fuzz::Fuzzer::run(&[include_str!("error.rs"), include_str!("operation.rs")], |fuzzer| {
             let body = fuzzer.json(&sample).to_string();
             let body = if fuzzer.rng.u8(..4) == 0 { fuzzer.bytes(body.as_bytes()) } else { body.into() };
             let mut reply =
@@ -139,9 +148,9 @@ mod tests {
                     .headers
                     .extend(fuzzer.text(sample).parse().ok().map(|value| (http::HeaderName::from_static(name), value)));
             }
-            watch_for(&reply).inspect(|watch| _ = progress(watch, fuzzer.rng.bool(), &reply));
-            assert!(refusal::retry_after(&reply).is_none_or(|wait| wait.as_secs() <= 24 * 3600));
-            assert!(format!("{:?}", refusal::fault("Get", &reply)).len() < 20_000);
+            poll_target(&reply).inspect(|target| _ = state_of(target, fuzzer.rng.bool(), &reply));
+            assert!(error::retry_after(&reply).is_none_or(|wait| wait.as_secs() <= 24 * 3600));
+            assert!(format!("{:?}", error::from_reply(CloudReason::GetLoadBalancer, &reply)).len() < 20_000);
         });
     }
 }

@@ -43,13 +43,13 @@ pub fn child<'a>(resource: &'a Value, list: &str, wanted: &str) -> Option<&'a Va
 }
 
 pub fn tag<'a>(resource: &'a Value, key: &str) -> Option<&'a str> {
-    resource["tags"].as_object()?.iter().find(|(held, _)| held.eq_ignore_ascii_case(key))?.1.as_str()
+    resource["tags"].as_object()?.iter().find(|(existing, _)| existing.eq_ignore_ascii_case(key))?.1.as_str()
 }
 
 /// Adds tags to those that others have set. Azure takes two keys that differ in case for one.
 pub fn add_tags(resource: &mut Value, tags: &serde_json::Map<String, Value>) {
     let mut all = resource["tags"].as_object().cloned().unwrap_or_default();
-    all.retain(|held, _| !tags.keys().any(|key| key.eq_ignore_ascii_case(held)));
+    all.retain(|existing, _| !tags.keys().any(|key| key.eq_ignore_ascii_case(existing)));
     all.extend(tags.clone());
     resource["tags"] = all.into();
 }
@@ -68,7 +68,7 @@ pub fn has_tags(resource: &Value, tags: &serde_json::Map<String, Value>) -> bool
 #[derive(Clone, Copy, PartialEq)]
 pub enum Provisioning {
     Done,
-    /// It may match every wish and still not work. Writing it again repairs it.
+    /// It may match what is wanted and still not work. Writing it again repairs it.
     Failed,
     /// Another write now would cancel the one under way.
     Busy,
@@ -83,22 +83,22 @@ pub fn provisioning(resource: &Value) -> Provisioning {
 }
 
 /// Whether `live` has all that `wanted` says. Lists are sets, and ARM returns ids and enums in any case.
-pub fn holds(live: &Value, wanted: &Value) -> bool {
+pub fn satisfies(live: &Value, wanted: &Value) -> bool {
     match (live, wanted) {
         (_, Value::Object(fields)) => fields.iter().all(|(key, value)| match key.as_str() {
             "requestPath" => live[key] == *value,
-            _ => holds(&live[key], value),
+            _ => satisfies(&live[key], value),
         }),
         (_, Value::Array(wanted)) => {
             items(live).len() == wanted.len()
-                && wanted.iter().all(|item| items(live).iter().any(|live| holds(live, item)))
+                && wanted.iter().all(|item| items(live).iter().any(|live| satisfies(live, item)))
         }
         (Value::String(live), Value::String(wanted)) => live.to_lowercase() == wanted.to_lowercase(),
         _ => live == wanted,
     }
 }
 
-/// Part of a resource that was read, fit to be sent back.
+/// Part of a resource that was read, ready to be sent back.
 pub fn writable(value: &Value) -> Value {
     match value {
         Value::Object(fields) => {

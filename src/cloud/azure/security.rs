@@ -7,10 +7,10 @@ use std::{collections::BTreeSet, net::Ipv4Addr};
 use serde_json::{Value, json};
 
 use super::{
+    annotations::AzureSettings,
     balancer::protocol_name,
     names::{Names, Side, service_in},
-    resource::{Provisioning, child, children, holds, name, provisioning},
-    settings::Settings,
+    resource::{Provisioning, child, children, name, provisioning, satisfies},
 };
 use crate::{
     cloud::provider::{Protocol, Uid},
@@ -22,7 +22,7 @@ const RULES: &str = "securityRules";
 const PRIORITIES: std::ops::RangeInclusive<u64> = 500..=4096;
 
 /// Without priorities.
-pub fn rules(names: &Names, service: &str, settings: &Settings, address: Ipv4Addr) -> Vec<Value> {
+pub fn rules(names: &Names, service: &str, settings: &AzureSettings, address: Ipv4Addr) -> Vec<Value> {
     let mut sources: Vec<(String, &str, Vec<String>)> = Vec::new();
     if !settings.ranges.is_empty() {
         let spelt = |range: &ipnet::Ipv4Net| if range.prefix_len() == 0 { "*".into() } else { range.to_string() };
@@ -58,51 +58,60 @@ pub fn rules(names: &Names, service: &str, settings: &Settings, address: Ipv4Add
                     _ => properties[many] = json!(values),
                 }
             }
-            rules.push(json!({"name": format!("{}{service}-{}{suffix}", names.stem, protocol.to_lowercase()), "properties": properties}));
+            rules.push(json!({"name": format!("{}{service}-{}{suffix}", names.owner_prefix, protocol.to_lowercase()), "properties": properties}));
         }
     }
     rules
 }
 
 pub fn services_in(names: &Names, group: &Value) -> BTreeSet<Uid> {
-    children(group, RULES).iter().filter_map(|rule| service_in(name(rule), &names.stem)).collect()
+    children(group, RULES).iter().filter_map(|rule| service_in(name(rule), &names.owner_prefix)).collect()
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Step {
+pub enum RuleWrite {
     Put { name: String, body: Value },
     Delete(String),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the security group has no free priority from 500 to 4096; delete some rules")]
+pub struct NoFreePriority;
+
 /// The next write that brings a Service's rules nearer to `wanted`. New rules come before old ones go.
-pub fn next_step(names: &Names, group: &Value, service: &str, wanted: &[Value]) -> Result<Option<Step>, String> {
+pub fn next_write(
+    names: &Names,
+    group: &Value,
+    service: &str,
+    wanted: &[Value],
+) -> Result<Option<RuleWrite>, NoFreePriority> {
     let live = |rule: &Value| child(group, RULES, name(rule));
-    let is_sound =
-        |rule: &Value| live(rule).is_some_and(|live| holds(live, rule) && provisioning(live) != Provisioning::Failed);
-    if let Some(rule) = wanted.iter().find(|rule| !is_sound(rule)) {
+    let is_in_place = |rule: &Value| {
+        live(rule).is_some_and(|live| satisfies(live, rule) && provisioning(live) != Provisioning::Failed)
+    };
+    if let Some(rule) = wanted.iter().find(|rule| !is_in_place(rule)) {
         let priority = |rule: &Value| rule["properties"]["priority"].as_u64();
         let taken: BTreeSet<_> = children(group, RULES).iter().filter_map(priority).collect();
         let mut free = PRIORITIES.filter(|priority| !taken.contains(priority));
         let first_free = if rule["properties"]["access"] == "Deny" { free.next_back() } else { free.next() };
         let priority = live(rule).and_then(priority).or(first_free);
         let mut properties = rule["properties"].clone();
-        properties["priority"] =
-            json!(priority.ok_or("the security group has no free priority from 500 to 4096; delete some rules")?);
-        return Ok(Some(Step::Put { name: name(rule).into(), body: json!({"properties": properties}) }));
+        properties["priority"] = json!(priority.ok_or(NoFreePriority)?);
+        return Ok(Some(RuleWrite::Put { name: name(rule).into(), body: json!({"properties": properties}) }));
     }
     let is_stale = |rule: &&Value| {
-        service_in(name(rule), &names.stem).as_deref() == Some(service)
+        service_in(name(rule), &names.owner_prefix).as_deref() == Some(service)
             && !wanted.iter().any(|wanted| name(wanted).eq_ignore_ascii_case(name(rule)))
     };
-    Ok(children(group, RULES).iter().find(is_stale).map(|rule| Step::Delete(name(rule).into())))
+    Ok(children(group, RULES).iter().find(is_stale).map(|rule| RuleWrite::Delete(name(rule).into())))
 }
 
-/// The group as it is after a step, which spares a read.
-pub fn apply(group: &mut Value, step: &Step) {
-    let (Step::Put { name: changed, .. } | Step::Delete(changed)) = step;
+/// The group as it is after a write, which spares a read.
+pub fn apply(group: &mut Value, rule_write: &RuleWrite) {
+    let (RuleWrite::Put { name: changed, .. } | RuleWrite::Delete(changed)) = rule_write;
     let mut rules = group["properties"][RULES].as_array_mut().map(std::mem::take).unwrap_or_default();
     rules.retain(|rule| !name(rule).eq_ignore_ascii_case(changed));
-    if let Step::Put { name, body } = step {
+    if let RuleWrite::Put { name, body } = rule_write {
         rules.push(json!({"name": name, "properties": body["properties"]}));
     }
     group["properties"][RULES] = rules.into();
@@ -112,11 +121,11 @@ pub fn apply(group: &mut Value, step: &Step) {
 mod tests {
     use proptest::{collection::btree_set, prelude::*};
 
-    use super::{
-        super::{names::example, settings},
-        *,
+    use super::*;
+    use crate::cloud::{
+        azure::{annotations, names::example},
+        provider::{BalancerRequest, FrontendPort},
     };
-    use crate::cloud::provider::{Port, Request};
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
@@ -124,19 +133,19 @@ mod tests {
         #[test]
         fn rules_settle_on_free_priorities_and_leave_others_alone(taken in btree_set(498..506u64, 0..6), ports in btree_set(1..6u16, 1..4), internal: bool) {
             let (names, service) = (example(), "00000000-0000-0000-0000-000000000001");
-            let port = |port: &u16| Port { protocol: [Protocol::Tcp, Protocol::Udp][*port as usize % 2], port: *port, node_port: None, speaks_tls: false };
-            let request = Request {
+            let port = |port: &u16| FrontendPort { protocol: [Protocol::Tcp, Protocol::Udp][*port as usize % 2], port: *port, node_port: None, is_https: false };
+            let request = BalancerRequest {
                 ports: ports.iter().map(port).collect(),
                 source_ranges: vec!["10.0.0.0/8".parse().unwrap()],
                 settings: [("azure-load-balancer-internal".into(), internal.to_string())].into(),
-                ..Request::default()
+                ..BalancerRequest::default()
             };
-            let wanted = rules(&names, service, &settings::read(&request, &names.site).unwrap(), Ipv4Addr::LOCALHOST);
+            let wanted = rules(&names, service, &annotations::read(&request, &names.placement).unwrap(), Ipv4Addr::LOCALHOST);
             let theirs: Vec<_> = taken.iter().map(|priority| json!({"name": format!("k8s-{priority}"), "properties": {"priority": priority}})).collect();
             let mut group = json!({"properties": {RULES: theirs}});
             for wanted in [&wanted[..], &[]] {
-                while let Some(step) = next_step(&names, &group, service, wanted).unwrap() {
-                    apply(&mut group, &step);
+                while let Some(rule_write) = next_write(&names, &group, service, wanted).unwrap() {
+                    apply(&mut group, &rule_write);
                 }
                 let priorities: BTreeSet<_> = children(&group, RULES).iter().map(|rule| rule["properties"]["priority"].as_u64()).collect();
                 prop_assert_eq!(priorities.len(), theirs.len() + wanted.len());

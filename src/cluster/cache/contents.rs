@@ -5,14 +5,17 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::api::ObjectMeta;
 
-use super::{Cached, Raw, Unreadable};
-use crate::cluster::stored::version;
+use super::{
+    cached::Cached,
+    raw::{Raw, Unreadable},
+};
+use crate::cluster::meta::version;
 
-/// Shelf and name.
-pub type Key = (String, String);
+/// Index key and name.
+pub type CacheKey = (String, String);
 
 pub struct Contents<K> {
-    objects: BTreeMap<Key, Arc<K>>,
+    objects: BTreeMap<CacheKey, Arc<K>>,
     /// By UID.
     unreadable: BTreeMap<String, Unreadable>,
     watched_version: u64,
@@ -24,13 +27,13 @@ impl<K> Default for Contents<K> {
     }
 }
 
-fn key<K: Cached>(object: &K) -> Key {
-    (object.shelf().to_owned(), object.meta().name.clone().unwrap_or_default())
+fn key<K: Cached>(object: &K) -> CacheKey {
+    (object.index_key().to_owned(), object.meta().name.clone().unwrap_or_default())
 }
 
 /// Each change returns the object's key, unless nothing but its resourceVersion is new.
 impl<K: Cached> Contents<K> {
-    fn put(&mut self, mut object: K) -> Option<Key> {
+    fn put(&mut self, mut object: K) -> Option<CacheKey> {
         object.meta_mut().managed_fields = None;
         object.slim();
         let (key, mut changed) = (key(&object), true);
@@ -48,13 +51,13 @@ impl<K: Cached> Contents<K> {
     }
 
     /// Takes in the answer to a write.
-    pub fn remember(&mut self, object: K) -> Option<Key> {
+    pub fn remember(&mut self, object: K) -> Option<CacheKey> {
         // If the watch is already past this version, it may have seen the object deleted.
         (version(object.meta()) > self.watched_version).then(|| self.put(object))?
     }
 
     /// Takes in an event of the watch.
-    pub fn observe(&mut self, object: K, is_deleted: bool) -> Option<Key> {
+    pub fn observe(&mut self, object: K, is_deleted: bool) -> Option<CacheKey> {
         let seen = version(object.meta());
         self.watched_version = self.watched_version.max(seen);
         if !is_deleted {
@@ -68,7 +71,7 @@ impl<K: Cached> Contents<K> {
         Some(key)
     }
 
-    pub(super) fn observe_raw(&mut self, raw: &Raw, is_deleted: bool) -> Option<Key> {
+    pub(super) fn observe_raw(&mut self, raw: &Raw, is_deleted: bool) -> Option<CacheKey> {
         let ObjectMeta { uid, namespace, name, .. } = &raw.metadata;
         let was_unreadable = self.unreadable.remove(uid.as_deref().unwrap_or_default());
         let unreadable = match K::from_raw(raw) {
@@ -97,17 +100,17 @@ impl<K: Cached> Contents<K> {
         }
     }
 
-    pub fn get(&self, shelf: &str, name: &str) -> Option<Arc<K>> {
-        self.objects.get(&(shelf.to_owned(), name.to_owned())).cloned()
+    pub fn get(&self, index_key: &str, name: &str) -> Option<Arc<K>> {
+        self.objects.get(&(index_key.to_owned(), name.to_owned())).cloned()
     }
 
     pub fn all(&self) -> impl ExactSizeIterator<Item = &Arc<K>> {
         self.objects.values()
     }
 
-    pub fn shelf(&self, shelf: &str) -> Vec<Arc<K>> {
-        let from = self.objects.range((shelf.to_owned(), String::new())..);
-        from.take_while(|((held, _), _)| held == shelf).map(|(_, object)| object.clone()).collect()
+    pub fn by_index(&self, index_key: &str) -> Vec<Arc<K>> {
+        let from = self.objects.range((index_key.to_owned(), String::new())..);
+        from.take_while(|((held, _), _)| held == index_key).map(|(_, object)| object.clone()).collect()
     }
 
     pub fn unreadable(&self) -> Vec<Unreadable> {

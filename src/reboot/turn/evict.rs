@@ -2,22 +2,26 @@
 
 use std::{sync::Arc, time::Duration};
 
+use keelson_api::node_reboot::Refusal;
+
 use super::{
-    Ongoing, Step, Tenants,
-    drain::{Progress, Remainder},
+    active::ActiveTurn,
+    drain_state::{DrainState, DrainWait},
+    step::Step,
 };
 use crate::{
-    api::node_reboot::Refusal,
-    cluster::stored::Stored,
+    cluster::meta::Meta,
+    disruption::{
+        deployment::Replacement, eviction::EvictionResult, pdb::covering, pdb_message, pod::Pod, surge::Detachment,
+    },
     reboot::{
-        eviction::Answer,
-        exits::{Exit, Exits},
-        notices,
-        objects::Pod,
-        pdb_message,
-        pods::{self, Fate, covering},
-        reasons,
-        surge::{Detachment, Replacement},
+        drain::{
+            filter::{self, PodAction},
+            strategy::{PodDecision, Strategy, StrategyPicker},
+            workloads::NodeWorkloads,
+        },
+        model::reasons::Reason,
+        schedule::events,
     },
     text::{counted, some_of},
 };
@@ -26,84 +30,78 @@ const REFILL_BEFORE_SURGE: Duration = Duration::from_millis(500);
 /// For this long, a refusal that looks passing raises no Warning.
 const PASSING_REFUSAL: Duration = Duration::from_secs(10);
 
-impl Ongoing<'_> {
-    pub(super) fn evict(&self, tenants: &Tenants, going: &[&Arc<Pod>]) -> Progress {
-        let (exits, attempts, budgets) =
-            (self.view.exits(tenants, Some(self.turn)), self.view.attempts, &tenants.budgets);
-        let readable = Vec::from_iter(going.iter().copied().filter(|pod| !tenants.unread.contains_key(pod.id())));
-        let is_evictable =
-            |pod: &Pod| exits.sorter.fate(pod) == Fate::Evicted && exits.sorter.obstacle(pod, budgets).is_none();
-        let ways: Vec<(&Arc<Pod>, Exit)> = readable
-            .iter()
-            .filter(|pod| is_evictable(pod))
-            .map(|pod| {
-                (
-                    *pod,
-                    exits.exit(
-                        pod,
-                        attempts.is_refused_by_budget(pod, budgets) && self.refill_wait(tenants, pod).is_none(),
-                    ),
-                )
-            })
-            .collect();
-        let taking = |wanted: Exit| ways.iter().filter(move |(_, exit)| *exit == wanted).map(|(pod, _)| *pod);
-        let evictable: Vec<_> = taking(Exit::Evict).collect();
+impl ActiveTurn<'_> {
+    pub fn evict(&self, workloads: &NodeWorkloads, going: &[&Arc<Pod>]) -> DrainState {
+        let (picker, attempts, pdbs) =
+            (self.view.picker(workloads, Some(self.turn)), self.view.attempts, &workloads.pdbs);
+        let readable = Vec::from_iter(going.iter().copied().filter(|pod| !workloads.unread.contains_key(pod.uid())));
+        let is_refused =
+            |pod: &Pod| attempts.is_refused_by_pdb(pod, pdbs) && self.refill_wait(workloads, pod).is_none();
+        let strategies = Vec::from_iter(readable.iter().filter_map(|pod| match picker.decide(pod, is_refused(pod)) {
+            PodDecision::Leaves(strategy) => Some((*pod, strategy)),
+            _ => None,
+        }));
+        let taking =
+            |wanted: Strategy| strategies.iter().filter(move |(_, strategy)| *strategy == wanted).map(|(pod, _)| *pod);
+        let evictable: Vec<_> = taking(Strategy::Evict).collect();
 
-        if let Some(step) = self.end_surges(&exits, &readable).or_else(|| self.start_surge(&exits, taking(Exit::Surge)))
+        if let Some(step) =
+            self.end_surges(&picker, &readable).or_else(|| self.start_surge(&picker, taking(Strategy::Surge)))
         {
-            return Progress::Act(step);
+            return DrainState::Act(step);
         }
         let millis = self.view.clock.served.millis;
-        let due = attempts.due(&evictable, budgets, millis);
+        let due = attempts.due(&evictable, pdbs, millis);
         if !due.is_empty() {
-            return Progress::Act(Step::Evict(due));
+            return DrainState::Act(Step::Evict(due));
         }
-        let refused: Vec<_> =
-            evictable.iter().copied().filter(|pod| attempts.is_refused_by_budget(pod, budgets)).collect();
-        let until_forced = |pod: &Pod| self.until_forced(pod).filter(|_| tenants.forcible.contains(pod.home()));
+        let refused: Vec<_> = evictable.iter().copied().filter(|pod| attempts.is_refused_by_pdb(pod, pdbs)).collect();
+        let until_forced = |pod: &Pod| self.until_forced(pod).filter(|_| workloads.forcible.contains(pod.namespace()));
         if let Some(pod) = refused.iter().find(|pod| until_forced(pod) == Some(Duration::ZERO) && self.may_write(pod)) {
-            let notice = notices::forced(self.request, self.status, pod, budgets, self.policy);
-            return Progress::Act(Step::Force { pod: Arc::clone(pod), notice });
+            let event = events::forced(self.request, self.status, pod, pdbs, self.policy);
+            return DrainState::Act(Step::Force { pod: Arc::clone(pod), event });
         }
 
-        let exit_of = |pod: &Pod| ways.iter().find(|(other, _)| other.id() == pod.id()).map(|(_, exit)| exit);
+        let strategy_of =
+            |pod: &Pod| strategies.iter().find(|(other, _)| other.uid() == pod.uid()).map(|(_, strategy)| strategy);
         let why = |pod: &Pod| {
-            self.error_about(tenants, pod).or_else(|| match exit_of(pod) {
-                Some(Exit::Evict) => self.refusal(&exits, pod),
-                Some(Exit::AwaitBackend(service)) => Some(format!(
+            self.error_about(workloads, pod).or_else(|| match strategy_of(pod) {
+                Some(Strategy::Evict) => self.refusal(&picker, pod),
+                Some(Strategy::AwaitBackend(service)) => Some(format!(
                     "it is the last ready backend of the admission webhook Service {service}, and stays until another is ready"
                 )),
-                _ => exits.sorter.obstacle(pod, budgets),
+                _ => picker.filter.obstacle(pod, pdbs),
             })
         };
-        let blocked = pods::blocked(
+        let blocked = filter::blocked(
             going.iter().map(|pod| pod.as_ref()),
             why,
-            budgets,
+            pdbs,
             &self.status.blocked_pods,
             self.view.clock.now,
         );
-        let (reason, message) = match pods::describe(&blocked) {
-            Some(message) => (reasons::EVICTION_BLOCKED, message),
+        let (reason, message) = match filter::describe(&blocked) {
+            Some(message) => (Reason::EvictionBlocked, message),
             None => {
-                let present_wave =
-                    Vec::from_iter(going.iter().copied().filter(|pod| exit_of(pod) != Some(&Exit::AwaitOthers)));
+                let present_wave = Vec::from_iter(
+                    going.iter().copied().filter(|pod| strategy_of(pod) != Some(&Strategy::AwaitOthers)),
+                );
                 describe(
-                    &exits,
+                    &picker,
                     &present_wave,
-                    &Vec::from_iter(taking(Exit::AwaitReplacement)),
-                    taking(Exit::AwaitSibling).next(),
+                    &Vec::from_iter(taking(Strategy::AwaitReplacement)),
+                    taking(Strategy::AwaitSibling).next(),
                 )
             }
         };
-        let timers = (readable.iter().filter_map(|pod| self.surge_timer(&exits, pod)))
+        let timers = (readable.iter().filter_map(|pod| self.surge_timer(&picker, pod)))
             .chain(refused.iter().filter_map(|pod| until_forced(pod)))
             .chain(refused.iter().filter_map(|pod| self.quiet_for(pod)))
-            .chain(refused.iter().filter_map(|pod| self.refill_wait(tenants, pod)))
-            .chain(going.iter().filter_map(|pod| exits.holds_waves_for(pod)))
+            .chain(refused.iter().filter_map(|pod| self.refill_wait(workloads, pod)))
+            .chain(going.iter().filter_map(|pod| picker.holds_waves_for(pod)))
             .filter(|wait| !wait.is_zero())
             .chain(attempts.next_due(&evictable, millis));
-        Progress::Waiting(Remainder {
+        DrainState::Waiting(DrainWait {
             reason,
             message,
             blocked,
@@ -112,26 +110,17 @@ impl Ongoing<'_> {
         })
     }
 
-    pub(super) fn may_write(&self, pod: &Pod) -> bool {
-        self.view.attempts.write_error(pod, self.view.clock.served.millis).is_none()
-    }
-
-    /// A failed call that this pod alone waits for.
-    pub(super) fn error_about(&self, tenants: &Tenants, pod: &Pod) -> Option<String> {
-        let of_write = || self.view.attempts.write_error(pod, self.view.clock.served.millis).map(Into::into);
-        tenants.unread.get(pod.id()).map(ToString::to_string).or_else(of_write).filter(|_| !pod.is_terminating())
-    }
-
     /// Why the pod's latest eviction was refused, with what a person can do.
-    fn refusal(&self, exits: &Exits, pod: &Pod) -> Option<String> {
-        let refusal = match (self.view.attempts.last_answer(pod)?, covering(pod, &exits.tenants.budgets).next()) {
-            (Answer::Leaving | Answer::Later(_), _) => return None,
-            (Answer::Refused(message), _) => message.clone(),
-            (Answer::Budget, None) => "a PodDisruptionBudget allows no disruption".into(),
-            (Answer::Budget, Some(pdb)) => {
-                let covered = exits.tenants.covered.get(pdb.id()).map_or(&[][..], Vec::as_slice);
+    fn refusal(&self, picker: &StrategyPicker, pod: &Pod) -> Option<String> {
+        let refusal = match (self.view.attempts.last_answer(pod)?, covering(pod, &picker.workloads.pdbs).next()) {
+            (EvictionResult::Leaving, _) => return None,
+            (EvictionResult::Later { .. }, _) if self.quiet_for(pod).is_some() => return None,
+            (EvictionResult::Refused(message) | EvictionResult::Later { error: message, .. }, _) => message.clone(),
+            (EvictionResult::Pdb, None) => "a PodDisruptionBudget allows no disruption".into(),
+            (EvictionResult::Pdb, Some(pdb)) => {
+                let covered = picker.workloads.covered.get(pdb.uid()).map_or(&[][..], Vec::as_slice);
                 // A replacement is ready a moment before its budget counts it.
-                let is_passing = exits.progress(pod).is_some()
+                let is_passing = picker.surge_state(pod).is_some()
                     || pdb_message::is_behind(pdb, covered)
                     || pdb_message::is_refilling(pdb, covered);
                 if is_passing && self.quiet_for(pod).is_some() {
@@ -140,16 +129,16 @@ impl Ongoing<'_> {
                 pdb_message::explain(pdb, covered)
             }
         };
-        Some(match exits.veto(pod).filter(|_| exits.needs_surge(pod, true)) {
+        Some(match picker.veto(pod).filter(|_| picker.needs_surge(pod, true)) {
             Some(veto) => format!("{refusal}. It is not surged, because {veto}"),
             None => refusal,
         })
     }
 
     /// A budget that is only refilling may open by itself sooner than a surge would open it.
-    fn refill_wait(&self, tenants: &Tenants, pod: &Pod) -> Option<Duration> {
-        let pdb = covering(pod, &tenants.budgets).next()?;
-        let is_refilling = pdb_message::is_refilling(pdb, tenants.covered.get(pdb.id())?);
+    fn refill_wait(&self, workloads: &NodeWorkloads, pod: &Pod) -> Option<Duration> {
+        let pdb = covering(pod, &workloads.pdbs).next()?;
+        let is_refilling = pdb_message::is_refilling(pdb, workloads.covered.get(pdb.uid())?);
         let refused = self.view.attempts.refused_for(pod, self.view.clock.served.millis)?;
         REFILL_BEFORE_SURGE.checked_sub(refused).filter(|left| is_refilling && !left.is_zero())
     }
@@ -157,12 +146,6 @@ impl Ongoing<'_> {
     fn quiet_for(&self, pod: &Pod) -> Option<Duration> {
         let refused = self.view.attempts.refused_as_is_for(pod, self.view.clock.served.millis)?;
         PASSING_REFUSAL.checked_sub(refused).filter(|left| !left.is_zero())
-    }
-
-    pub(super) fn refusal_of(&self, pod: &Pod) -> Option<&Refusal> {
-        let is_its =
-            |refusal: &&Refusal| refusal.uid == pod.id() && refusal.since.lease == self.view.clock.served.lease;
-        self.status.refusals.iter().find(is_its)
     }
 
     fn until_forced(&self, pod: &Pod) -> Option<Duration> {
@@ -177,38 +160,41 @@ impl Ongoing<'_> {
         let entry = |pod: &&Arc<Pod>| {
             self.refusal_of(pod)
                 .cloned()
-                .or_else(|| refused.contains(pod).then(|| Refusal { uid: pod.id().into(), since: now.clone() }))
+                .or_else(|| refused.contains(pod).then(|| Refusal { uid: pod.uid().into(), since: now.clone() }))
         };
         going.iter().filter(|_| self.policy.force.is_some()).filter_map(entry).collect()
     }
 }
 
 fn describe(
-    exits: &Exits,
+    picker: &StrategyPicker,
     going: &[&Arc<Pod>],
     surged: &[&Arc<Pod>],
     queued: Option<&Arc<Pod>>,
-) -> (&'static str, String) {
+) -> (Reason, String) {
     let names = |pods: &[&Arc<Pod>]| some_of(pods.iter().map(|pod| pod.path()));
-    let awaited: Vec<_> = going.iter().copied().filter(|pod| exits.sorter.fate(pod) == Fate::Awaited).collect();
+    let awaited: Vec<_> = going.iter().copied().filter(|pod| picker.filter.action(pod) == PodAction::Awaited).collect();
     if !surged.is_empty() {
-        let remark = |pod: &&Arc<Pod>| match exits.family(pod)?.replacement(pod, &Detachment::of(pod)?, exits.clock.now)
-        {
+        let detail = |pod: &&Arc<Pod>| match picker.deployment_pods(pod)?.replacement(
+            pod,
+            &Detachment::of(pod)?,
+            picker.clock.now,
+        ) {
             Replacement::Ready(_) => Some(", and to stay so for a while".to_owned()),
             Replacement::OverQuota(why) | Replacement::Unschedulable(why) | Replacement::Crashing(why) => {
                 Some(format!("; {why}"))
             }
             Replacement::Pending(_) => None,
         };
-        let remark = surged.iter().find_map(remark).unwrap_or_default();
-        (reasons::SURGING, format!("waiting for the replacement of {} to be ready{remark}", names(surged)))
-    } else if let Some((pod, first)) = queued.and_then(|pod| Some((pod, exits.family(pod)?.detached()?))) {
+        let detail = surged.iter().find_map(detail).unwrap_or_default();
+        (Reason::Surging, format!("waiting for the replacement of {} to be ready{detail}", names(surged)))
+    } else if let Some((pod, first)) = queued.and_then(|pod| Some((pod, picker.deployment_pods(pod)?.detached()?))) {
         let message =
-            format!("pod {} waits for the surge of {} on {} to end", pod.path(), first.title(), first.spec.node_name);
-        (reasons::SURGING, message)
+            format!("pod {} waits for the surge of {} on {} to end", pod.path(), first.name(), first.spec.node_name);
+        (Reason::Surging, message)
     } else if !awaited.is_empty() {
-        (reasons::WAITING_FOR_PODS, format!("waiting for {} to finish, as drain.waitForPods asks", names(&awaited)))
+        (Reason::WaitingForPods, format!("waiting for {} to finish, as drain.waitForPods asks", names(&awaited)))
     } else {
-        (reasons::EVICTING, format!("waiting for {} to go: {}", counted(going.len(), "pod"), names(going)))
+        (Reason::Evicting, format!("waiting for {} to go: {}", counted(going.len(), "pod"), names(going)))
     }
 }

@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 
-use super::{Ongoing, Step};
+use keelson_api::{
+    marks,
+    node_reboot::{HookWait, Outcome},
+    reboot_gates::HookStage,
+    values::show_duration,
+};
+
+use super::{active::ActiveTurn, step::Step};
 use crate::{
-    api::{
-        marks,
-        node_reboot::{Action, HookWait, Outcome},
-        reboot_gates::HookStage,
-        values::show_duration,
-    },
-    reboot::{objects::Node, reasons},
+    reboot::model::{objects::Node, reasons::Reason},
     text::some_of,
 };
 
-impl Ongoing<'_> {
+impl ActiveTurn<'_> {
     /// `None` once the stage is passed.
-    pub(super) fn await_hooks(&self, stage: HookStage, node: &Arc<Node>) -> Option<Step> {
-        let applies = self.request.spec.action == Action::Reboot || stage == HookStage::BeforeDrain;
+    pub fn await_hooks(&self, stage: HookStage, node: &Arc<Node>) -> Option<Step> {
+        let applies = self.reboots() || stage == HookStage::BeforeDrain;
         let hooks = || self.policy.hooks_at(stage).filter(|_| applies);
         let name = self.name();
         let waiting =
@@ -28,7 +29,7 @@ impl Ongoing<'_> {
                 self.report(self.amended(|status, turn| {
                     turn.hook = Some(HookWait { stage, since: self.view.clock.served.clone() });
                     (status.reason, status.message) =
-                        (reasons::WAITING_FOR_HOOK.into(), waiting(some_of(hooks().map(|hook| &hook.annotation))));
+                        (Reason::WaitingForHook.into(), waiting(some_of(hooks().map(|hook| &hook.annotation))));
                 }))
             });
         };
@@ -45,7 +46,7 @@ impl Ongoing<'_> {
             Some(format!("the {stage:?} hook {} answered {answer:?} on {name}", hook.annotation))
         });
         if let Some(message) = refusal {
-            return Some(fail(reasons::HOOK_FAILED, message));
+            return Some(fail(Reason::HookFailed, message));
         }
         let silent = || hooks().filter(|hook| marks::annotation(&node.metadata, &hook.annotation) != Some("true"));
         let Some(soonest) = silent().min_by_key(|hook| hook.timeout) else {
@@ -56,13 +57,11 @@ impl Ongoing<'_> {
             })));
         };
         Some(match soonest.timeout.checked_sub(self.view.clock.since(&wait.since)).filter(|left| !left.is_zero()) {
-            Some(left) => self.wait(
-                reasons::WAITING_FOR_HOOK,
-                waiting(some_of(silent().map(|hook| &hook.annotation))),
-                Some(left),
-            ),
+            Some(left) => {
+                self.wait(Reason::WaitingForHook, waiting(some_of(silent().map(|hook| &hook.annotation))), Some(left))
+            }
             None => fail(
-                reasons::HOOK_TIMED_OUT,
+                Reason::HookTimedOut,
                 format!(
                     "the {stage:?} hook {} did not answer on {name} in {}",
                     soonest.annotation,

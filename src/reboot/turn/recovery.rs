@@ -3,18 +3,23 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use keelson_api::{
+    node_agent::Need,
+    node_reboot::{Action, Outcome, Stage, Turn},
+    values::show_duration,
+    workload::Workload,
+};
 
-use super::{Ongoing, Step, Tenants, longest_min_ready};
+use super::{
+    active::{ActiveTurn, longest_min_ready},
+    step::Step,
+    view::ViewError,
+};
 use crate::{
-    api::{
-        node_agent::Need,
-        node_reboot::{Action, Outcome, Stage, Turn, Workload},
-        reboot_gates::HookStage,
-        values::show_duration,
-    },
+    disruption::pod::Pod,
     reboot::{
-        objects::{Node, Pod},
-        reasons,
+        drain::workloads::NodeWorkloads,
+        model::{objects::Node, reasons::Reason},
     },
     text::some_of,
 };
@@ -28,7 +33,7 @@ fn pods_of<'a>(daemon: &'a Workload, pods: &'a [Arc<Pod>]) -> impl Iterator<Item
     pods.iter().filter(|pod| pod.daemon_set().is_some_and(|owner| owner.uid == daemon.uid))
 }
 
-/// The workloads that the turn needs a reading of now. A DaemonSet is judged by its pod here, if it has one.
+/// The workloads that the turn must read now. A DaemonSet is judged by its pod here, if it has one.
 pub fn awaited<'a>(turn: &'a Turn, node: &Node, pods: &[Arc<Pod>]) -> Vec<&'a Workload> {
     let absent_daemons = turn.daemons.iter().filter(|daemon| pods_of(daemon, pods).next().is_none());
     match turn.stage {
@@ -49,7 +54,7 @@ struct Missing {
     recheck: Option<Duration>,
 }
 
-fn missing(turn: &Turn, node: &Node, tenants: &Tenants, now: Timestamp) -> Vec<Missing> {
+fn missing(turn: &Turn, node: &Node, workloads: &NodeWorkloads, now: Timestamp) -> Vec<Missing> {
     let own_pod = |kind: &str, pod: &Pod, min_ready| {
         let what = match pod.available_in(min_ready, now) {
             Some(Duration::ZERO) => return None,
@@ -59,56 +64,47 @@ fn missing(turn: &Turn, node: &Node, tenants: &Tenants, now: Timestamp) -> Vec<M
         Some(Missing { what, is_of_node: true, recheck: pod.available_in(min_ready, now) })
     };
     let daemons = turn.daemons.iter().filter_map(|daemon| {
-        own_pod("DaemonSet", pods_of(daemon, &tenants.pods).max_by_key(|pod| pod.is_serving())?, daemon.min_ready())
+        own_pod("DaemonSet", pods_of(daemon, &workloads.pods).max_by_key(|pod| pod.is_serving())?, daemon.min_ready())
     });
     let static_pods =
-        turn.static_pods.iter().filter_map(|path| match tenants.pods.iter().find(|pod| pod.path() == *path) {
+        turn.static_pods.iter().filter_map(|path| match workloads.pods.iter().find(|pod| pod.path() == *path) {
             Some(pod) => own_pod("static", pod, Duration::ZERO),
             None => Some(Missing { what: format!("static pod {path} is missing"), is_of_node: true, recheck: None }),
         });
-    let short = awaited(turn, node, &tenants.pods).into_iter().filter_map(|workload| {
-        let reading = tenants.readings.get(&workload.uid);
+    let short = awaited(turn, node, &workloads.pods).into_iter().filter_map(|workload| {
+        let state = workloads.states.get(&workload.uid);
         Some(Missing {
-            what: reading.map_or_else(|| Some(format!("{workload} has not been read")), |it| it.shortfall(workload))?,
+            what: state.map_or_else(|| Some(format!("{workload} has not been read")), |it| it.shortfall(workload))?,
             is_of_node: turn.daemons.contains(workload),
-            recheck: reading.and_then(|reading| reading.next_available),
+            recheck: state.and_then(|state| state.next_available),
         })
     });
     daemons.chain(static_pods).chain(short).collect()
 }
 
-impl Ongoing<'_> {
-    pub(super) fn await_node(self, node: &Arc<Node>) -> Step {
-        if let Some(step) = self.view.only_node.then(|| self.mark(node)).flatten() {
-            return step;
-        }
-        let unhealthy = || self.await_health(node, reasons::WAITING_FOR_NODE).or_else(|| self.await_fresh_pods());
-        if let Some(step) = self
-            .turn
-            .hook
-            .is_none()
-            .then(unhealthy)
-            .flatten()
-            .or_else(|| self.await_hooks(HookStage::AfterReboot, node))
-        {
-            return step;
-        }
-        let need_survived = match self.need_after_boot(node) {
-            Need::NotRequired => false,
-            Need::Required => match self.grace_left(node) {
-                Some(left) => return Step::Wait(Some(left)),
-                None => true,
-            },
+impl ActiveTurn<'_> {
+    pub fn await_node(&self, node: &Node) -> Option<Step> {
+        self.await_health(node, Reason::WaitingForNode).or_else(|| self.await_fresh_pods())
+    }
+
+    /// Waits until the triggers that asked for this reboot have answered in the new boot.
+    pub fn await_triggers(&self, node: &Node) -> Option<Step> {
+        match self.need_after_boot(node) {
+            Need::NotRequired => None,
+            Need::Required => self.grace_left(node).map(|left| Step::Wait(Some(left))),
             Need::Unknown => {
                 let what = format!("the agent has not said whether {} still needs a reboot", self.name());
-                return self
-                    .wait_or_fail(reasons::WAITING_FOR_AGENT, Missing { what, is_of_node: false, recheck: None });
+                Some(self.wait_or_fail(Reason::WaitingForAgent, Missing { what, is_of_node: false, recheck: None }))
             }
-        };
+        }
+    }
+
+    pub fn start_returning(&self, node: &Node) -> Step {
+        let need_survived = self.need_after_boot(node) == Need::Required;
         self.report(self.amended(|status, turn| {
             (turn.stage, turn.need_survived) = (Stage::Returning, need_survived);
-            turn.reopened_since = Some(self.view.clock.served.clone());
-            status.reason = reasons::WAITING_FOR_WORKLOADS.into();
+            turn.rejoined_balancers_at = Some(self.view.clock.served.clone());
+            status.reason = Reason::WaitingForWorkloads.into();
             status.message = format!("{} is Ready; waiting for the workloads that ran on it", self.name());
         }))
     }
@@ -120,62 +116,63 @@ impl Ongoing<'_> {
             let ready_since = pod.status.ready_since.as_ref().filter(|_| pod.is_static());
             pod.is_serving() && pod.status.running_since.as_ref().or(ready_since).is_some_and(|since| since < began)
         };
-        let stale = self.view.tenants.as_ref().ok()?.pods.iter().find(is_stale)?;
+        let stale = self.view.workloads.as_ref().ok()?.pods.iter().find(is_stale)?;
         let message = format!("the status of pod {} is from before the reboot", stale.path());
         let left = self.time_left(PODS_REPORT_WITHIN.min(self.policy.recovery_timeout / 2))?;
-        Some(self.wait(reasons::WAITING_FOR_NODE, message, Some(left)))
+        Some(self.wait(Reason::WaitingForNode, message, Some(left)))
     }
 
     /// Counted from the agent's first report of this boot, which may come long after the kubelet's.
     fn grace_left(&self, node: &Node) -> Option<Duration> {
-        let since = self.view.standing(node).agent?.report_for(node.boot_id())?.need_since.as_ref()?;
+        let since = self.view.node_state(node).needs()?.since()?;
         let by_report = NEED_CLEARS_WITHIN.checked_sub(self.view.clock.now.duration_since(since.0).unsigned_abs());
         by_report.filter(|left| !left.is_zero()).max(self.time_left(NEED_CLEARS_WITHIN))
     }
 
-    /// The word of the triggers that asked for this reboot. One that is no longer configured asks for nothing.
     fn need_after_boot(&self, node: &Node) -> Need {
         if self.turn.triggers.is_empty() {
             return Need::NotRequired;
         }
-        let Some(report) = self.view.standing(node).agent.and_then(|agent| agent.report_for(node.boot_id())) else {
-            return Need::Unknown;
-        };
-        Need::of_all(report.triggers.iter().filter(|answer| self.turn.triggers.contains(&answer.name)))
+        self.view.node_state(node).needs().map_or(Need::Unknown, |needs| needs.by_triggers(&self.turn.triggers))
     }
 
-    pub(super) fn await_workloads(self, node: &Arc<Node>) -> Step {
-        // Some of them can run nowhere else.
-        if let Some(step) = self.mark(node).or_else(|| self.await_health(node, reasons::WAITING_FOR_WORKLOADS)) {
-            return step;
-        }
-        let reopened = self.turn.reopened_since.as_ref().filter(|_| self.turn.stage == Stage::Returning);
-        match self.await_balancers(node, false, reopened) {
-            Some((what, None)) => {
-                return self
-                    .wait_or_fail(reasons::WAITING_FOR_BALANCERS, Missing { what, is_of_node: false, recheck: None });
+    pub fn await_workloads(&self, node: &Node) -> Option<Step> {
+        self.await_health(node, Reason::WaitingForWorkloads)
+    }
+
+    pub fn await_return_to_balancers(&self, node: &Node) -> Option<Step> {
+        let reopened = self.turn.rejoined_balancers_at.as_ref().filter(|_| self.turn.stage == Stage::Returning);
+        Some(match self.await_balancers(node, false, reopened)? {
+            (what, None) => {
+                self.wait_or_fail(Reason::WaitingForLoadBalancers, Missing { what, is_of_node: false, recheck: None })
             }
-            Some((what, left)) => return self.wait(reasons::WAITING_FOR_BALANCERS, what, left),
-            None => {}
-        }
-        if self.turn.need_survived {
+            (what, left) => self.wait(Reason::WaitingForLoadBalancers, what, left),
+        })
+    }
+
+    pub fn fail_if_still_needed(&self) -> Option<Step> {
+        self.turn.need_survived.then(|| {
             let message =
                 format!("{} rebooted, but {} still asks for a reboot", self.name(), self.turn.triggers.join(" or "));
-            return self.end(Outcome::Failed, reasons::NEED_SURVIVED, message);
-        }
+            self.end(Outcome::Failed, Reason::NeedSurvived, message)
+        })
+    }
+
+    pub fn soak(&self) -> Option<Step> {
         let (clock, soak) = (&self.view.clock, self.policy.soak);
         match self.turn.soak_since.as_ref().map(|since| soak.saturating_sub(clock.since(since))) {
-            None if !soak.is_zero() => self.report(self.amended(|status, turn| {
+            None if !soak.is_zero() => Some(self.report(self.amended(|status, turn| {
                 (turn.stage, turn.soak_since) = (Stage::Soaking, Some(clock.served.clone()));
-                status.reason = reasons::SOAKING.into();
-                status.message = format!("everything is back; soaking for {}", show_duration(soak));
-            })),
-            Some(left) if !left.is_zero() => Step::Wait(Some(left)),
-            _ => self.succeed(node),
+                status.reason = Reason::Soaking.into();
+                status.message =
+                    format!("everything is back, and must stay healthy for {} (recovery.soak)", show_duration(soak));
+            }))),
+            Some(left) if !left.is_zero() => Some(Step::Wait(Some(left))),
+            _ => None,
         }
     }
 
-    fn succeed(&self, node: &Node) -> Step {
+    pub fn succeed(&self, node: &Node) -> Step {
         let cordon = match (node.failed_check(), node.spec.unschedulable) {
             (Some(_), _) => {
                 &format!("; after its earlier failure it stays cordoned until `keelson release {}`", self.name())
@@ -186,11 +183,11 @@ impl Ongoing<'_> {
         if self.turn.returned_late {
             let message =
                 format!("{} came back only after rebootTimeout, and has passed its checks since{cordon}", self.name());
-            return self.end(Outcome::Failed, reasons::REBOOT_TIMED_OUT, message);
+            return self.end(Outcome::Failed, Reason::RebootTimedOut, message);
         }
         let (reason, what) = match self.request.spec.action {
-            Action::Reboot => (reasons::REBOOTED, format!("rebooted into boot {}", node.boot_id())),
-            Action::Drain => (reasons::RELEASED, "was released".into()),
+            Action::Reboot => (Reason::Rebooted, format!("rebooted into boot {}", node.boot_id())),
+            Action::Drain => (Reason::Released, "was released".into()),
         };
         self.end(
             Outcome::Succeeded,
@@ -200,20 +197,20 @@ impl Ongoing<'_> {
     }
 
     /// `None` when the node and everything awaited at this stage are healthy.
-    fn await_health(&self, node: &Node, reason: &str) -> Option<Step> {
+    fn await_health(&self, node: &Node, reason: Reason) -> Option<Step> {
         let lack = |what, is_of_node| Missing { what, is_of_node, recheck: None };
         if !node.status.ready {
             return Some(
-                self.wait_or_fail(reasons::WAITING_FOR_NODE, lack(format!("{} is not Ready", self.name()), true)),
+                self.wait_or_fail(Reason::WaitingForNode, lack(format!("{} is not Ready", self.name()), true)),
             );
         }
-        match &self.view.tenants {
-            Err(super::Blindness::Loading) => Some(Step::Wait(None)),
-            Err(super::Blindness::Failed(error)) => {
-                Some(self.wait_or_fail(reasons::CANNOT_OBSERVE, lack(error.clone(), self.turn.stage == Stage::Booted)))
+        match &self.view.workloads {
+            Err(ViewError::Loading) => Some(Step::Wait(None)),
+            Err(ViewError::Failed(error)) => {
+                Some(self.wait_or_fail(Reason::CannotObserve, lack(error.clone(), self.turn.stage == Stage::Booted)))
             }
-            Ok(tenants) => {
-                let missing = missing(self.turn, node, tenants, self.view.clock.now);
+            Ok(workloads) => {
+                let missing = missing(self.turn, node, workloads, self.view.clock.now);
                 let all = Missing {
                     what: some_of(missing.iter().map(|it| &it.what)),
                     is_of_node: missing.iter().any(|it| it.is_of_node),
@@ -231,13 +228,13 @@ impl Ongoing<'_> {
         self.policy.recovery_timeout + soak + longest_min_ready(&self.turn.daemons) + longest_min_ready(displaced)
     }
 
-    fn wait_or_fail(&self, reason: &str, Missing { what, is_of_node, recheck }: Missing) -> Step {
+    fn wait_or_fail(&self, reason: Reason, Missing { what, is_of_node, recheck }: Missing) -> Step {
         let limit = self.recovery_limit();
         let Some(left) = self.time_left(limit) else {
             let message = format!("{} did not recover in {}: {what}", self.name(), show_duration(limit));
             return match is_of_node {
-                true => self.fail_node(reasons::RECOVERY_TIMED_OUT, message),
-                false => self.end(Outcome::Failed, reasons::RECOVERY_TIMED_OUT, message),
+                true => self.fail_node(Reason::RecoveryTimedOut, message),
+                false => self.end(Outcome::Failed, Reason::RecoveryTimedOut, message),
             };
         };
         let status = self.amended(|status, turn| {

@@ -3,21 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use keelson_api::{
+    NodeAgent, NodeReboot,
+    node_agent::Order,
+    node_reboot::{NodeRebootStatus, Phase, Stage, Turn},
+    reboot_ledger::Failure,
+    workload::Workload,
+};
 
-use super::View;
+use super::view::NodeView;
 use crate::{
-    api::{
-        NodeAgent, NodeReboot,
-        node_agent::Order,
-        node_reboot::{NodeRebootStatus, Phase, Stage, Turn, Workload},
-        reboot_ledger::Failure,
-    },
-    cluster::{events::Notice, stored::Stored},
-    reboot::{
-        eviction::Circumstances,
-        objects::{Node, Pod},
-        surge::Detachment,
-    },
+    cluster::{events::PendingEvent, meta::Meta},
+    disruption::{eviction::PdbState, pod::Pod, surge::Detachment},
+    reboot::model::objects::Node,
 };
 
 #[derive(Clone, Debug)]
@@ -30,7 +28,7 @@ pub enum Step {
         request: Arc<NodeReboot>,
         status: Box<NodeRebootStatus>,
         /// Besides those that the change of status implies.
-        notices: Vec<Notice>,
+        events: Vec<PendingEvent>,
     },
     Fence {
         agent: Arc<NodeAgent>,
@@ -43,21 +41,21 @@ pub enum Step {
     Detach {
         pod: Arc<Pod>,
         detachment: Box<Detachment>,
-        notice: Notice,
+        event: PendingEvent,
     },
     /// Evicts a detached pod that is no longer needed, or else gives it back to its ReplicaSet.
-    Unsurge(Arc<Pod>),
+    EndSurge(Arc<Pod>),
     Force {
         pod: Arc<Pod>,
-        notice: Notice,
+        event: PendingEvent,
     },
-    Evict(Vec<(Arc<Pod>, Circumstances)>),
+    Evict(Vec<(Arc<Pod>, PdbState)>),
     Order {
         agent: Arc<NodeAgent>,
         order: Order,
     },
     /// Takes back an order that the agent has not claimed, and keeps the fence.
-    Withdraw(Arc<NodeAgent>),
+    WithdrawOrder(Arc<NodeAgent>),
     Unfence {
         agent: Arc<NodeAgent>,
         quarantine: Option<String>,
@@ -68,14 +66,14 @@ pub enum Step {
         /// With this, the node stays cordoned.
         failed_check: Option<String>,
     },
-    /// Takes a slot from a request that has not used it. It is freed only if a later look finds it still unused,
+    /// Takes a slot from a request that has not used it. It is freed only if a later read finds it still unused,
     /// since another operator may be starting the turn.
-    Revoke {
+    RevokeSlot {
         node_uid: String,
         turn: String,
     },
     /// Records the failure, if any, and frees the slot unless told to keep it. One write.
-    Settle {
+    FreeSlot {
         node_uid: String,
         turn: String,
         failure: Option<Failure>,
@@ -91,8 +89,8 @@ impl Step {
     /// They are taken only if live reads lead to them too.
     pub fn needs_live_view(&self) -> bool {
         match self {
-            Self::Order { .. } | Self::Unfence { .. } | Self::Unmark { .. } | Self::Settle { .. } => true,
-            Self::Withdraw(_) | Self::Unsurge(_) | Self::Force { .. } | Self::Revoke { .. } => true,
+            Self::Order { .. } | Self::Unfence { .. } | Self::Unmark { .. } | Self::FreeSlot { .. } => true,
+            Self::WithdrawOrder(_) | Self::EndSurge(_) | Self::Force { .. } | Self::RevokeSlot { .. } => true,
             Self::Report { request, status, .. } => {
                 let ending = |turn: Option<&Turn>| turn.map(|turn| turn.ending.is_some());
                 let drained = status.phase == Phase::Drained && request.phase() != Phase::Drained;
@@ -110,24 +108,27 @@ impl Step {
     }
 
     /// The Deployments whose pods this step counts on. It is taken only if a live list of them leads to it too.
-    pub fn counts_on(&self, view: &View) -> Vec<Workload> {
-        let Ok(tenants) = &view.tenants else { return Vec::new() };
-        let exits = view.exits(tenants, view.records.current().and_then(|request| request.turn()));
+    pub fn counts_on(&self, view: &NodeView) -> Vec<Workload> {
+        let Ok(workloads) = &view.workloads else { return Vec::new() };
+        let picker = view.picker(workloads, view.objects.current().and_then(|request| request.turn()));
         let is_detached = |pod: &Pod| Detachment::of(pod).is_some() && pod.is_active();
         let pods: Vec<&Arc<Pod>> = match self {
             Self::Evict(pods) => {
-                let could_be_surged = |pod: &Pod| pod.is_serving() && exits.own_veto(pod).is_none();
+                let could_be_surged = |pod: &Pod| pod.is_serving() && picker.own_veto(pod).is_none();
                 pods.iter().map(|(pod, _)| pod).filter(|pod| is_detached(pod) || could_be_surged(pod)).collect()
             }
             Self::Report { .. } if self.needs_live_view() => {
-                tenants.pods.iter().filter(|pod| is_detached(pod)).collect()
+                workloads.pods.iter().filter(|pod| is_detached(pod)).collect()
             }
             _ => Vec::new(),
         };
-        pods.into_iter().filter_map(|pod| Some(tenants.deployment(pod)?.as_deployment_in(pod.home()))).collect()
+        pods.into_iter().filter_map(|pod| Some(workloads.deployment(pod)?.as_deployment_in(pod.namespace()))).collect()
     }
 }
 
 fn gives_up_a_surge(request: &NodeReboot, after: &NodeRebootStatus) -> bool {
-    request.turn().zip(after.turn.as_deref()).is_some_and(|(before, after)| before.unsurged != after.unsurged)
+    request
+        .turn()
+        .zip(after.turn.as_deref())
+        .is_some_and(|(before, after)| before.surges_given_up != after.surges_given_up)
 }

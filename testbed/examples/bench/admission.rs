@@ -1,10 +1,12 @@
+//! What a chain of admission steps adds to a request.
+
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use keelson_testbed::{
     World,
-    steps::{StepServer, creating},
     wait::until,
+    webhooks::{StepServer, creating},
 };
 use serde_json::{Value, json};
 

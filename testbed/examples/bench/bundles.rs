@@ -1,3 +1,5 @@
+//! Bundles, `keelson apply` and `keelson check` with many objects.
+
 use std::{
     process::Command,
     time::{Duration, Instant},
@@ -7,7 +9,7 @@ use futures::StreamExt;
 use keelson_testbed::{
     World,
     api::{name, path_of, text},
-    process::{Yard, output_of},
+    process::{ProcessGroup, output_of},
     wait::until,
     workloads::{config_map, deployment, merged, service},
 };
@@ -31,7 +33,7 @@ pub async fn thousand_bundles(binary: &str, scores: &mut Scores) {
     const TEAMS: usize = 20;
     const BUNDLES: usize = 1000;
     let mut world = World::new(binary, 0).await;
-    world.spoil();
+    world.discard_plane_afterwards();
     let mut tenants = Vec::new();
     for team in 0..TEAMS {
         world.add_namespace(&format!("team-{team}")).await;
@@ -85,7 +87,7 @@ pub async fn thousand_bundles(binary: &str, scores: &mut Scores) {
 /// Three rounds, each tool in a namespace of its own and each taking its turn to go first.
 pub async fn apply_speed(binary: &str, scores: &mut Scores) {
     let mut world = World::new(binary, 0).await;
-    world.spoil();
+    world.discard_plane_afterwards();
     // Deployments last, as Keelson orders them anyway, so that every tool shares the server with the same controllers.
     let objects: Vec<_> = (0..4).flat_map(|kind| (0..250).map(move |index| app(index)[kind].clone())).collect();
     let file = world.file(&objects);
@@ -120,7 +122,8 @@ pub async fn apply_speed(binary: &str, scores: &mut Scores) {
     }
     let (first, again) = (first.map(median), again.map(median));
     println!("1,000 objects, median seconds for {tools:?}: first {first:.2?}, again {again:.2?}");
-    scores.at_most("First apply, against a bare concurrent client", first[1] / first[0], "x", 1.2);
+    // No target: Keelson sends each new object twice, first as a dry run.
+    scores.beside("First apply, against a bare concurrent client", first[1] / first[0], "x");
     scores.at_least("Unchanged apply, speed against kubectl apply --server-side", again[2] / again[1], "x", 2.5);
 }
 
@@ -140,9 +143,9 @@ async fn settle(world: &World, namespace: &str) {
 }
 
 pub fn linear_growth(binary: &str, scores: &mut Scores) {
-    let yard = Yard::new().unwrap();
+    let processes = ProcessGroup::new().unwrap();
     let seconds = |apps: usize| {
-        let file = yard.folder().join("objects.yaml");
+        let file = processes.folder().join("objects.yaml");
         let documents = (0..apps).flat_map(app).map(|object| serde_saphyr::to_string(&object).unwrap());
         std::fs::write(&file, documents.collect::<Vec<_>>().join("---\n")).unwrap();
         let run = |_| {

@@ -1,8 +1,13 @@
 //! `make bench`: measures a release build on a real control plane. It exits 1 if a figure misses its target.
+//!
+//! Keelson runs with its default settings, apart from those that a figure names.
 
 mod admission;
 mod bundles;
+mod calls;
 mod cloud;
+mod controller;
+mod pods;
 mod reboots;
 mod scale;
 
@@ -74,6 +79,9 @@ async fn main() -> ExitCode {
     }
     if wanted("roll") {
         scale::roll(binary, &mut scores).await;
+    }
+    if wanted("pods") {
+        pods::roll(binary, &mut scores).await;
     }
     ExitCode::from(u8::from(scores.missed > 0))
 }

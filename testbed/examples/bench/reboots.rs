@@ -1,3 +1,5 @@
+//! The reboot controller and the agent in small clusters.
+
 use std::time::{Duration, Instant};
 
 use keelson_testbed::{

@@ -1,7 +1,7 @@
 //! `make chaos`: all four controllers at work on a real control plane, while everything around them fails.
 
-mod crew;
 mod observer;
+mod replicas;
 mod work;
 
 use std::{
@@ -9,10 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use keelson_testbed::{World, weather::Weather};
+use keelson_testbed::{World, flaky_proxy::FlakyProxy};
 use tokio::time::sleep;
 
-use self::{crew::Crew, observer::Observer, work::Work};
+use self::{observer::Observer, replicas::Replicas, work::Work};
 
 const NODES: usize = 8;
 const SLOTS: usize = 2;
@@ -23,36 +23,36 @@ async fn main() {
     let length = Duration::from_secs(60 * arguments[1].parse::<u64>().expect("a number of minutes"));
     let seed = std::env::var("KEELSON_SEED").map_or(1, |seed| seed.parse().expect("a number"));
     let mut world = World::new(&arguments[0], NODES).await;
-    let weather = Weather::start(&mut world, seed).await;
+    let proxy = FlakyProxy::start(&mut world, seed).await;
     for machine in &world.machines {
         machine.set_boot_time(Duration::from_secs(2));
         machine.start_agent().await;
     }
-    let (mut crew, observer) = (Crew::start(&world).await, Observer::start(&world));
+    let (mut replicas, observer) = (Replicas::start(&world).await, Observer::start(&world));
     let mut work = Work::start(&world, seed).await;
 
-    let (end, mut rng, mut blows) = (Instant::now() + length, fastrand::Rng::with_seed(seed), BTreeMap::new());
-    let strike = async {
+    let (end, mut rng, mut faults) = (Instant::now() + length, fastrand::Rng::with_seed(seed), BTreeMap::new());
+    let disrupt = async {
         while Instant::now() < end {
-            weather.set([0, 10, 30, 100][rng.usize(..4)]);
-            *blows.entry(crew.strike(&mut rng).await).or_insert(0) += 1;
+            proxy.set([0, 10, 30, 100][rng.usize(..4)]);
+            *faults.entry(replicas.inject_fault(&mut rng).await).or_insert(0) += 1;
             sleep(Duration::from_secs(rng.u64(2..10))).await;
-            crew.weigh();
+            replicas.sample_memory();
         }
     };
-    let toil = async {
+    let keep_working = async {
         while Instant::now() < end {
             work.go_on().await;
             observer.check();
             sleep(Duration::from_secs(2)).await;
         }
     };
-    tokio::join!(strike, toil);
-    weather.set(0);
-    println!("{blows:?}\n{:?}", weather.counts());
+    tokio::join!(disrupt, keep_working);
+    proxy.set(0);
+    println!("{faults:?}\n{:?}", proxy.counts());
 
     work.finish().await;
     observer.conclude(&work).await;
-    crew.conclude();
+    replicas.conclude();
     println!("No rule was broken.");
 }

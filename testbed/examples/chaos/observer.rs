@@ -1,4 +1,4 @@
-//! Judges the run from its own watches, the hosts' witnesses, the cloud and the audit log.
+//! Checks the run from its own watches, the hosts' snapshots, the cloud and the audit log.
 
 use std::{
     sync::{
@@ -54,7 +54,7 @@ impl<'a> Observer<'a> {
         assert!(self.world.peak_cordoned() <= SLOTS, "too many nodes were cordoned");
         for machine in &self.world.machines {
             let undrained =
-                machine.witnesses().into_iter().find(|witness| !witness.cordoned || !witness.pods.is_empty());
+                machine.reboot_snapshots().into_iter().find(|snapshot| !snapshot.cordoned || !snapshot.pods.is_empty());
             assert!(undrained.is_none(), "{} rebooted undrained: {undrained:?}", machine.name);
         }
     }
@@ -125,7 +125,7 @@ impl<'a> Observer<'a> {
         let cloud_writes = work.azure.calls(|call| call.is_write()).len();
         let done = [reboots.iter().sum(), pruned, cloud_writes, work.admitted];
         println!(
-            "Reboots, prunings, cloud writes and admissions: {done:?}. All was tidy after {:.0?}",
+            "Reboots, prunings, cloud writes and admissions: {done:?}. Nothing was left after {:.0?}",
             began.elapsed()
         );
         assert!(!done.contains(&0), "the run did too little to prove anything");

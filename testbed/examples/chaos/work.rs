@@ -7,8 +7,8 @@ use keelson_testbed::{
     World,
     api::text,
     azure::{Azure, Effect, Reply, balanced},
-    steps::StepServer,
     tenant::Tenant,
+    webhooks::StepServer,
     workloads::{config_map, merged},
 };
 use serde_json::{Value, json};

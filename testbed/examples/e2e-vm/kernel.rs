@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use keelson_testbed::{
     api::{REQUESTS, name, text},
     process::Process,
-    real::{RealCluster, RealNode, traffic::APPS},
+    real_nodes::{RealCluster, RealNode, traffic::APPS},
     wait::until,
 };
 use serde_json::Value;
@@ -59,7 +59,7 @@ pub async fn apt_installs_a_kernel_and_the_nodes_roll(cluster: &RealCluster) {
 async fn roll(cluster: &RealCluster, quick: &RealNode, slow: &RealNode) {
     let mut turns = Turns { cluster, began: Instant::now(), shown: Vec::new() };
     let install =
-        |node: &RealNode| cluster.yard().spawn(&format!("apt-{}", node.name), &mut node.command(INSTALL)).unwrap();
+        |node: &RealNode| cluster.processes().spawn(&format!("apt-{}", node.name), &mut node.command(INSTALL)).unwrap();
     let (boot, quick_apt, slow_apt) = (cluster.ready_boot(slow).await, install(quick), install(slow));
 
     // The other node's whole turn shows that the wait lasts, and that it holds nobody else up.

@@ -5,7 +5,7 @@ mod kernel;
 use std::{path::Path, time::Instant};
 
 use anyhow::ensure;
-use keelson_testbed::real::{RealCluster, traffic::Traffic, vm};
+use keelson_testbed::real_nodes::{RealCluster, traffic::Traffic, vm};
 
 /// With room for software emulation on a busy machine.
 const TRAFFIC: Traffic =

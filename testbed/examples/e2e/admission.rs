@@ -2,9 +2,9 @@
 
 use keelson_testbed::{
     api::{STEPS, WEBHOOKS, text},
-    real::{RealCluster, RealNode},
-    steps::{StepServer, creating},
+    real_nodes::{RealCluster, RealNode},
     wait::until,
+    webhooks::{StepServer, creating},
 };
 use serde_json::{Value, json};
 

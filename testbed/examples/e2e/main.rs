@@ -6,7 +6,7 @@ mod scenarios;
 
 use std::path::Path;
 
-use keelson_testbed::real::{RealCluster, build_images};
+use keelson_testbed::real_nodes::{RealCluster, build_images};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {

@@ -2,7 +2,7 @@
 
 use keelson_testbed::{
     api::{LEDGERS, REQUESTS, name},
-    real::{
+    real_nodes::{
         RealCluster, RealNode,
         traffic::{APPS, Traffic},
     },

@@ -2,7 +2,7 @@
 
 use keelson_testbed::{
     api::{AGENTS, LEASES, NODES, POLICIES, REQUESTS, name, text},
-    real::{RealCluster, RealNode},
+    real_nodes::{RealCluster, RealNode},
     wait::until,
 };
 use serde_json::{Value, json};
@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::reference::TRAFFIC;
 
 fn succeeds(cluster: &RealCluster, arguments: &str) {
-    let ran = cluster.keelson(arguments);
-    assert_eq!(ran.code, 0, "{arguments}: {ran:#?}");
+    let output = cluster.keelson(arguments);
+    assert_eq!(output.code, 0, "{arguments}: {output:#?}");
 }
 
 fn boots(cluster: &RealCluster) -> Vec<usize> {

@@ -16,6 +16,8 @@ const KINDS: [&str; 5] = [
 
 type Compiled = (boon::Schemas, BTreeMap<&'static str, boon::SchemaIndex>);
 
+/// `None` without the public data, and then no body is checked. The ignored test `a_misspelt_key_fails_the_strict_schema`
+/// fails in that case, so a run of all tests cannot pass without the check.
 static SCHEMAS: LazyLock<Option<Compiled>> = LazyLock::new(|| {
     let file = crate::find_outside_data("azure/schema/Microsoft.Network.NRP.2025-05-01.json")?;
     let mut schema: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();

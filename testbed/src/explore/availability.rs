@@ -1,4 +1,4 @@
-//! Judges Deployments that can be surged: Keelson never takes their last pod away, nor out of its load balancer.
+//! Checks Deployments that can be surged: Keelson never takes their last pod away, nor out of its load balancer.
 
 use serde_json::Value;
 
@@ -19,7 +19,7 @@ struct Deployment<'a> {
     pods: Vec<&'a Versions>,
 }
 
-pub fn judge(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Finding> {
+pub fn check(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Finding> {
     let can_surge = |workload: &&Workload| {
         workload.kind == Kind::Deployment
             && matches!(workload.strategy, Strategy::Default | Strategy::SurgeOnly)

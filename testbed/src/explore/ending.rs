@@ -1,4 +1,4 @@
-//! Judges how a roll ends: each node is done or says why not, and nothing of Keelson's is left behind.
+//! Checks how a roll ends: each node is done or says why not, and nothing of Keelson's is left behind.
 
 use std::time::{Duration, Instant};
 
@@ -29,7 +29,7 @@ struct Snapshot<'a> {
 }
 
 /// Waits for the roll to come to rest, releasing failed nodes as a person would. `before` has the untouched Nodes.
-pub async fn judge(world: &World, scenario: &Scenario, recorder: &Recorder, before: &[Value]) -> Option<Finding> {
+pub async fn check(world: &World, scenario: &Scenario, recorder: &Recorder, before: &[Value]) -> Option<Finding> {
     let (began, mut released) = (Instant::now(), Vec::new());
     let (mut phases, mut moved, mut unsettled) = (Vec::new(), began, began);
     loop {
@@ -46,7 +46,9 @@ pub async fn judge(world: &World, scenario: &Scenario, recorder: &Recorder, befo
         }
         let held: Vec<_> = snapshot.failed_and_cordoned().filter(|node| !released.contains(node)).collect();
         let unfinished = snapshot.unfinished().map(|what| (Promise::EndsOrSaysWhy, what));
-        if let Some((promise, what)) = unfinished.or_else(|| Some((Promise::Tidy, snapshot.leftover(before, &held)?))) {
+        if let Some((promise, what)) =
+            unfinished.or_else(|| Some((Promise::LeavesNothing, snapshot.leftover(before, &held)?)))
+        {
             unsettled = Instant::now();
             if moved.elapsed() > LONGEST_PHASE || began.elapsed() > LONGEST_ROLL {
                 return Some(Finding { promise, revision: recorder.moment().await.revision, app: String::new(), what });
@@ -54,9 +56,11 @@ pub async fn judge(world: &World, scenario: &Scenario, recorder: &Recorder, befo
         } else if unsettled.elapsed() > AT_REST {
             let node = held.first()?.clone();
             let at = recorder.moment().await;
-            let ran = world.keelson(&["release", &node]).await;
+            let output = world.keelson(&["release", &node]).await;
             recorder.amend(|history| {
-                history.notes.push((at, format!("keelson release {node}: exit {} {}", ran.code, ran.stderr.trim())));
+                history
+                    .notes
+                    .push((at, format!("keelson release {node}: exit {} {}", output.code, output.stderr.trim())));
                 history.releases.push((at, node.clone()));
             });
             released.push(node);

@@ -1,4 +1,4 @@
-//! Every version of the objects that are judged, as watches showed them.
+//! Every version of the objects that are checked, as watches showed them.
 //!
 //! All kinds share one etcd, so their resource versions put everything in one order. Clocks only bound a race.
 
@@ -176,7 +176,7 @@ pub struct Recorder {
 }
 
 /// An earlier seed's namespace may still be emptying.
-fn is_judged(object: &Value, namespace: &str) -> bool {
+fn is_checked(object: &Value, namespace: &str) -> bool {
     ["", "kube-system", "keelson-system", namespace].contains(&text(&object["metadata"]["namespace"]))
 }
 
@@ -190,7 +190,7 @@ impl Recorder {
                 while let Some((mut object, gone)) = changes.next().await {
                     let at = Moment { revision: revision(&object), time: now() };
                     let key = (plural, text(&object["metadata"]["uid"]).to_owned());
-                    if is_judged(&object, &namespace) {
+                    if is_checked(&object, &namespace) {
                         object["metadata"]["managedFields"].take();
                         let version = Version { at, object: if gone { Value::Null } else { object } };
                         history.lock().unwrap().objects.entry(key).or_default().0.push(version);
@@ -221,7 +221,7 @@ impl Recorder {
             for object in self.api.list(&format!("/{root}/{api_version}/{plural}")).await {
                 let key = (plural, text(&object["metadata"]["uid"]).to_owned());
                 let is_seen = |versions: &Versions| versions.0.iter().any(|it| it.at.revision >= revision(&object));
-                if is_judged(&object, &self.namespace) {
+                if is_checked(&object, &self.namespace) {
                     until("the watches", async || self.history.lock().unwrap().objects.get(&key).is_some_and(is_seen))
                         .await;
                 }

@@ -24,7 +24,7 @@ pub async fn run(world: &World, machine: &Machine, node: &Node, recorder: &Recor
 
 async fn reboot(world: &World, machine: &Machine, node: &Node, recorder: &Recorder) {
     for order in 1.. {
-        while machine.witnesses().len() < order {
+        while machine.reboot_snapshots().len() < order {
             sleep(Duration::from_millis(10)).await;
         }
         machine.power_off();

@@ -1,4 +1,4 @@
-//! Judges each reboot: the node was drained, went once, and was proved to be back.
+//! Checks each reboot: the node was drained, went once, and was proved to be back.
 //!
 //! A check counts as passed if it held at any moment after the boot, since Keelson may have looked just then.
 
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::api::{name, text};
 
-pub fn judge(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Finding> {
+pub fn check(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut find = |promise, revision, (app, what)| findings.push(Finding { promise, revision, app, what });
     let mut rebooted = BTreeSet::new();
@@ -25,35 +25,40 @@ pub fn judge(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Find
         if !rebooted.insert(node) {
             find(Promise::Once, at.revision, (String::new(), format!("{node} rebooted twice for one need")));
         }
-        if let Some(fault) = undrained(scenario, history, turns, node, at.revision) {
-            find(Promise::Drained, at.revision, fault);
+        if let Some(violation) = undrained(scenario, history, turns, node, at.revision) {
+            find(Promise::Drained, at.revision, violation);
         }
     }
     for turn in turns {
         let (node, end) = (&turn.node, turn.end.revision);
         if turn.outcome == "Succeeded" {
             let weak = |workload| not_back(history, turn, workload);
-            let fault = failed_check(scenario, history, turn, end).or_else(|| scenario.workloads.iter().find_map(weak));
-            if let Some((app, fault)) = fault {
-                find(Promise::Proved, end, (app, format!("the turn of {node} succeeded, but {fault}")));
+            let violation =
+                failed_check(scenario, history, turn, end).or_else(|| scenario.workloads.iter().find_map(weak));
+            if let Some((app, violation)) = violation {
+                find(Promise::Proved, end, (app, format!("the turn of {node} succeeded, but {violation}")));
             }
         }
         if turn.outcome == "Failed" && is_held_for_nothing(scenario, history, turn) {
-            find(Promise::Tidy, end, (String::new(), format!("{node} passed its own checks, and stayed cordoned")));
+            find(
+                Promise::LeavesNothing,
+                end,
+                (String::new(), format!("{node} passed its own checks, and stayed cordoned")),
+            );
         }
         if let Some(lifted) = lifted_unasked(history, turn).filter(|_| scenario.nodes.len() > 1)
-            && let Some((app, fault)) = failed_check(scenario, history, turn, lifted.min(end))
+            && let Some((app, violation)) = failed_check(scenario, history, turn, lifted.min(end))
         {
-            find(Promise::FailedStaysCordoned, lifted, (app, format!("{node} was uncordoned, but {fault}")));
+            find(Promise::FailedStaysCordoned, lifted, (app, format!("{node} was uncordoned, but {violation}")));
         }
     }
     findings
 }
 
 /// The workload concerned, and what is wrong.
-type Fault = (String, String);
+type Violation = (String, String);
 
-fn undrained(scenario: &Scenario, history: &History, turns: &[Turn], node: &str, order: u64) -> Option<Fault> {
+fn undrained(scenario: &Scenario, history: &History, turns: &[Turn], node: &str, order: u64) -> Option<Violation> {
     let versions = history.node(node);
     if !scenario.drains() {
         return None;
@@ -99,7 +104,7 @@ fn is_held_for_nothing(scenario: &Scenario, history: &History, turn: &Turn) -> b
 }
 
 /// One of the node's own checks that never passed from its boot to this revision.
-fn failed_check(scenario: &Scenario, history: &History, turn: &Turn, to: u64) -> Option<Fault> {
+fn failed_check(scenario: &Scenario, history: &History, turn: &Turn, to: u64) -> Option<Violation> {
     let (node, of_node) = (history.node(&turn.node), |what: &str| Some((String::new(), what.into())));
     let Some(boot) = turn.boot.filter(|boot| *boot <= to) else { return of_node("it had no new boot id") };
     if !node.during(boot, to).any(is_ready) {
@@ -119,7 +124,7 @@ fn failed_check(scenario: &Scenario, history: &History, turn: &Turn, to: u64) ->
     Some((missing.into(), format!("its pod of {missing} was not back")))
 }
 
-fn not_back(history: &History, turn: &Turn, workload: &Workload) -> Option<Fault> {
+fn not_back(history: &History, turn: &Turn, workload: &Workload) -> Option<Violation> {
     let (pods, end) = (history.pods(&workload.name), turn.end.revision);
     let evictions = pods.iter().flat_map(|pod| pod.onsets(was_evicted));
     let evicted_here = evictions.filter(|version| version.object["spec"]["nodeName"] == turn.node.as_str());

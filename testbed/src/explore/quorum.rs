@@ -1,4 +1,4 @@
-//! Judges which nodes were out together: `maxConcurrent`, the datastore's majority, and the last API server.
+//! Checks which nodes were out together: `maxConcurrent`, the datastore's majority, and the last API server.
 
 use super::{
     Finding, Promise,
@@ -7,7 +7,7 @@ use super::{
     turns::{self, Turn},
 };
 
-pub fn judge(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Finding> {
+pub fn check(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut find =
         |promise, at: Moment, what| findings.push(Finding { promise, revision: at.revision, app: String::new(), what });

@@ -46,7 +46,7 @@ pub async fn run(binary: &Path, scenario: &Scenario) -> (History, Vec<Finding>) 
         roll.disturb().await;
         // With a lasting cause, short waits between attempts would never let the roll come to rest.
         world.api.patch(&format!("{POLICIES}/all"), json!({"spec": {"drain": {"retryAfter": "1h"}}})).await;
-        ending::judge(world, scenario, &recorder, &before).await
+        ending::check(world, scenario, &recorder, &before).await
     };
     let finding = tokio::select! {
         finding = ending => finding,
@@ -114,7 +114,7 @@ impl Roll<'_> {
         }
     }
 
-    /// The judge trusts availability only once it has lasted a moment.
+    /// The checks trust availability only once it has lasted a moment.
     fn is_up(&self, pods: &[Value]) -> bool {
         let count = |of: &str, min_ready| {
             let own = pods.iter().filter(|pod| app(pod) == of);

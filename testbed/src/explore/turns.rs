@@ -30,7 +30,7 @@ pub fn of(history: &History) -> Vec<Turn> {
         let node = text(&request.first()["spec"]["nodeName"]);
         let mut pending_since = request.0[0].at.revision;
         for said in request.onsets(is_under_way).map(|version| version.at) {
-            // The cordon may come before the status that tells of it.
+            // The cordon may come before the status that reports it.
             let cordons = history.node(node).onsets(is_cordoned).map(|version| version.at);
             let start = cordons.filter(|at| (pending_since..said.revision).contains(&at.revision)).last();
             let start = start.filter(|_| is_cordoned(history.node(node).at(said.revision))).unwrap_or(said);

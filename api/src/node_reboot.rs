@@ -1,0 +1,305 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{marks, reboot_gates::HookStage, values::Stamp, workload::Workload};
+
+/// What is asked of which node.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "keelson.dev", version = "v1alpha1", kind = "NodeReboot", selectable = ".spec.nodeName")]
+#[kube(status = "NodeRebootStatus", shortname = "nrb", category = "keelson", derive = "PartialEq")]
+#[kube(doc = "One node's turn: a request to drain or reboot it, and the record of what happened. Delete it to cancel.")]
+#[kube(printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"))]
+#[kube(printcolumn(name = "Action", type_ = "string", json_path = ".spec.action"))]
+#[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
+#[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = "1"))]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRebootSpec {
+    /// The node's name.
+    #[schemars(length(min = 1, max = 253), regex(pattern = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot be changed; make a new NodeReboot"}]))]
+    pub node_name: String,
+    /// Reboot, or Drain to empty the node and hold it until `keelson release`.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot be changed; make a new NodeReboot"}]))]
+    pub action: Action,
+    /// Why, in your words. It appears in the Events.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 512))]
+    pub reason: String,
+    /// The parts of the policy's calendar to pass over: window, freeze.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub ignore: Vec<Ignore>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Action {
+    #[default]
+    Reboot,
+    Drain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(extend("enum" = ["window", "freeze", "Window", "Freeze"]))]
+pub enum Ignore {
+    #[serde(alias = "Window")]
+    Window,
+    #[serde(alias = "Freeze")]
+    Freeze,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Draining,
+    Drained,
+    Rebooting,
+    Recovering,
+    Succeeded,
+    Failed,
+}
+
+impl Phase {
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+/// How far the turn has come, and what it waits for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeRebootStatus {
+    /// Pending, Draining, Rebooting, Recovering, then Succeeded or Failed. A Drain waits in Drained.
+    pub phase: Phase,
+    /// What the turn waits for or why it ended, in one word.
+    pub reason: String,
+    /// The same in a sentence, with what a person can do.
+    pub message: String,
+    /// The Node that was meant. A later Node of the same name is another machine.
+    #[serde(rename = "nodeUID", skip_serializing_if = "Option::is_none")]
+    pub node_uid: Option<String>,
+    /// The policy that governed the latest attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    /// When the latest attempt began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    /// When the turn succeeded or failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Time>,
+    /// Attempts that timed out and were undone.
+    pub setbacks: i32,
+    /// No new attempt starts before this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Time>,
+    /// Pods that cannot leave the node; the first 20.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub blocked_pods: Vec<BlockedPod>,
+    /// With drain.force: since when a budget or a failed surge has kept each pod.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+    /// The attempt under way: all that another operator needs to carry it on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<Box<Turn>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BlockedPod {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod's name.
+    pub name: String,
+    /// The pod's UID.
+    pub uid: String,
+    /// The PodDisruptionBudgets that refuse it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<BudgetRef>,
+    /// Why it cannot leave.
+    pub message: String,
+    /// When it was first refused.
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Refusal {
+    /// The pod's UID.
+    pub uid: String,
+    /// Its first refusal.
+    pub since: Stamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HookWait {
+    /// Whose hooks.
+    pub stage: HookStage,
+    /// When the wait began.
+    pub since: Stamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BudgetRef {
+    /// The budget's name.
+    pub name: String,
+    /// The budget's UID.
+    pub uid: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Turn {
+    /// Names this attempt in the ledger, on the NodeAgent and on the Node.
+    pub id: String,
+    /// The step within the phase.
+    pub stage: Stage,
+    /// When the running timeout began.
+    pub since: Stamp,
+    /// When the soak began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak_since: Option<Stamp>,
+    /// When the node was told to leave its load balancers.
+    #[serde(rename = "closedSince", skip_serializing_if = "Option::is_none")]
+    pub left_balancers_at: Option<Stamp>,
+    /// When it was told to rejoin them.
+    #[serde(rename = "reopenedSince", skip_serializing_if = "Option::is_none")]
+    pub rejoined_balancers_at: Option<Stamp>,
+    /// The hooks that the turn waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook: Option<HookWait>,
+    /// The stages whose hooks have answered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hooks_passed: Vec<HookStage>,
+    /// UIDs of the Deployments whose pods are evicted without a replacement.
+    #[serde(rename = "unsurged", skip_serializing_if = "Vec::is_empty")]
+    pub surges_given_up: Vec<String>,
+    /// The boot that the order ends.
+    #[serde(rename = "bootID", skip_serializing_if = "Option::is_none")]
+    pub boot_id: Option<String>,
+    /// The triggers that asked for the reboot, and must stop asking after it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub triggers: Vec<String>,
+    /// One of them still asked after the reboot.
+    pub need_survived: bool,
+    /// The owners of the pods that leave, as they were before the first eviction.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub displaced: Vec<Workload>,
+    /// The DaemonSets that had a ready pod on the node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub daemons: Vec<Workload>,
+    /// The static pods that were ready on the node, as NAMESPACE/NAME.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub static_pods: Vec<String>,
+    /// UIDs of the pods that were on the node when it was cordoned. These must go; a later one may have to stay.
+    #[serde(rename = "evictOnce", skip_serializing_if = "Vec::is_empty")]
+    pub pods_at_cordon: Vec<String>,
+    /// evictOnce is from a live list, made after the latest cordon.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pods_listed: bool,
+    /// The turn has failed on rebootTimeout, and the node has booted since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub returned_late: bool,
+    /// How the attempt ends, once its marks are undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Stage {
+    #[default]
+    Starting,
+    Evicting,
+    Drained,
+    Ordered,
+    Booted,
+    Returning,
+    Soaking,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Ending {
+    /// Only Failed counts toward maxFailures.
+    pub outcome: Outcome,
+    /// Becomes status.reason.
+    pub reason: String,
+    /// Becomes status.message.
+    pub message: String,
+    /// The node failed its own checks, and stays cordoned until it is released.
+    #[serde(rename = "keepsCordon", default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_cordon: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    Lost,
+    TimedOut,
+    Held,
+    Cancelled,
+}
+
+impl Action {
+    /// The `keelson` command that asks for it.
+    pub fn command(self) -> &'static str {
+        match self {
+            Self::Reboot => "reboot",
+            Self::Drain => "drain",
+        }
+    }
+}
+
+impl Turn {
+    /// It has given no order, and its node is not released.
+    pub fn is_draining(&self) -> bool {
+        matches!(self.stage, Stage::Starting | Stage::Evicting | Stage::Drained)
+    }
+}
+
+impl NodeReboot {
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map_or(Phase::Pending, |status| status.phase)
+    }
+
+    pub fn turn(&self) -> Option<&Turn> {
+        self.status.as_ref()?.turn.as_deref()
+    }
+
+    pub fn is_automatic(&self) -> bool {
+        marks::is_on(marks::label(&self.metadata, marks::AUTOMATIC))
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn is_released(&self) -> bool {
+        marks::is_on(marks::annotation(&self.metadata, marks::RELEASED))
+    }
+
+    /// Not begun, not finished and not cancelled.
+    pub fn is_waiting(&self) -> bool {
+        self.turn().is_none() && !self.phase().is_finished() && !self.is_cancelled()
+    }
+
+    /// Finished, with nothing left to undo.
+    pub fn is_history(&self) -> bool {
+        self.phase().is_finished()
+            && self.turn().is_none()
+            && !marks::has_finalizer(&self.metadata, marks::TURN_FINALIZER)
+    }
+
+    /// Waiting because of pods that could never be evicted.
+    pub fn is_obstructed(&self) -> bool {
+        self.is_waiting() && self.status.as_ref().is_some_and(|status| !status.blocked_pods.is_empty())
+    }
+
+    /// Whether this is the Node that the request was made for.
+    pub fn is_for_node(&self, node_uid: &str) -> bool {
+        self.status.as_ref().and_then(|status| status.node_uid.as_deref()).is_none_or(|uid| uid == node_uid)
+    }
+}

@@ -1,0 +1,160 @@
+//! Finds a step's server and calls it, once.
+
+use std::{collections::HashMap, sync::Mutex, time::Duration};
+
+use http::header::{CONTENT_TYPE, HOST};
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use keelson_api::admission_step::ServiceReference;
+use serde::Deserialize;
+
+use super::{
+    error::{StepError, StepProblem},
+    plan::{AdmissionPlan, PlannedStep},
+    response::{self, StepResponse},
+    review::{AdmissionReview, MAX_REVIEW_BYTES},
+};
+use crate::{
+    cluster::{
+        Cluster, ResourceRef,
+        cache::{Cache, Cached, ChangeSignal, lock},
+        meta::{Meta, slim_metadata},
+    },
+    http::client::{Http, Limits},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, kube::Resource)]
+#[resource(inherit = core::Service)]
+#[serde(default)]
+pub struct StepService {
+    #[serde(deserialize_with = "slim_metadata")]
+    metadata: ObjectMeta,
+    spec: StepServiceSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StepServiceSpec {
+    #[serde(rename = "clusterIP")]
+    cluster_ip: String,
+    external_name: String,
+    ports: Vec<StepServicePort>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct StepServicePort {
+    port: i32,
+}
+
+impl Cached for StepService {}
+
+/// By the Service's own address, as the API server goes, so that a step works while the cluster's DNS does not.
+fn url_of(reference: &ServiceReference, service: Option<&StepService>) -> Result<String, StepProblem> {
+    let named = || format!("{}/{}", reference.namespace, reference.name);
+    let spec = &service.ok_or_else(|| StepProblem::ServiceNotFound { service: named() })?.spec;
+    let has = |wanted| {
+        spec.ports.iter().any(|port| port.port == wanted) || (spec.ports.is_empty() && !spec.external_name.is_empty())
+    };
+    let port = match (reference.port, &spec.ports[..]) {
+        (Some(port), _) if has(port) => port,
+        (Some(port), _) => {
+            return Err(StepProblem::PortNotFound { service: named(), port });
+        }
+        (None, [only]) => only.port,
+        (None, _) if has(443) => 443,
+        (None, ports) => {
+            return Err(StepProblem::AmbiguousPort { service: named(), ports: ports.len() });
+        }
+    };
+    let host = match spec.cluster_ip.as_str() {
+        _ if !spec.external_name.is_empty() => spec.external_name.clone(),
+        "" | "None" => {
+            return Err(StepProblem::HeadlessService { service: named() });
+        }
+        ip if ip.contains(':') => format!("[{ip}]"),
+        ip => ip.into(),
+    };
+    Ok(format!("https://{host}:{port}{}", reference.path.as_deref().filter(|path| !path.is_empty()).unwrap_or("/")))
+}
+
+pub struct StepClient {
+    pub services: Cache<StepService>,
+    /// By step UID and generation. They keep their connections.
+    clients: Mutex<HashMap<(String, Option<i64>), Http>>,
+}
+
+fn key(step: &PlannedStep) -> (String, Option<i64>) {
+    (step.source.uid().into(), step.source.metadata.generation)
+}
+
+impl StepClient {
+    pub fn start(cluster: &Cluster, signal: &ChangeSignal) -> Self {
+        Self { services: Cache::watch(cluster, &ResourceRef::all::<StepService>(), signal), clients: Mutex::default() }
+    }
+
+    pub fn keep_only(&self, plan: &AdmissionPlan) {
+        lock(&self.clients).retain(|known, _| plan.steps.iter().any(|step| key(step) == *known));
+    }
+
+    /// The step's URL, which is `None` for an initializer, or why it cannot run.
+    pub fn locate(&self, step: &PlannedStep) -> Result<Option<String>, StepProblem> {
+        match (&step.problem, &step.spec().webhook) {
+            (Some(problem), _) => Err(problem.clone()),
+            (None, None) => Ok(None),
+            (None, Some(webhook)) => match &webhook.service {
+                Some(service) => {
+                    url_of(service, self.services.get_in(&service.namespace, &service.name).as_deref()).map(Some)
+                }
+                None => Ok(webhook.url.clone()),
+            },
+        }
+    }
+
+    pub async fn call(
+        &self,
+        step: &PlannedStep,
+        url: &str,
+        review: &AdmissionReview,
+        time: Duration,
+    ) -> Result<StepResponse, StepError> {
+        let service = step.spec().webhook.as_ref().and_then(|webhook| webhook.service.as_ref());
+        let name = service.map(|service| format!("{}.{}.svc", service.name, service.namespace));
+        let http = lock(&self.clients)
+            .entry(key(step))
+            .or_insert_with(|| Http::trusting(step.authorities.clone(), name.as_deref()))
+            .clone();
+        let mut request = http::Request::post(format!("{url}?timeout={}s", time.as_secs_f64().ceil()))
+            .header(CONTENT_TYPE, "application/json");
+        if let Some(name) = name {
+            request = request.header(HOST, name);
+        }
+        let body = serde_json::to_vec(review)?;
+        let reply = http
+            .send(
+                request.header(http::header::ACCEPT, "application/json"),
+                body,
+                Limits { time, bytes: MAX_REVIEW_BYTES },
+            )
+            .await?;
+        Ok(response::read(&reply, &review.request)?)
+    }
+}
+
+#[test]
+fn the_port_is_the_only_one_or_else_443() {
+    let url = |port, ports: &[i32]| {
+        let spec = StepServiceSpec {
+            cluster_ip: "fd00::1".into(),
+            ports: ports.iter().map(|port| StepServicePort { port: *port }).collect(),
+            ..StepServiceSpec::default()
+        };
+        let reference = ServiceReference { namespace: "n".into(), name: "s".into(), path: None, port };
+        url_of(&reference, Some(&StepService { spec, ..StepService::default() }))
+            .unwrap_or_else(|problem| problem.reason().as_str().into())
+    };
+    assert_eq!(
+        [url(None, &[8443]), url(None, &[80, 443]), url(Some(80), &[80, 443])],
+        ["8443", "443", "80"].map(|port| format!("https://[fd00::1]:{port}/"))
+    );
+    assert_eq!([url(None, &[80, 8443]), url(Some(1), &[443])], ["AmbiguousPort", "PortNotFound"]);
+}

@@ -1,0 +1,42 @@
+//! The reasons of a Bundle's conditions and Events. Users match on their text, so it must never change.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+pub enum BundleReason {
+    // The Ready condition. `Ready` is an Event too.
+    Ready,
+    Suspended,
+
+    // The Reconciling condition.
+    Applying,
+    Progressing,
+    DependencyNotReady,
+
+    // The Stalled condition.
+    InvalidManifests,
+    ApplyFailed,
+    ObjectFailed,
+    SourceNotFound,
+    CannotWatch,
+    InvalidRule,
+    DependencyCycle,
+    AccountNotFound,
+    ImpersonationForbidden,
+    DeleteFailed,
+
+    // The Drifted condition.
+    NoDrift,
+    NotRepaired,
+
+    // Events.
+    Applied,
+    Pruned,
+    Drifted,
+    Fighting,
+    Failed,
+}
+
+impl BundleReason {
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+}

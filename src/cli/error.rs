@@ -1,0 +1,31 @@
+//! Why a command failed, which decides its exit code.
+
+use crate::{
+    cluster::{ApiError, connect::ConnectError},
+    operator::StartError,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum CliError {
+    /// The arguments or the input files are wrong.
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    /// The command ran, and did not achieve what was asked.
+    #[error("{0}")]
+    Failed(String),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+}
+
+impl CliError {
+    pub fn exit_code(&self) -> u8 {
+        match self {
+            Self::Usage(_) | Self::Connect(_) => 2,
+            Self::Failed(_) | Self::Api(_) | Self::Start(_) => 1,
+        }
+    }
+}

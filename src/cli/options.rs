@@ -1,0 +1,57 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use keelson_api as api;
+use tracing::level_filters::LevelFilter;
+
+use super::error::CliError;
+use crate::{
+    cluster::{Cluster, connect::connect},
+    operator::logs,
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterOptions {
+    /// The kubeconfig to use instead of KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The namespace; for commands about nodes and for `doctor`, the one that Keelson runs in
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+}
+
+impl ClusterOptions {
+    pub async fn connect(&self) -> Result<Cluster, CliError> {
+        Ok(connect(self.kubeconfig.clone(), self.context.clone()).await?)
+    }
+
+    pub fn namespace<'a>(&'a self, cluster: &'a Cluster) -> &'a str {
+        self.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or(cluster.namespace())
+    }
+
+    pub fn operator_namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(api::NAMESPACE)
+    }
+}
+
+#[derive(Args)]
+pub struct LogOptions {
+    /// How log lines are written
+    #[arg(long, value_enum, default_value = "plain")]
+    log_format: logs::LogFormat,
+    /// error, warn, info or debug
+    #[arg(long, default_value = "info", value_name = "LEVEL")]
+    log_level: LevelFilter,
+}
+
+impl LogOptions {
+    pub fn init(&self) -> Result<(), CliError> {
+        logs::init(self.log_format, self.log_level).map_err(|error| CliError::Usage(error.to_string()))
+    }
+}

@@ -1,0 +1,96 @@
+//! Gauges are computed from the caches at each scrape, so every replica reports the same. Counters are the leader's.
+
+use jiff::Timestamp;
+use keelson_api::{
+    NodeReboot,
+    node_agent::Need,
+    node_reboot::{NodeRebootStatus, Phase},
+};
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+use crate::{
+    cluster::metrics::Labels,
+    reboot::schedule::{blockers, fleet::Fleet, pass::Pass},
+};
+
+const OUTCOMES: [&str; 3] = ["succeeded", "failed", "aborted"];
+const OPEN_PHASES: [Phase; 5] = [Phase::Pending, Phase::Draining, Phase::Drained, Phase::Rebooting, Phase::Recovering];
+
+#[derive(Clone, Default)]
+pub struct RebootMetrics {
+    need_reboot: Family<Labels, Gauge>,
+    need_unknown: Gauge,
+    oldest_wait: Gauge,
+    turns: Family<Labels, Gauge>,
+    outcomes: Family<Labels, Counter>,
+    halted: Family<Labels, Gauge>,
+    stalled: Family<Labels, Gauge>,
+}
+
+impl RebootMetrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let metrics = Self::default();
+        let Self { need_reboot, need_unknown, oldest_wait, turns, outcomes, halted, stalled } = metrics.clone();
+        for outcome in OUTCOMES {
+            drop(outcomes.get_or_create(&vec![("outcome", outcome.into())]));
+        }
+        registry.register("nodes_reboot_required", "Nodes whose agent reports that they need a reboot", need_reboot);
+        registry.register("nodes_need_unknown", "Nodes whose agent is absent or cannot tell", need_unknown);
+        registry.register(
+            "reboot_oldest_wait_seconds",
+            "How long the longest-waiting node has needed a reboot",
+            oldest_wait,
+        );
+        registry.register("turns", "Unfinished NodeReboots", turns);
+        registry.register("turns_ended", "Attempts that ended while this replica led", outcomes);
+        registry.register("policy_halted", "1 while failed turns have halted the policy", halted);
+        registry.register("policy_stalled", "1 while an error in its spec has stalled the policy", stalled);
+        metrics
+    }
+
+    pub fn count_outcome(&self, request: &NodeReboot, after: &NodeRebootStatus) {
+        let outcome = match after.phase {
+            phase if phase == request.phase() => return,
+            Phase::Succeeded => OUTCOMES[0],
+            Phase::Failed => OUTCOMES[1],
+            Phase::Pending => OUTCOMES[2],
+            _ => return,
+        };
+        self.outcomes.get_or_create(&vec![("outcome", outcome.into())]).inc();
+    }
+
+    pub fn refresh(&self, fleet: &Fleet, now: Timestamp) {
+        let by_policy = |name: Option<&str>| vec![("policy", name.unwrap_or_default().to_owned())];
+        [&self.need_reboot, &self.halted, &self.stalled].into_iter().for_each(Family::clear);
+        for policy in fleet.policies.declared.iter() {
+            let labels = by_policy(policy.name());
+            self.need_reboot.get_or_create(&labels).set(0);
+            self.halted.get_or_create(&labels).set(blockers::halt(policy, &fleet.ledger, None).is_some().into());
+            self.stalled.get_or_create(&labels).set((!policy.errors.is_empty()).into());
+        }
+
+        let pass = Pass::new(fleet, now);
+        let (mut unknown, mut oldest) = (0, now);
+        for node_state in fleet.nodes.values().filter(|node| node.can_have_agent()).map(|node| pass.node_state(node)) {
+            let need = node_state.need();
+            unknown += i64::from(need == Some(Need::Unknown) || node_state.agent_absence().is_some());
+            if need == Some(Need::Required) {
+                self.need_reboot.get_or_create(&by_policy(node_state.policy_match.policy.name())).inc();
+                let since = node_state.needs().and_then(|needs| needs.since());
+                oldest = since.map_or(oldest, |since| oldest.min(since.0));
+            }
+        }
+        let waiting = fleet.requests.iter().filter(|request| request.is_waiting());
+        let oldest =
+            waiting.filter_map(|request| request.metadata.creation_timestamp.as_ref()).fold(oldest, |a, b| a.min(b.0));
+        self.need_unknown.set(unknown);
+        self.oldest_wait.set(now.duration_since(oldest).as_secs());
+        for phase in OPEN_PHASES {
+            let count = fleet.requests.iter().filter(|request| request.phase() == phase).count();
+            self.turns.get_or_create(&vec![("phase", format!("{phase:?}"))]).set(count as i64);
+        }
+    }
+}

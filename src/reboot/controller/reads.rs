@@ -1,0 +1,103 @@
+//! Reads the fleet live, for commands and for the last check before a write.
+
+use std::sync::Arc;
+
+use keelson_api::RebootPolicy;
+use serde::de::DeserializeOwned;
+
+use super::other_tool_watch;
+use crate::{
+    cluster::{
+        ApiError, Cluster, ResourceRef,
+        cache::{Raw, Unreadable},
+    },
+    disruption::pod::Pod,
+    reboot::{
+        model::{ledger::Ledger, objects::Node, policy::Policies, quorum},
+        schedule::{
+            fleet::{Fleet, GateStates},
+            gates::GateState,
+            pdb_usage::sort,
+        },
+    },
+};
+
+/// The operator's gate states, as its policies' statuses show them. A command may have no way to Prometheus.
+pub fn published_gates(policies: &Policies) -> GateStates {
+    let gates = policies.declared.iter().flat_map(|policy| {
+        policy.source.status.iter().flat_map(|status| &status.gates).map(move |gate| (policy, gate))
+    });
+    let state = |open: bool, why: &str| {
+        if open { GateState::Open(jiff::Timestamp::UNIX_EPOCH) } else { GateState::Closed(why.into()) }
+    };
+    gates
+        .filter_map(|(policy, gate)| Some(((policy.uid().into(), gate.name.clone()), state(gate.open?, &gate.message))))
+        .collect()
+}
+
+/// Lists a kind, setting aside what cannot be read.
+pub async fn list_leniently<K>(cluster: &Cluster, quickly: bool) -> Result<(Vec<Arc<K>>, Vec<Unreadable>), ApiError>
+where
+    K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+{
+    let (mut readable, mut unreadable) = (Vec::new(), Vec::new());
+    let all = ResourceRef::all::<K>();
+    for object in if quickly { cluster.list_quickly::<Raw>(&all).await? } else { cluster.list(&all).await? } {
+        match object.parse() {
+            Ok(object) => readable.push(object),
+            Err(object) => unreadable.push(object),
+        }
+    }
+    Ok((readable, unreadable))
+}
+
+pub async fn read_policies(cluster: &Cluster) -> Result<Policies, ApiError> {
+    let (readable, unreadable) = list_leniently::<RebootPolicy>(cluster, false).await?;
+    Ok(Policies::parse(readable, &unreadable))
+}
+
+impl Fleet {
+    /// Reads it live, for commands that write.
+    pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
+        Self::list(cluster, false).await
+    }
+
+    /// For commands that only show it.
+    pub async fn read_cached(cluster: &Cluster) -> Result<Self, ApiError> {
+        Self::list(cluster, true).await
+    }
+
+    pub async fn list(cluster: &Cluster, quickly: bool) -> Result<Self, ApiError> {
+        let all_nodes = ResourceRef::all::<Node>();
+        let nodes =
+            async { if quickly { cluster.list_quickly(&all_nodes).await } else { cluster.list(&all_nodes).await } };
+        let (policies, nodes, (agents, _), (requests, _), ledger, other_tools, static_pods) = futures::try_join!(
+            read_policies(cluster),
+            nodes,
+            list_leniently(cluster, quickly),
+            list_leniently(cluster, quickly),
+            Ledger::read(cluster),
+            // A caller may lack the right to look for them.
+            async { Ok(other_tool_watch::read(cluster).await.unwrap_or_default()) },
+            async { Ok(cluster.list(&quorum::static_pods()).await.unwrap_or_default()) },
+        )?;
+        Ok(Self {
+            gates: published_gates(&policies),
+            other_tools,
+            static_pods,
+            ..Self::new(nodes, agents, requests, policies, ledger)
+        })
+    }
+}
+
+impl Ledger {
+    pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
+        Ok(Self(cluster.get(&Self::target()).await?))
+    }
+}
+
+pub async fn pods_on(cluster: &Cluster, node: &str) -> Result<Vec<Arc<Pod>>, ApiError> {
+    let mut pods: Vec<Arc<Pod>> = cluster.list(&ResourceRef::all::<Pod>().with_field("spec.nodeName", node)).await?;
+    sort(&mut pods);
+    Ok(pods)
+}

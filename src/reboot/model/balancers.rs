@@ -1,0 +1,31 @@
+//! The load balancers that send traffic to nodes.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use keelson_api::marks;
+
+use super::objects::BalancedService;
+
+#[derive(Clone, Debug, Default)]
+pub struct Balancers {
+    /// The names of the CloudProviders that serve any.
+    pub providers: BTreeSet<String>,
+    /// Some other controller serves one.
+    pub has_foreign: bool,
+    /// The Services with `externalTrafficPolicy: Local`.
+    pub local: Vec<Arc<BalancedService>>,
+}
+
+impl Balancers {
+    pub fn of(services: &[Arc<BalancedService>]) -> Self {
+        let mut balancers = Self::default();
+        for service in services.iter().filter(|service| service.has_address()) {
+            balancers.local.extend((service.spec.external_traffic_policy == "Local").then(|| service.clone()));
+            match service.spec.load_balancer_class.strip_prefix(marks::PREFIX) {
+                Some(provider) => drop(balancers.providers.insert(provider.into())),
+                None => balancers.has_foreign = true,
+            }
+        }
+        balancers
+    }
+}

@@ -1,0 +1,282 @@
+//! Slim views of the built-in kinds: only the fields that a decision reads, so that caches stay small and a
+//! kubelet's heartbeat changes nothing here.
+
+use k8s_openapi::{
+    api::{admissionregistration::v1 as admission, core::v1 as core, storage::v1 as storage},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use keelson_api::{NodeReboot, RebootLedger, RebootPolicy, marks};
+use kube::Resource;
+use serde::{Deserialize, Deserializer};
+
+use crate::{
+    cluster::{
+        ResourceRef,
+        cache::{Cached, Raw, Unreadable},
+        meta::{Meta, slim_metadata, slim_node_metadata},
+        request::MANAGER,
+    },
+    disruption::pod::Pod,
+};
+
+fn ready_condition<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Condition {
+        r#type: String,
+        status: String,
+    }
+    let conditions = Option::<Vec<Condition>>::deserialize(deserializer)?;
+    Ok(conditions.iter().flatten().any(|condition| condition.r#type == "Ready" && condition.status == "True"))
+}
+
+fn count_csi_volumes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let volumes = Option::<Vec<core::AttachedVolume>>::deserialize(deserializer)?;
+    Ok(volumes.iter().flatten().filter(|volume| volume.name.starts_with("kubernetes.io/csi/")).count())
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = core::Node)]
+#[serde(default)]
+pub struct Node {
+    #[serde(deserialize_with = "slim_node_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: NodeSpec,
+    pub status: NodeStatus,
+    #[serde(skip)]
+    pub unrecorded: UnrecordedMarks,
+}
+
+/// What the API server's managed fields say that Keelson set, although the annotations that record it are gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct UnrecordedMarks {
+    pub cordon: bool,
+    /// For each of [`marks::BORROWED_LABELS`].
+    pub labels: [bool; 2],
+}
+
+impl UnrecordedMarks {
+    /// Managed fields are slow to read, so they are left alone wherever the annotations account for everything.
+    fn of(node: &Node, raw: &Raw) -> Self {
+        let has = |key| marks::annotation(&node.metadata, key).is_some();
+        let cordon = node.spec.unschedulable && !has(marks::CORDONED);
+        let labels =
+            marks::BORROWED_LABELS.map(|key| marks::label(&node.metadata, key) == Some("true") && !has(marks::RESTORE));
+        if (Self { cordon, labels }) == Self::default() {
+            return Self::default();
+        }
+        let entries = raw.managed_fields();
+        let is_only_ours = |pointer: &str| {
+            let mut managers =
+                entries.iter().filter(|it| it.fields_v1.as_ref().is_some_and(|it| it.0.pointer(pointer).is_some()));
+            managers.next().is_some_and(|it| it.manager.as_deref() == Some(MANAGER)) && managers.next().is_none()
+        };
+        let is_our_label = |index: usize| {
+            labels[index]
+                && is_only_ours(&format!("/f:metadata/f:labels/f:{}", marks::BORROWED_LABELS[index].replace('/', "~1")))
+        };
+        Self { cordon: cordon && is_only_ours("/f:spec/f:unschedulable"), labels: std::array::from_fn(is_our_label) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NodeSpec {
+    pub unschedulable: bool,
+    pub taints: Vec<core::Taint>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeStatus {
+    #[serde(rename = "conditions", deserialize_with = "ready_condition")]
+    pub ready: bool,
+    pub node_info: NodeInfo,
+    /// How many of its volumes have a VolumeAttachment.
+    #[serde(rename = "volumesAttached", deserialize_with = "count_csi_volumes")]
+    pub csi_volumes: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct NodeInfo {
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+}
+
+impl Node {
+    pub fn boot_id(&self) -> &str {
+        &self.status.node_info.boot_id
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.status.ready && !self.spec.unschedulable
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.runs_api_server() || self.has_etcd_role()
+    }
+
+    pub fn runs_api_server(&self) -> bool {
+        marks::CONTROL_PLANE_ROLES.iter().any(|role| marks::label(&self.metadata, role).is_some())
+    }
+
+    pub fn has_etcd_role(&self) -> bool {
+        marks::is_on(marks::label(&self.metadata, marks::ETCD_ROLE))
+    }
+
+    pub fn can_have_agent(&self) -> bool {
+        marks::label(&self.metadata, "kubernetes.io/os").is_none_or(|os| os == "linux")
+            && marks::VIRTUAL_NODES.iter().all(|(key, value)| marks::label(&self.metadata, key) != Some(value))
+    }
+
+    pub fn is_held(&self) -> bool {
+        marks::is_on(marks::label(&self.metadata, marks::HOLD))
+            || marks::is_on(marks::annotation(&self.metadata, marks::HOLD))
+    }
+
+    pub fn marked_by(&self) -> Option<&str> {
+        marks::annotation(&self.metadata, marks::TURN)
+    }
+
+    pub fn has_our_cordon(&self) -> bool {
+        marks::annotation(&self.metadata, marks::CORDONED).is_some() || self.unrecorded.cordon
+    }
+
+    /// The check that it failed after a reboot, for which it stays cordoned.
+    pub fn failed_check(&self) -> Option<&str> {
+        marks::annotation(&self.metadata, marks::FAILED)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = storage::VolumeAttachment)]
+#[serde(default)]
+pub struct Attachment {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: AttachmentSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachmentSpec {
+    pub node_name: String,
+    pub source: AttachmentSource,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachmentSource {
+    pub persistent_volume_name: Option<String>,
+}
+
+/// A Service of type LoadBalancer.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = core::Service)]
+#[serde(default)]
+pub struct BalancedService {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    pub spec: BalancedServiceSpec,
+    pub status: core::ServiceStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BalancedServiceSpec {
+    pub load_balancer_class: String,
+    pub external_traffic_policy: String,
+    pub selector: std::collections::BTreeMap<String, String>,
+}
+
+impl BalancedService {
+    pub fn target() -> ResourceRef {
+        ResourceRef::all::<Self>().with_field("spec.type", "LoadBalancer")
+    }
+
+    /// Whether the balancer reaches this pod only through the pod's own node.
+    pub fn routes_locally_to(&self, pod: &Pod) -> bool {
+        let selector = &self.spec.selector;
+        self.spec.external_traffic_policy == "Local"
+            && self.namespace() == pod.namespace()
+            && !selector.is_empty()
+            && selector.iter().all(|(key, value)| marks::label(&pod.metadata, key) == Some(value))
+    }
+
+    pub fn has_address(&self) -> bool {
+        self.status.load_balancer.iter().flat_map(|balancer| &balancer.ingress).any(|entries| !entries.is_empty())
+    }
+}
+
+/// A mutating or a validating webhook configuration.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
+#[resource(inherit = admission::MutatingWebhookConfiguration)]
+#[serde(default)]
+pub struct Webhooks {
+    #[serde(deserialize_with = "slim_metadata")]
+    pub metadata: ObjectMeta,
+    webhooks: Vec<WebhookRef>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WebhookRef {
+    client_config: WebhookClient,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+struct WebhookClient {
+    service: Option<admission::ServiceReference>,
+}
+
+impl Webhooks {
+    pub fn targets() -> [ResourceRef; 2] {
+        [ResourceRef::all::<Self>(), ResourceRef::all::<admission::ValidatingWebhookConfiguration>()]
+    }
+
+    /// Namespace and name.
+    pub fn services(&self) -> impl Iterator<Item = (String, String)> {
+        let services = self.webhooks.iter().filter_map(|webhook| webhook.client_config.service.clone());
+        services.map(|service| (service.namespace, service.name))
+    }
+}
+
+impl Cached for BalancedService {}
+impl Cached for Webhooks {}
+impl Cached for Node {
+    fn from_raw(raw: &Raw) -> Result<Self, Unreadable> {
+        raw.parse().map(|node| Self { unrecorded: UnrecordedMarks::of(&node, raw), ..node })
+    }
+
+    fn slim(&mut self) {
+        self.spec.taints.shrink_to_fit();
+    }
+}
+
+impl Cached for RebootLedger {}
+impl Cached for RebootPolicy {}
+
+impl Cached for NodeReboot {
+    fn index_key(&self) -> &str {
+        &self.spec.node_name
+    }
+
+    /// Most are history, whose marks and reason say nothing any more.
+    fn slim(&mut self) {
+        let is_history = self.is_history();
+        for marks in [&mut self.metadata.labels, &mut self.metadata.annotations] {
+            marks.iter_mut().for_each(|marks| marks.retain(|key, _| key.starts_with(marks::PREFIX) && !is_history));
+            marks.take_if(|marks| marks.is_empty());
+        }
+        if is_history {
+            self.spec.reason = String::new();
+        }
+    }
+}
+
+impl Cached for Attachment {
+    fn index_key(&self) -> &str {
+        &self.spec.node_name
+    }
+}

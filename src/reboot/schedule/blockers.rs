@@ -1,0 +1,266 @@
+//! What keeps one node from being drained, by the state of the node and of its policy. `queue` adds gates and `limits`.
+//!
+//! The queue asks before a turn starts. The turn asks `NodeState::blocker` again at every step up to the order.
+
+use jiff::Timestamp;
+use keelson_api::{
+    NodeAgent, NodeReboot, marks,
+    node_agent::Need,
+    node_reboot::{Action, Ignore},
+    reboot_policy::Mode,
+};
+
+use super::needs::Needs;
+use crate::{
+    cluster::meta::Meta,
+    reboot::{
+        compat::{flatcar, other_tools::OtherTool},
+        model::{
+            ledger::Ledger,
+            objects::Node,
+            policy::{Policy, PolicyMatch},
+            quorum::ControlPlane,
+            reasons::Reason,
+        },
+    },
+    text::{counted, some_of},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocker {
+    pub reason: Reason,
+    pub message: String,
+    /// It blocks all of a policy's nodes, and so is announced once, on the policy.
+    pub fleet_wide: bool,
+}
+
+impl Blocker {
+    pub fn node(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), fleet_wide: false }
+    }
+
+    pub fn fleet(policy: &Policy, reason: Reason, message: String) -> Self {
+        Self { reason, message, fleet_wide: policy.name().is_some() }
+    }
+}
+
+/// One node, with what governs it.
+#[derive(Clone, Copy)]
+pub struct NodeState<'a> {
+    pub node: &'a Node,
+    pub agent: Option<&'a NodeAgent>,
+    pub policy_match: PolicyMatch<'a>,
+    /// What is said of another tool that runs on it.
+    pub other_tool: Option<&'a OtherTool>,
+    pub ledger: &'a Ledger,
+    pub control_plane: &'a ControlPlane,
+    pub now: Timestamp,
+}
+
+/// What blocks every node of a policy. A request may be excused from the calendar.
+pub fn on_policy(policy: &Policy, ledger: &Ledger, request: Option<&NodeReboot>, now: Timestamp) -> Option<Blocker> {
+    let blocker = |reason, message| Some(Blocker::fleet(policy, reason, message));
+    let (label, resume) = (policy.label(), policy.resume_command());
+    if !policy.errors.is_empty() {
+        return blocker(
+            Reason::Stalled,
+            format!(
+                "{label} is invalid, so none of its nodes is drained until you correct it: {}",
+                policy.errors.join("; ")
+            ),
+        );
+    }
+    if let Some(halt) = halt(policy, ledger, request) {
+        return Some(halt);
+    }
+    if policy.is_paused() {
+        return blocker(Reason::Paused, format!("{label} is paused; {resume} lets it go on"));
+    }
+    if policy.spec().mode == Mode::Observe {
+        return blocker(
+            Reason::Observing,
+            format!("{label} only observes; set its mode to Reboot to let it drain and reboot nodes"),
+        );
+    }
+    let command = request.map_or(Action::Reboot, |request| request.spec.action).command();
+    let heeds = |part| request.is_none_or(|request| !request.spec.ignore.contains(&part));
+    if let Some(freeze) = policy.calendar.freeze_at(now).filter(|_| heeds(Ignore::Freeze)) {
+        let why = if freeze.reason.is_empty() { String::new() } else { format!(" ({})", freeze.reason) };
+        let way_out = format!("`keelson {command} NODE --ignore freeze` does not wait");
+        return blocker(Reason::Frozen, format!("{label} is in a freeze{why} until {}; {way_out}", freeze.until));
+    }
+    if heeds(Ignore::Window) && !policy.calendar.in_window(now) {
+        let next = policy.calendar.next_open(now).map_or_else(|| "no later date".into(), |time| time.to_string());
+        let way_out = format!("`keelson {command} NODE --ignore window` does not wait");
+        return blocker(
+            Reason::OutsideWindow,
+            format!("{label} is outside its windows, and the next opens at {next}; {way_out}"),
+        );
+    }
+    None
+}
+
+pub fn halt(policy: &Policy, ledger: &Ledger, request: Option<&NodeReboot>) -> Option<Blocker> {
+    // With no policy every turn is a person's. One who asks again after a failure has seen it.
+    let asked =
+        request.filter(|_| policy.name().is_none()).and_then(|request| request.metadata.creation_timestamp.as_ref());
+    let failures: Vec<_> =
+        ledger.failures_under(policy.uid()).filter(|failure| asked.is_none_or(|asked| *asked < failure.at)).collect();
+    if failures.len() < policy.spec().max_failures.max(1) as usize {
+        return None;
+    }
+    let message = format!(
+        "{} halted after {}: {}. Find the cause, then run {}",
+        policy.label(),
+        counted(failures.len(), "failed turn"),
+        some_of(failures.iter().map(|failure| format!("{} ({})", failure.node_name, failure.reason))),
+        policy.resume_command(),
+    );
+    Some(Blocker::fleet(policy, Reason::Halted, message))
+}
+
+impl<'a> NodeState<'a> {
+    /// What stops a turn from starting, and sends one back that has not yet given its order.
+    pub fn blocker(&self, request: &NodeReboot) -> Option<Blocker> {
+        self.blocker_under(|| on_policy(self.policy_match.policy, self.ledger, Some(request), self.now))
+    }
+
+    /// Who else claims the node: a second policy, or another tool. It is worth saying before any reboot is due.
+    pub fn conflict(&self) -> Option<Blocker> {
+        let (PolicyMatch { policy, tied_with }, name) = (self.policy_match, self.node.name());
+        if let Some(other) = tied_with {
+            let message = format!(
+                "{} and {} both select {name} at priority {}; raise one priority or narrow one selector",
+                policy.label(),
+                other.label(),
+                policy.spec().priority,
+            );
+            return Some(Blocker::node(Reason::PolicyTie, message));
+        }
+        self.other_tool.map(|other_tool| Blocker::node(Reason::RivalTool, format!("{name}: {other_tool}")))
+    }
+
+    pub fn blocker_under(&self, policy_blocker: impl FnOnce() -> Option<Blocker>) -> Option<Blocker> {
+        let (policy, name) = (self.policy_match.policy, self.node.name());
+        if let Some(conflict) = self.conflict() {
+            return Some(conflict);
+        }
+        if let Some(key) = flatcar::pause(self.node, policy) {
+            return Some(Blocker::node(
+                Reason::NodeHeld,
+                format!("{name} is annotated {key}; remove that to let it be drained"),
+            ));
+        }
+        if self.node.is_held() {
+            return Some(Blocker::node(
+                Reason::NodeHeld,
+                format!("{name} has the label or annotation {}; remove that to let it be drained", marks::HOLD),
+            ));
+        }
+        policy_blocker().or_else(|| self.quorum())
+    }
+
+    /// What stops a turn from starting, but is no reason to undo one.
+    pub fn blocker_at_start(&self, request: &NodeReboot) -> Option<Blocker> {
+        let name = self.node.name();
+        if request.is_automatic() && !self.node.status.ready {
+            let message = format!("{name} is not Ready; it waits until it is, or for `keelson reboot {name}`");
+            return Some(Blocker::node(Reason::NodeNotReady, message));
+        }
+        let absence = || self.agent_absence().map(|message| Blocker::node(Reason::NoAgent, message));
+        if let Some(blocker) =
+            absence().or_else(|| self.host_blocker()).filter(|_| request.spec.action == Action::Reboot)
+        {
+            return Some(blocker);
+        }
+        let unsure = self.needs().filter(|needs| request.is_automatic() && needs.overall() == Need::Unknown)?;
+        Some(Blocker::node(
+            Reason::NeedUnknown,
+            format!("the agent cannot tell whether {name} needs a reboot: {}", unsure.agent_message()),
+        ))
+    }
+
+    /// Why the host, by its agent's word, must not or cannot reboot now.
+    pub fn host_blocker(&self) -> Option<Blocker> {
+        let (name, report) = (self.node.name(), self.agent?.report_for(self.node.boot_id())?);
+        let inhibited = report.inhibited_by.as_ref().map(|holder| {
+            let message =
+                format!("a shutdown inhibitor on {name} is held by {holder}; the reboot waits until it is released");
+            Blocker::node(Reason::ShutdownInhibited, message)
+        });
+        inhibited.or_else(|| {
+            Some(Blocker::node(
+                Reason::CannotReboot,
+                format!("{name} cannot be rebooted: {}", report.cannot_reboot.as_ref()?),
+            ))
+        })
+    }
+
+    /// Why the node's agent cannot be counted on.
+    pub fn agent_absence(&self) -> Option<String> {
+        let why = match self.agent.and_then(|agent| Some((agent, agent.status.as_ref()?))) {
+            None => "none has ever reported".to_owned(),
+            Some((_, status)) if !status.running => "it has shut down".to_owned(),
+            Some((_, status)) if status.boot_id.is_empty() => status.message.clone(),
+            Some((_, status)) if status.boot_id != self.node.boot_id() => {
+                format!(
+                    "it last reported the boot id {:?}, but the kubelet reports {:?}",
+                    status.boot_id,
+                    self.node.boot_id()
+                )
+            }
+            Some((agent, _)) if !agent.has_answered() => "it does not answer".to_owned(),
+            Some(_) => return None,
+        };
+        Some(format!("{} has no running agent: {why}; check its keelson-agent pod", self.node.name()))
+    }
+
+    fn quorum(&self) -> Option<Blocker> {
+        let allows_outage = self.policy_match.policy.spec().allow_control_plane_outage;
+        let blocker =
+            (self.node.is_control_plane() && !allows_outage).then(|| self.control_plane.blocker(self.node))?;
+        blocker.map(|message| Blocker::node(Reason::ControlPlaneQuorum, message))
+    }
+
+    /// Why the operator does not ask for a reboot of its own accord, whatever the agent reports.
+    pub fn why_not_automatic(&self) -> Option<String> {
+        let (policy, name) = (self.policy_match.policy, self.node.name());
+        if let Some(other_tool) = self.other_tool.filter(|other_tool| other_tool.is_lasting) {
+            return Some(other_tool.to_string());
+        }
+        if policy.name().is_none() {
+            return Some(format!("no RebootPolicy governs {name}; apply one, or run `keelson reboot {name}`"));
+        }
+        if policy.spec().mode == Mode::Observe {
+            return Some(format!("{} only observes", policy.label()));
+        }
+        let spec = &self.agent?.spec;
+        if spec.quarantined_boot_id.as_deref() == Some(self.node.boot_id()) {
+            return Some(format!(
+                "{name} still asks for a reboot after its last one; fix the trigger, or run `keelson reboot {name}`"
+            ));
+        }
+        if self.ledger.failures_under(policy.uid()).any(|failure| failure.node_uid == self.node.uid()) {
+            return Some(format!("its last turn failed; {} lets it try again", policy.resume_command()));
+        }
+        let snoozed = spec.snoozed_until.as_ref().filter(|until| until.0 > self.now)?;
+        Some(format!("its turn was cancelled; it joins the queue again at {}", snoozed.0))
+    }
+
+    pub fn needs(&self) -> Option<Needs<'a>> {
+        Needs::of(self.node, self.agent, self.policy_match.policy)
+    }
+
+    pub fn need(&self) -> Option<Need> {
+        self.needs().map(|needs| needs.overall())
+    }
+
+    /// Why one of the operator's own requests no longer stands.
+    pub fn withdrawal(&self, request: &NodeReboot) -> Option<String> {
+        if !request.is_automatic() {
+            return None;
+        }
+        let need_gone = self.need() == Some(Need::NotRequired);
+        self.why_not_automatic().or_else(|| need_gone.then(|| format!("{} no longer needs a reboot", self.node.name())))
+    }
+}

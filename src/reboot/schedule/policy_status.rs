@@ -1,0 +1,90 @@
+//! Each policy's status, decided purely. What blocks a whole fleet is said here, once.
+
+use keelson_api::{reboot_policy::RebootPolicyStatus, values::stored_time};
+
+use super::{
+    blockers::{self, Blocker},
+    events,
+    fleet::NodeCounts,
+    housekeeping::Housekeeping,
+    pass::{Pass, Pool},
+    queue::{QueueEntry, QueueState},
+};
+use crate::{
+    cluster::conditions::Conditions,
+    reboot::model::{policy::Policy, reasons::Reason},
+    text::counted,
+};
+
+pub fn statuses<'a>(pass: &Pass<'a>, queue: &[QueueEntry]) -> Vec<(&'a Policy, RebootPolicyStatus)> {
+    let mut pools = pass.pools();
+    let summarize = |policy: &'a Policy| {
+        let entries: Vec<_> =
+            queue.iter().filter(|entry| entry.node_state.policy_match.policy.uid() == policy.uid()).collect();
+        (policy, status(pass, policy, &pools.remove(policy.uid()).unwrap_or_default(), &entries))
+    };
+    pass.fleet.policies.declared.iter().map(summarize).collect()
+}
+
+pub fn housekeeping(pass: &Pass, queue: &[QueueEntry]) -> Vec<Housekeeping> {
+    let changed =
+        statuses(pass, queue).into_iter().filter(|(policy, status)| policy.source.status.as_ref() != Some(status));
+    let report = |(policy, status): (&Policy, _)| Housekeeping::ReportPolicy {
+        event: events::for_policy(&policy.source, &status),
+        policy: policy.source.clone(),
+        status: Box::new(status),
+    };
+    changed.map(report).collect()
+}
+
+fn status(pass: &Pass, policy: &Policy, pool: &Pool, entries: &[&QueueEntry]) -> RebootPolicyStatus {
+    let (ledger, now) = (&pass.fleet.ledger, pass.now);
+    let NodeCounts { nodes, need_reboot } = pool.counts;
+    let (state, message) = match fleet_blocker(pass, policy, entries) {
+        Some(blocker) => (blocker.reason, blocker.message),
+        None if !pool.in_turn.is_empty() || entries.iter().any(|entry| entry.state.is_at_the_front()) => {
+            (Reason::Rolling, "nodes are being drained or rebooted".into())
+        }
+        None if need_reboot > 0 || !entries.is_empty() => {
+            (Reason::Waiting, "nodes are waiting, each for a reason of its own; `keelson status` lists them".into())
+        }
+        None => (Reason::Idle, format!("governs {}; no reboot is due", counted(nodes, "node"))),
+    };
+
+    let generation = policy.source.metadata.generation;
+    let before = policy.source.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let conditions = Conditions { before, generation, now };
+    let (stalled, halt) = (!policy.errors.is_empty(), blockers::halt(policy, ledger, None));
+    let conditions = vec![
+        conditions.make("Ready", !stalled && halt.is_none(), state.into(), &message),
+        conditions.make("Stalled", stalled, if stalled { "InvalidSpec" } else { "Valid" }, &policy.errors.join("; ")),
+        match halt {
+            Some(halt) => conditions.make("Halted", true, "TooManyFailures", &halt.message),
+            None => conditions.make("Halted", false, "BelowMaxFailures", ""),
+        },
+    ];
+    RebootPolicyStatus {
+        observed_generation: generation,
+        state: state.into(),
+        message,
+        nodes: nodes as i32,
+        need_reboot: need_reboot as i32,
+        in_turn: pool.in_turn.len() as i32,
+        failures: ledger.failures_under(policy.uid()).count() as i32,
+        next_window: policy.calendar.next_open(now).filter(|opens| *opens > now && !stalled).map(stored_time),
+        gates: pass.gates(policy),
+        conditions,
+    }
+}
+
+/// A closed calendar or a reached limit is worth a word only while somebody waits for it.
+fn fleet_blocker(pass: &Pass, policy: &Policy, entries: &[&QueueEntry]) -> Option<Blocker> {
+    let lasting = blockers::on_policy(policy, &pass.fleet.ledger, None, pass.now)
+        .filter(|blocker| ![Reason::Frozen, Reason::OutsideWindow].contains(&blocker.reason));
+    lasting.or_else(|| {
+        entries.iter().find_map(|entry| match &entry.state {
+            QueueState::Held(blocker) if blocker.fleet_wide => Some(blocker.clone()),
+            _ => None,
+        })
+    })
+}

@@ -1,0 +1,29 @@
+//! Runs the product's own decisions against simulated faults: seeded, and on a virtual clock.
+//!
+//! `KEELSON_SEED=7` replays one run. `KEELSON_TURNS` says how long to go on.
+
+mod caches;
+mod faults;
+mod host;
+mod invariants;
+mod operator;
+mod timeline;
+mod worker;
+mod workloads;
+
+use crate::testing::{seeds::explore, setting};
+
+#[test]
+fn turns_break_no_safety_rule_and_all_finish() {
+    explore("turns", setting("KEELSON_TURNS").unwrap_or(300), |seed| timeline::Sim::new(seed).run());
+}
+
+#[test]
+fn a_seed_decides_the_whole_run() {
+    let trace = || {
+        let mut sim = timeline::Sim::new(3);
+        sim.run().unwrap();
+        sim.trace()
+    };
+    assert_eq!(trace(), trace());
+}

@@ -1,0 +1,148 @@
+//! From a turn's stored ending, through its teardown, to its last status.
+
+use std::time::Duration;
+
+use keelson_api::{
+    node_reboot::{Ending, NodeRebootStatus, Outcome, Phase},
+    reboot_ledger::Failure,
+    values::{stored_deadline, stored_time},
+};
+
+use super::{active::ActiveTurn, step::Step, teardown::undo, traces::is_abandoned};
+use crate::{
+    reboot::{
+        model::reasons::Reason,
+        turn::teardown::{Leftovers, postponed},
+    },
+    text::clip,
+};
+
+impl ActiveTurn<'_> {
+    pub fn finish(self, ending: &Ending) -> Step {
+        let leftovers = self.leftovers(ending);
+        if self.may_still_reboot() {
+            return self.fail_with_order_claimed(ending, leftovers.failure);
+        }
+        match undo(&self.view.objects, &self.turn.id, &leftovers).step() {
+            Some(free_slot @ Step::FreeSlot { .. }) if ending.outcome != Outcome::Succeeded => {
+                self.await_rejoining().unwrap_or(free_slot)
+            }
+            Some(step) => step,
+            None => self.report(self.last_status(ending)),
+        }
+    }
+
+    fn leftovers(&self, ending: &Ending) -> Leftovers {
+        let (objects, now) = (&self.view.objects, self.view.clock.now);
+        let failure = (ending.outcome == Outcome::Failed).then(|| Failure {
+            node_name: objects.name.clone(),
+            node_uid: self.status.node_uid.clone().unwrap_or_default(),
+            policy_uid: self.policy.uid().into(),
+            reason: ending.reason.clone(),
+            at: stored_time(now),
+        });
+        // Without this the need would bring the node straight back, and cancelling would mean nothing.
+        let called_off = ending.outcome == Outcome::Cancelled || is_abandoned(objects, &self.turn.id);
+        Leftovers {
+            failure,
+            quarantine: objects.node.as_ref().filter(|_| self.turn.need_survived).map(|node| node.boot_id().into()),
+            snooze: called_off.then(|| stored_deadline(now, self.policy.retry_after)),
+            failed_check: ending.keeps_cordon.then(|| clip(&ending.message, 512)),
+            has_marked_failure: self.view.mark_history.failed_check.as_deref() == Some(&clip(&ending.message, 512)),
+            postponed: postponed(self.view),
+        }
+    }
+
+    /// The turn has failed, but its node may yet go down: record the failure, and keep cordon and slot.
+    fn fail_with_order_claimed(&self, ending: &Ending, failure: Option<Failure>) -> Step {
+        if ending.outcome != Outcome::Failed {
+            return Step::Wait(None);
+        }
+        if let Some((node_uid, _)) = self.view.objects.ledger.slot_of(&self.turn.id).filter(|(_, slot)| !slot.failed) {
+            return Step::FreeSlot { node_uid: node_uid.clone(), turn: self.turn.id.clone(), failure, keep_slot: true };
+        }
+        let kept = format!(
+            "It may still reboot, so it stays cordoned and counts against maxConcurrent until it is back, its Node is deleted, or you run `keelson release {} --abandon`",
+            self.name()
+        );
+        let message = format!("{}. {kept}", ending.message);
+        self.report_or_wait(
+            NodeRebootStatus { message, turn: Some(self.turn.clone().into()), ..self.last_status(ending) },
+            None,
+        )
+    }
+
+    fn last_status(&self, ending: &Ending) -> NodeRebootStatus {
+        let (before, now) = (self.status.clone(), self.view.clock.now);
+        let finished_at = before.finished_at.clone().or(Some(stored_time(now)));
+        let mut status =
+            NodeRebootStatus { reason: ending.reason.clone(), turn: None, blocked_pods: Vec::new(), ..before };
+        // Only what outlasted a whole attempt counts toward drain.force in the next.
+        status
+            .refusals
+            .retain(|_| matches!(Reason::of(&ending.reason), Some(Reason::DrainTimedOut | Reason::SurgeFailed)));
+        let undone = if self.status.phase == Phase::Pending {
+            ""
+        } else {
+            ". Keelson removed its cordon, labels and annotations from the node"
+        };
+        let next_steps;
+        (status.phase, status.finished_at, next_steps) = match ending.outcome {
+            Outcome::Succeeded => (Phase::Succeeded, finished_at, String::new()),
+            Outcome::Lost => (
+                Phase::Failed,
+                finished_at,
+                ". Other nodes can go on, and this does not count toward maxFailures".into(),
+            ),
+            Outcome::Failed if ending.keeps_cordon => {
+                let release = format!("`keelson release {}` uncordons it", self.name());
+                let next_steps = format!(
+                    ". It stays cordoned; once it is fixed, {release}. To go on with other nodes, {}",
+                    self.how_to_resume(ending)
+                );
+                (Phase::Failed, finished_at, next_steps)
+            }
+            Outcome::Failed => {
+                (Phase::Failed, finished_at, format!("{undone}; once it is fixed, {}", self.how_to_resume(ending)))
+            }
+            Outcome::Held | Outcome::Cancelled => (Phase::Pending, None, undone.into()),
+            Outcome::TimedOut => {
+                let retry_at = stored_deadline(now, retry_wait(self.policy.retry_after, status.setbacks));
+                let next_steps = format!("{undone}. Other nodes go first, and it tries again at {}", retry_at.0);
+                (status.retry_at, status.setbacks) = (Some(retry_at), status.setbacks.saturating_add(1));
+                (Phase::Pending, None, next_steps)
+            }
+        };
+        NodeRebootStatus { message: format!("{}{next_steps}", ending.message), ..status }
+    }
+
+    fn how_to_resume(&self, ending: &Ending) -> String {
+        match self.policy.name() {
+            Some(_) => format!("run {}", self.policy.resume_command()),
+            None if Reason::of(&ending.reason) == Some(Reason::RebootRefused) => {
+                format!("run `keelson reboot {}` again", self.name())
+            }
+            None => format!("run {}", self.policy.resume_command()),
+        }
+    }
+}
+
+pub const LONGEST_RETRY: Duration = Duration::from_secs(24 * 3600);
+
+pub fn retry_wait(first: Duration, setbacks: i32) -> Duration {
+    first.saturating_mul(1 << setbacks.clamp(0, 30)).min(LONGEST_RETRY.max(first))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_doubles_up_to_a_day() {
+        let hours = |first: u64, setbacks| retry_wait(Duration::from_secs(first * 3600), setbacks).as_secs() / 3600;
+        assert_eq!(
+            [hours(1, 0), hours(1, 1), hours(1, 4), hours(1, 5), hours(1, i32::MAX), hours(48, 3)],
+            [1, 2, 16, 24, 24, 48]
+        );
+    }
+}

@@ -1,0 +1,36 @@
+//! Whatever carries out the order to reboot: whether it is alive, and what it has done with the order.
+//!
+//! The node's agent is the only executor. It claims every order for its boot, so a second one needs orders that the
+//! agents of earlier releases ignore.
+
+use keelson_api::NodeAgent;
+
+use super::view::NodeView;
+use crate::reboot::{model::objects::Node, schedule::blockers::Blocker};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OrderState<'a> {
+    /// There is no order, or it can still be taken back.
+    Unclaimed,
+    /// The node may go down at any moment.
+    Claimed,
+    Refused(&'a str),
+}
+
+impl<'a> OrderState<'a> {
+    pub fn of(agent: &'a NodeAgent) -> Self {
+        agent.claim().map_or(Self::Unclaimed, |claim| claim.refusal.as_deref().map_or(Self::Claimed, Self::Refused))
+    }
+}
+
+impl NodeView<'_> {
+    /// Why nothing would take an order now.
+    pub fn executor_absence(&self, node: &Node) -> Option<String> {
+        self.node_state(node).agent_absence()
+    }
+
+    /// Why an executor that is alive must not or cannot reboot the node now.
+    pub fn executor_blocker(&self, node: &Node) -> Option<Blocker> {
+        self.node_state(node).host_blocker()
+    }
+}

@@ -1,0 +1,36 @@
+//! What makes a turn step back at any moment before its order is claimed.
+
+use keelson_api::node_reboot::Outcome;
+
+use super::{active::ActiveTurn, step::Step};
+use crate::reboot::{
+    drain::filter,
+    model::{objects::Node, reasons::Reason},
+};
+
+impl ActiveTurn<'_> {
+    pub fn step_back_if_blocked(&self, node: &Node) -> Option<Step> {
+        let node_state = self.view.node_state(node);
+        if let Some(why) = node_state.withdrawal(self.request) {
+            return Some(self.end(Outcome::Held, Reason::Withdrawn, why));
+        }
+        if self.view.objects.ledger.slot_of(&self.turn.id).is_none_or(|(_, slot)| slot.request_uid.is_empty()) {
+            return Some(self.end(
+                Outcome::Held,
+                Reason::Interrupted,
+                "the RebootLedger no longer lists this turn, so the node goes back to the queue",
+            ));
+        }
+        if let Some(peer) =
+            self.view.workloads.iter().flat_map(|workloads| &workloads.pods).find_map(|pod| filter::other_tool(pod))
+        {
+            return Some(self.end(Outcome::Held, Reason::RivalTool, format!("{peer} has started on {}", self.name())));
+        }
+        node_state.blocker(self.request).map(|blocker| self.end(Outcome::Held, blocker.reason, blocker.message))
+    }
+
+    pub fn step_back_if_host_blocks(&self, node: &Node) -> Option<Step> {
+        let blocker = self.view.executor_blocker(node).filter(|_| self.reboots())?;
+        Some(self.end(Outcome::Held, blocker.reason, blocker.message))
+    }
+}

@@ -1,0 +1,45 @@
+//! What turns have left on a node, its NodeAgent, its pods and the ledger.
+
+use std::collections::BTreeSet;
+
+use keelson_api::marks;
+
+use super::{executor::OrderState, view::NodeObjects};
+use crate::{cluster::meta::Meta, disruption::surge::surged_by};
+
+pub fn is_abandoned(objects: &NodeObjects, turn: &str) -> bool {
+    objects.agent.as_ref().is_some_and(|agent| marks::annotation(&agent.metadata, marks::ABANDONED) == Some(turn))
+}
+
+pub fn is_in_flight(objects: &NodeObjects, turn: &str) -> bool {
+    let (Some(agent), Some(node)) = (&objects.agent, &objects.node) else { return false };
+    let Some(order) = agent.spec.order.as_ref().filter(|order| order.turn == turn) else { return false };
+    let same_boot = order.node_uid == node.uid() && (node.boot_id().is_empty() || order.boot_id == node.boot_id());
+    same_boot && OrderState::of(agent) == OrderState::Claimed && !is_abandoned(objects, turn)
+}
+
+/// Every turn that has left a trace on this node.
+pub fn traces(objects: &NodeObjects) -> BTreeSet<&str> {
+    let slots =
+        objects.ledger.slots().filter(|(_, slot)| slot.node_name == objects.name).map(|(_, slot)| slot.turn.as_str());
+    let fence = objects.agent.as_ref().and_then(|agent| agent.spec.turn.as_deref());
+    let surges = objects.surged.iter().filter_map(|pod| surged_by(pod));
+    slots.chain(fence).chain(surges).chain(objects.node.as_ref().and_then(|node| node.marked_by())).collect()
+}
+
+/// The traces that no request owns.
+pub fn strays(objects: &NodeObjects) -> BTreeSet<&str> {
+    let mut traces = traces(objects);
+    for request in &objects.requests {
+        if let Some(turn) = request.turn().map(|turn| turn.id.as_str()).or_else(|| objects.grant_for(request)) {
+            traces.remove(turn);
+        }
+    }
+    traces
+}
+
+/// Whether a turn ends before its node was empty, and so may have surged pods to restore.
+pub fn undoes_a_drain(objects: &NodeObjects) -> bool {
+    let mut turns = objects.requests.iter().filter_map(|request| request.turn());
+    turns.any(|turn| turn.ending.is_some() && turn.boot_id.is_none())
+}

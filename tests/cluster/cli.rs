@@ -1,0 +1,5 @@
+//! The command line, and the commands that belong to no controller.
+
+mod check;
+mod commands;
+mod wait;
