@@ -57,7 +57,15 @@ async fn a_node_that_never_returns_halts_the_policy_until_a_person_decides() {
     keelson(&world, &["resume", "all"]).await;
     world.reaches("node-2", "Queued").await;
     assert_eq!(world.keelson(&["release", "node-1"]).await.code, 1);
-    assert_eq!(world.keelson(&["cleanup", "--dry-run"]).await.stderr.matches("may be rebooting, and stay cordoned: node-1").count(), 1);
+    assert_eq!(
+        world
+            .keelson(&["cleanup", "--dry-run"])
+            .await
+            .stderr
+            .matches("may be rebooting, and stay cordoned: node-1")
+            .count(),
+        1
+    );
     assert!(world.node(1).is_cordoned().await);
 
     keelson(&world, &["release", "node-1", "--abandon"]).await;
