@@ -23,6 +23,16 @@ impl<'a> OrderState<'a> {
     }
 }
 
+/// The ping that is written with an order. It stays when the order is withdrawn.
+pub fn order_ping(turn: &str) -> String {
+    format!("{turn}-order")
+}
+
+/// False for a NodeAgent that was created after the order, and that a stalled operator has fenced again.
+pub fn has_had_order(agent: &NodeAgent, turn: &str) -> bool {
+    agent.spec.order.is_some() || agent.spec.ping.as_deref() == Some(&order_ping(turn))
+}
+
 impl NodeView<'_> {
     /// Why nothing would take an order now.
     pub fn executor_absence(&self, node: &Node) -> Option<String> {

@@ -8,7 +8,7 @@ use keelson_api::{
     values::{show_duration, stored_deadline, stored_time},
 };
 
-use super::{active::ActiveTurn, executor::OrderState, step::Step, traces};
+use super::{active::ActiveTurn, executor, executor::OrderState, step::Step, traces};
 use crate::{
     cluster::meta::Meta,
     reboot::model::{objects::Node, reasons::Reason},
@@ -84,7 +84,7 @@ impl ActiveTurn<'_> {
         let objects = &self.view.objects;
         let same_boot = |node: &Node| self.request.is_for_node(node.uid()) && !self.has_rebooted(node);
         let order_lost = self.turn.stage == Stage::Ordered
-            && self.fenced_agent().is_none()
+            && self.fenced_agent().is_none_or(|agent| !executor::has_had_order(agent, &self.turn.id))
             && self
                 .turn
                 .ending

@@ -3,7 +3,7 @@
 use keelson_api::{NodeAgent, marks, reboot_ledger::Failure};
 use serde_json::{Value, json};
 
-use super::step::Step;
+use super::{executor, step::Step};
 use crate::{
     cluster::write::{Verb, Write},
     reboot::model::{ledger::Ledger, node_marks},
@@ -20,7 +20,7 @@ pub fn of_step(step: &Step) -> Option<Write> {
         Step::Fence { agent, turn } => fence(agent, true, json!({"turn": turn, "ping": turn, "snoozedUntil": null})),
         Step::Order { agent, order } => Write::patch_if_unchanged(
             &**agent,
-            json!({"spec": {"order": order, "ping": format!("{}-order", order.turn)}}),
+            json!({"spec": {"order": order, "ping": executor::order_ping(&order.turn)}}),
         ),
         Step::WithdrawOrder(agent) => Write::patch_if_unchanged(&**agent, json!({"spec": {"order": null}})),
         Step::Unfence { agent, quarantine, snooze } => {

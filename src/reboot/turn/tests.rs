@@ -222,6 +222,9 @@ fn an_order_can_be_taken_back_only_until_it_is_claimed() {
             (json!({"agent": unclaimed, "isCordoned": false}), "Held Interrupted"),
             (json!({"agent": unclaimed, "seconds": 120}), "TimedOut OrderNotClaimed"),
             (json!({"agent": {"status": {"claim": null, "inhibitedBy": "apt"}}}), "WithdrawOrder"),
+            (json!({"agent": {"spec": {"order": null, "ping": "t-order"}}}), "Evicting ShutdownInhibited"),
+            // The NodeAgent was replaced and fenced again, so nobody knows whether the order was claimed.
+            (json!({"agent": {"spec": {"order": null, "ping": "t"}}}), "Ordered WaitingForBoot"),
             (json!({"node": held}), "Ordered WaitingForBoot"),
             (json!({"request": {"metadata": {"deletionTimestamp": NOW}}}), "Ordered WaitingForBoot"),
             (json!({"agent": {"status": {"claim": {"refusal": "denied"}}}}), "Failed RebootRefused"),
