@@ -219,6 +219,16 @@ impl FakeNodes {
             shared.send_until_accepted(Method::PATCH, &path, json!({"spec": {"taints": null}})).await;
         };
         stream::iter(numbers).for_each_concurrent(AT_ONCE, untaint).await;
+        // Keelson's own pods have a grace period, so only a kubelet can end them.
+        let api = shared.api.clone();
+        self.tasks.spawn(async move {
+            let mut pods = api.watch_where("v1", "pods", "metadata.namespace=keelson-system");
+            while let Some((pod, is_gone)) = pods.next().await {
+                if !is_gone && pod["metadata"]["deletionTimestamp"].is_string() {
+                    api.delete(&format!("/api/v1/namespaces/keelson-system/pods/{}", name(&pod))).await;
+                }
+            }
+        });
         self.tasks.spawn(async move {
             let mut pending = shared.api.watch_where("v1", "pods", "status.phase=Pending,spec.nodeName!=");
             let (mut starts, permits) = (JoinSet::new(), Arc::new(Semaphore::new(2 * AT_ONCE)));

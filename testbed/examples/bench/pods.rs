@@ -119,8 +119,10 @@ async fn bare_turn(api: &Api, fake_nodes: &FakeNodes, number: usize) -> usize {
     set_cordon(true).await;
     let mut evictions = 0;
     // The scheduler may have bound one more pod just before it saw the cordon.
+    // Keelson's own pods tolerate the cordon, and would come back for ever.
+    let fields = format!("spec.nodeName%3D{node},metadata.namespace!%3Dkeelson-system");
     loop {
-        let pods = api.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{node}")).await;
+        let pods = api.list(&format!("/api/v1/pods?fieldSelector={fields}")).await;
         if pods.is_empty() {
             break;
         }
