@@ -46,7 +46,19 @@ impl ActiveTurn<'_> {
             Strategy::Surge | Strategy::AwaitReplacement | Strategy::AwaitSibling => true,
             _ => false,
         };
-        !self.local_pods(workloads).iter().any(is_needed)
+        !self.local_pods(workloads).iter().any(is_needed) && !self.has_unseen_local_pod(workloads)
+    }
+
+    /// A surged Deployment's watch can show a pod ready on this node before the node's own watch does. That pod then
+    /// counts as a replacement, and is not yet seen to need one itself.
+    fn has_unseen_local_pod(&self, workloads: &NodeWorkloads) -> bool {
+        let is_seen = |pod: &Pod| workloads.pods.iter().any(|seen| seen.uid() == pod.uid() && seen.is_serving());
+        let surged = workloads.deployments.values().filter(|deployment| deployment.detached().is_some());
+        surged.flat_map(|deployment| deployment.serving()).any(|pod| {
+            pod.spec.node_name == self.name()
+                && self.view.balancers.local.iter().any(|service| service.routes_locally_to(pod))
+                && !is_seen(pod)
+        })
     }
 
     /// For a turn that is being undone. It cannot fail any more, so the wait simply ends with `recovery.timeout`.

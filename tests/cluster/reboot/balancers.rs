@@ -134,7 +134,9 @@ async fn with_local_traffic_the_replacement_comes_first_then_the_exclusion_and_t
 
 #[tokio::test]
 async fn with_local_traffic_a_rollouts_new_pod_on_the_same_node_is_no_replacement() {
-    let (world, _operator) = world_with_policy(2, json!({"drain": {"loadBalancerDelay": "10m"}})).await;
+    let world = world(2).await;
+    world.policy("all", json!({"drain": {"loadBalancerDelay": "10m"}})).await;
+    let (proxy, _operator) = proxied_operator(&world, &[]).await;
     with_balancer(&world, "Local").await;
     // The simulated kubelets stall pods by `app`, so the two versions differ in it and are selected by `tier`.
     let selector = json!({"app": null, "tier": "web"});
@@ -151,7 +153,11 @@ async fn with_local_traffic_a_rollouts_new_pod_on_the_same_node_is_no_replacemen
     keelson(&world, &["reboot", "node-1"]).await;
     until("the old pod's surge", async || world.pods("old").await.len() == 2).await;
 
+    // The Deployment's watch shows the new pod ready before the node's own watch does.
+    proxy.freeze_watches("spec.nodeName%3Dnode-1");
     world.stall_pods("new", false);
+    until("the rollout to drop the old pod's replacement", async || world.pods("old").await.len() == 1).await;
+    proxy.heal();
     waits_to(&world, "leave").await;
     let serves_elsewhere = |pod: &Value| is_ready(pod) && pod["spec"]["nodeName"] == "node-2";
     assert!(world.pods("new").await.iter().any(serves_elsewhere), "the Service has no node left");
