@@ -84,7 +84,7 @@ async fn one_zone_goes_at_a_time_with_all_the_slots_that_it_can_use_across_polic
     world.node(1).ordered(1).await;
     keelson(&world, &["reboot", "node-2", "node-3", "node-4"]).await;
     world.node(3).ordered(1).await;
-    assert_says(message(&world.reaches("node-4", "Queued").await), &["another zone"]);
+    assert_says(message(&world.reaches("node-4", "Queued").await), &["another value of zone"]);
     assert_eq!(in_turn(&world).await, ["node-1", "node-3"]);
     for number in [1, 3] {
         world.node(number).boot(true).await;
