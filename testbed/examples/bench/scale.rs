@@ -106,7 +106,7 @@ pub async fn sizes(binary: &str, scores: &mut Scores) {
         calls.print_per_turn(TURNS);
         per_turn.push(calls.per_turn(TURNS));
         if nodes == 5000 {
-            scores.beside("5000 nodes: `keelson status`", status_time(&world).await, "s");
+            scores.at_most("5000 nodes: `keelson status`", status_time(&world).await, "s", 2.0);
             let (wait, _) = tokio::select! {
                 taken = take_turns(&world, &fake_nodes, &operator, had + TURNS) => taken,
                 never = disturb(&world) => match never {},
@@ -117,7 +117,7 @@ pub async fn sizes(binary: &str, scores: &mut Scores) {
             fake_nodes.need_reboot(0..nodes).await;
             reach(&operator, "keelson_turns{phase=\"Pending\"}", nodes).await;
             until_quiet(&world).await;
-            scores.beside("5000 nodes: `keelson status` while all wait", status_time(&world).await, "s");
+            scores.at_most("5000 nodes: `keelson status` while all wait", status_time(&world).await, "s", 2.0);
         }
         let peak = peak_after_relist(&world, &operator).await;
         scores.at_most(&format!("{nodes} nodes: peak resident, a second list included"), peak, "MiB", memory);
