@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use keelson_api::marks;
 
 use super::objects::BalancedService;
+use crate::disruption::pod::Pod;
 
 #[derive(Clone, Debug, Default)]
 pub struct Balancers {
@@ -13,7 +14,7 @@ pub struct Balancers {
     /// Some other controller serves one.
     pub has_foreign: bool,
     /// The Services with `externalTrafficPolicy: Local`.
-    pub local: Vec<Arc<BalancedService>>,
+    local: Vec<Arc<BalancedService>>,
 }
 
 impl Balancers {
@@ -27,5 +28,10 @@ impl Balancers {
             }
         }
         balancers
+    }
+
+    /// Whether any of them reaches this pod only through the pod's own node.
+    pub fn route_locally_to(&self, pod: &Pod) -> bool {
+        self.local.iter().any(|service| service.routes_locally_to(pod))
     }
 }

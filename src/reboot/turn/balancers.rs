@@ -28,7 +28,7 @@ impl ActiveTurn<'_> {
     /// The pods that must leave, and that a balancer reaches only through this node.
     pub fn local_pods<'t>(&self, workloads: &'t NodeWorkloads) -> Vec<&'t Arc<Pod>> {
         let filter = self.view.filter(workloads, Some(self.turn));
-        let is_local = |pod: &Pod| self.view.balancers.local.iter().any(|service| service.routes_locally_to(pod));
+        let is_local = |pod: &Pod| self.view.balancers.route_locally_to(pod);
         let leaves = |pod: &Pod| self.view.evicts_for(self.request) && filter.action(pod) == PodAction::Evicted;
         workloads.pods.iter().filter(|pod| pod.is_serving() && is_local(pod) && leaves(pod)).collect()
     }
@@ -54,11 +54,9 @@ impl ActiveTurn<'_> {
     fn has_unseen_local_pod(&self, workloads: &NodeWorkloads) -> bool {
         let is_seen = |pod: &Pod| workloads.pods.iter().any(|seen| seen.uid() == pod.uid() && seen.is_serving());
         let surged = workloads.deployments.values().filter(|deployment| deployment.detached().is_some());
-        surged.flat_map(|deployment| deployment.serving()).any(|pod| {
-            pod.spec.node_name == self.name()
-                && self.view.balancers.local.iter().any(|service| service.routes_locally_to(pod))
-                && !is_seen(pod)
-        })
+        surged
+            .flat_map(|deployment| deployment.serving())
+            .any(|pod| pod.spec.node_name == self.name() && self.view.balancers.route_locally_to(pod) && !is_seen(pod))
     }
 
     /// For a turn that is being undone. It cannot fail any more, so the wait simply ends with `recovery.timeout`.
