@@ -17,6 +17,7 @@ use self::{
     error::{LineError, ParseError},
     parsed::{DEEPEST, Parsed, depth},
 };
+use crate::json::{JsonText, text};
 
 pub const MOST_BYTES: usize = 64 << 20;
 const MOST_OBJECTS: usize = 100_000;
@@ -38,8 +39,11 @@ impl fmt::Display for SourceLocation {
 #[derive(Clone, Debug)]
 pub struct Document {
     pub origin: SourceLocation,
-    /// A map with a kind.
-    pub object: Value,
+    /// Empty if the object has none.
+    pub api_version: String,
+    pub kind: String,
+    /// A map.
+    pub object: JsonText,
     /// It came out of a Secret, so none of its values may be shown.
     pub confidential: bool,
 }
@@ -129,7 +133,8 @@ impl Manifests {
             if depth(&object) > DEEPEST {
                 return self.add_error(&origin, ParseError::TooDeep);
             }
-            return self.documents.push(Document { origin, object, confidential: false });
+            let (api_version, object) = (text(&object["apiVersion"]).to_owned(), JsonText::of(&object));
+            return self.documents.push(Document { origin, api_version, kind, object, confidential: false });
         };
         let items = match object["items"].take() {
             Value::Array(items) => items,

@@ -150,10 +150,12 @@ pub fn scale_target(autoscaler: &Value) -> Option<Key> {
 }
 
 pub fn resolve(set: &SetId, documents: Vec<Document>, discovery: &Discovery) -> (Vec<Desired>, Vec<ApplyProblem>) {
-    let is_definition =
-        |document: &&Document| group_and_kind(&document.object) == ("apiextensions.k8s.io", "CustomResourceDefinition");
-    let new_kinds: Vec<_> =
-        documents.iter().filter(is_definition).flat_map(|crd| Discovery::kinds_of_definition(&crd.object)).collect();
+    let is_definition = |document: &&Document| document.kind == "CustomResourceDefinition";
+    let new_kinds: Vec<_> = documents
+        .iter()
+        .filter(is_definition)
+        .flat_map(|crd| Vec::from_iter(Discovery::kinds_of_definition(&crd.object.parsed())))
+        .collect();
     let (mut desired, mut problems, mut seen) =
         (Vec::<Desired>::new(), Vec::new(), BTreeMap::<Key, SourceLocation>::new());
     for document in documents {
@@ -185,7 +187,8 @@ fn resolve_one(
     new_kinds: &[Kind],
     discovery: &Discovery,
 ) -> Result<Desired, ApplyProblem> {
-    let Document { origin, mut object, confidential } = document;
+    let Document { origin, object, confidential, .. } = document;
+    let mut object = object.parsed();
     let text = |value: &Value| crate::json::text(value).to_owned();
     let (api_version, kind, name) =
         (text(&object["apiVersion"]), text(&object["kind"]), text(&object["metadata"]["name"]));

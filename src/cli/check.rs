@@ -23,7 +23,7 @@ pub struct CheckOptions {
 #[derive(Serialize)]
 struct VerdictRow<'a> {
     kind: &'a str,
-    name: &'a str,
+    name: String,
     state: State,
     rule: String,
     message: String,
@@ -33,10 +33,10 @@ pub fn run(options: CheckOptions) -> Result<(), CliError> {
     let (rules, manifests) = (options.rules.read()?, options.files.read());
     let mut rule_errors = 0;
     let lines = manifests.documents.iter().map(|document| {
-        let (object, verdict) = (&document.object, readiness::judge(&document.object, &rules));
+        let object = document.object.parsed();
+        let verdict = readiness::judge(&object, &rules);
         rule_errors += usize::from(verdict.state == State::Unknown && verdict.is_from_user_rule());
-        let (kind, name) =
-            (object["kind"].as_str().unwrap_or_default(), object["metadata"]["name"].as_str().unwrap_or_default());
+        let (kind, name) = (document.kind.as_str(), crate::json::text(&object["metadata"]["name"]).to_owned());
         VerdictRow { kind, name, state: verdict.state, rule: verdict.rule, message: verdict.message }
     });
     match options.output {
@@ -44,7 +44,7 @@ pub fn run(options: CheckOptions) -> Result<(), CliError> {
         OutputFormat::Table if manifests.documents.is_empty() => {}
         OutputFormat::Table => {
             let rows =
-                lines.map(|line| row([line.kind, line.name, &format!("{:?}", line.state), &line.rule, &line.message]));
+                lines.map(|line| row([line.kind, &line.name, &format!("{:?}", line.state), &line.rule, &line.message]));
             output::print_all(output::table(
                 &[row(["KIND", "NAME", "STATE", "RULE", "MESSAGE"])].into_iter().chain(rows).collect::<Vec<_>>(),
             ));

@@ -131,7 +131,8 @@ fn missing_field(ours: &Value, installed: &Value) -> Option<String> {
 async fn crds(cluster: &Cluster) -> Findings {
     let (mut ours, mut absent, mut findings) = (Manifests::default(), Vec::new(), Vec::new());
     CRDS.iter().for_each(|crd| ours.read("crds", crd.as_bytes()));
-    for crd in ours.documents.iter().map(|document| &document.object) {
+    let ours = Vec::from_iter(ours.documents.iter().map(|document| document.object.parsed()));
+    for crd in &ours {
         let (name, version) = (text(&crd["metadata"]["name"]), &crd["spec"]["versions"][0]);
         let target = ResourceRef::new("apiextensions.k8s.io/v1", "customresourcedefinitions").named(name);
         let Some(installed) = cluster.get::<Value>(&target).await? else {

@@ -77,8 +77,8 @@ pub async fn run(cluster_options: &ClusterOptions, options: ExplainOptions) -> R
     let (cluster, steps) = (cluster_options.connect().await?, ResourceRef::all::<AdmissionStep>());
     let (discovery, steps) = futures::try_join!(Discovery::read(&cluster), cluster.list(&steps))?;
     let (plan, mut namespaces) = (AdmissionPlan::new(&steps), std::collections::BTreeMap::new());
-    for document in &manifests.documents {
-        let object = &document.object;
+    let objects = Vec::from_iter(manifests.documents.iter().map(|document| document.object.parsed()));
+    for (document, object) in manifests.documents.iter().zip(&objects) {
         let kind = discovery
             .find(text(&object["apiVersion"]), text(&object["kind"]))
             .map_err(|why| CliError::Usage(format!("{}: {why}", document.origin)))?;

@@ -140,7 +140,8 @@ enum RuleFileError {
     DoesNotCompile { name: String, error: RuleError },
 }
 
-fn compile(Document { object, .. }: &Document) -> Result<CompiledRule, RuleFileError> {
+fn compile(document: &Document) -> Result<CompiledRule, RuleFileError> {
+    let object = document.object.parsed();
     if object["kind"] != "ReadinessRule" {
         return Err(RuleFileError::OtherKind);
     }

@@ -70,7 +70,7 @@ pub async fn run(
                 .zip(object["metadata"]["namespace"].as_str())
                 .is_none_or(|(wanted, actual)| wanted == actual)
         };
-        let objects = manifests.documents.into_iter().map(|document| document.object).filter(is_wanted);
+        let objects = manifests.documents.into_iter().map(|document| document.object.parsed()).filter(is_wanted);
         migrate::migrate(tool, &Vec::from_iter(objects)).map_err(|error| CliError::Usage(error.to_string()))?
     };
     let policy = migration.policy(if tool == Tool::Kured { "kured" } else { "flatcar" });

@@ -14,7 +14,7 @@ fn read(bytes: impl AsRef<[u8]>) -> Manifests {
 fn objects(bytes: impl AsRef<[u8]>) -> Vec<Value> {
     let manifests = read(bytes);
     assert_eq!(manifests.errors, [""; 0]);
-    manifests.documents.into_iter().map(|document| document.object).collect()
+    manifests.documents.into_iter().map(|document| document.object.parsed()).collect()
 }
 
 #[test]
@@ -101,7 +101,7 @@ proptest! {
     #[test]
     fn any_text_gives_objects_with_kinds_or_errors_with_locations(text in "(kind: A\n|items:|[-&*<:\\[\\]{}!|'\"?#, a1.\n\té]){0,40}") {
         let manifests = read(&text);
-        prop_assert!(manifests.documents.iter().all(|document| document.object["kind"].is_string()));
+        prop_assert!(manifests.documents.iter().all(|document| document.object.parsed()["kind"].is_string()));
         prop_assert!(manifests.errors.iter().all(|error| error.starts_with("f:")));
     }
 }
@@ -119,7 +119,7 @@ fn fuzz_manifests() {
         let bytes = fuzzer.bytes(sample.as_bytes());
         manifests.read("file", &bytes);
         let _ = settings(&bytes);
-        assert!(manifests.documents.iter().all(|document| document.object["kind"].is_string()));
+        assert!(manifests.documents.iter().all(|document| document.object.parsed()["kind"].is_string()));
         assert!(manifests.errors.iter().all(|error| error.starts_with("file") && error.len() < 2048));
     });
 }

@@ -41,10 +41,7 @@ impl Engine<'_> {
                 "the set is empty, which would prune everything; to remove its objects, delete the set",
             ));
         }
-        let kinds = manifests
-            .documents
-            .iter()
-            .filter_map(|document| Some((document.object["apiVersion"].as_str()?, document.object["kind"].as_str()?)));
+        let kinds = manifests.documents.iter().map(|document| (document.api_version.as_str(), document.kind.as_str()));
         let discovery = match self.discovery_cache.ensure_kinds(kinds.collect::<BTreeSet<_>>().into_iter()).await {
             Ok(discovery) => discovery,
             Err(error) => {
