@@ -8,6 +8,7 @@ resources:
 - reboot.yaml
 - agent-rights.yaml
 - agent.yaml
+- readiness-rights.yaml
 - bundle-rights.yaml
 - bundle.yaml
 labels:

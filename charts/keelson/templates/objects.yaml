@@ -1,5 +1,5 @@
 {{- /* The objects are those of deploy/, amended by the values, so that there is one copy of them. */}}
-{{- $files := list "reboot-rights" "reboot-limits" "reboot" "agent-rights" "agent" }}
+{{- $files := list "reboot-rights" "reboot-limits" "reboot" "agent-rights" "agent" "readiness-rights" }}
 {{- if .Values.bundle.enabled }}
   {{- $files = concat $files (list "bundle-rights" "bundle") }}
 {{- end }}

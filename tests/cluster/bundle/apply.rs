@@ -27,15 +27,7 @@ async fn podinfo_and_a_custom_resource_apply_turn_ready_prune_and_delete() {
     };
     let command = ["apply", "app", "-f", podinfo, "-f", &octopus, "--wait"];
     let (output, ()) = tokio::join!(run(&world, &tenant, &command, 0), controller);
-    assert_says(
-        &output,
-        &[
-            "deployment.apps/podinfo created",
-            "4 objects ready",
-            "no metrics yet",
-            "may not list the cluster's ReadinessRules",
-        ],
-    );
+    assert_says(&output, &["deployment.apps/podinfo created", "4 objects ready", "no metrics yet"]);
 
     let mark = world.plane().audit_mark();
     assert_eq!(run(&world, &tenant, &command, 0).await.matches(" unchanged").count(), 4);
