@@ -1,5 +1,7 @@
 //! `keelson check`.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::{
@@ -31,11 +33,15 @@ struct VerdictRow<'a> {
 
 pub fn run(options: CheckOptions) -> Result<(), CliError> {
     let (rules, manifests) = (options.rules.read()?, options.files.read());
-    let mut rule_errors = 0;
+    let (mut rule_errors, mut starters) = (0, BTreeMap::new());
     let lines = manifests.documents.iter().map(|document| {
         let object = document.object.parsed();
         let verdict = readiness::judge(&object, &rules);
         rule_errors += usize::from(verdict.state == State::Unknown && verdict.is_from_user_rule());
+        if verdict.state == State::Unknown && !verdict.is_from_user_rule() {
+            let (group, kind) = readiness::group_and_kind(&object);
+            starters.entry(format!("{kind}.{group}")).or_insert_with(|| readiness::starter_rule(&object));
+        }
         let (kind, name) = (document.kind.as_str(), crate::json::text(&object["metadata"]["name"]).to_owned());
         VerdictRow { kind, name, state: verdict.state, rule: verdict.rule, message: verdict.message }
     });
@@ -49,6 +55,12 @@ pub fn run(options: CheckOptions) -> Result<(), CliError> {
                 &[row(["KIND", "NAME", "STATE", "RULE", "MESSAGE"])].into_iter().chain(rows).collect::<Vec<_>>(),
             ));
         }
+    }
+    // The heading is a comment, so that all of this can be saved as a file for --rules.
+    for (kind, rule) in starters.into_iter().filter_map(|(kind, rule)| Some((kind, rule?))) {
+        format!("---\n# A rule to start from for {kind}. Pass it as --rules, or apply it.\n{rule}")
+            .lines()
+            .for_each(output::note);
     }
     match () {
         () if !manifests.errors.is_empty() => Err(CliError::Usage(manifests.errors.join("\n"))),

@@ -1,8 +1,9 @@
 //! Checks readiness, and asks the API server where the object alone is ambiguous.
 
+mod kind_facts;
+mod rule_queue;
+
 use std::{
-    cell::RefCell,
-    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -12,6 +13,7 @@ use keelson_api::ReadinessRule;
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::{kind_facts::KindFacts, rule_queue::RuleQueue};
 use super::{
     cache::{Cache, ChangeSignal, lock},
     client::Cluster,
@@ -20,11 +22,10 @@ use super::{
     resource_ref::ResourceRef,
 };
 use crate::readiness::{
-    self, Ambiguity, State, StatusHint, Verdict,
+    self, Ambiguity, State, Verdict,
+    hints::{self, StatusHint},
     rules::{CompiledRule, Rules},
 };
-
-const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 
 fn compile(rules: &[Arc<ReadinessRule>]) -> Rules {
     Rules(
@@ -101,23 +102,10 @@ pub async fn events_about(cluster: &Cluster, object: &Value) -> Result<Vec<Objec
     Ok(events)
 }
 
-/// The headings that `kubectl get` shows for a kind.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct TableHeadings {
-    column_definitions: Option<Vec<TableColumn>>,
-}
-
-#[derive(Deserialize)]
-struct TableColumn {
-    #[serde(default)]
-    name: String,
-}
-
 #[derive(Default)]
 pub struct ReadinessCheck {
-    /// Whether each kind's table has a status column.
-    shows_status: RefCell<BTreeMap<ResourceRef, bool>>,
+    facts: KindFacts,
+    queue: RuleQueue,
 }
 
 impl ReadinessCheck {
@@ -130,18 +118,24 @@ impl ReadinessCheck {
         rules: &Rules,
         watched: Duration,
     ) -> (Verdict, Option<Duration>) {
-        let verdict = readiness::judge(object, rules);
+        let verdict = self.judge(cluster, object, rules).await;
         let created = object["metadata"]["creationTimestamp"].as_str().and_then(|time| time.parse().ok());
         let age = created.and_then(|created| Duration::try_from(jiff::Timestamp::now().duration_since(created)).ok());
         let age = age.unwrap_or_default().max(watched);
         match verdict.ambiguity {
             None => (verdict, None),
             Some(Ambiguity::NoStatus) => match self.hint(cluster, kind, object).await {
-                Ok(hint) => readiness::without_status(hint, age),
+                Ok(hint) => hints::without_status(hint, age),
                 Err(error) => {
                     (Verdict::new(State::Unknown, error.to_string()).by(verdict.rule), Some(Duration::from_secs(5)))
                 }
             },
+            Some(Ambiguity::OnlyStep | Ambiguity::NothingFits) => {
+                match self.settle(cluster, kind, object, &verdict).await {
+                    Ok(settled) => (settled.unwrap_or(verdict), None),
+                    Err(error) => (verdict, (error.code() != 403).then_some(Duration::from_secs(5))),
+                }
+            }
             // A tenant may not read the StorageClass, but its controller says as much in an Event.
             Some(Ambiguity::IdleClaim) => match events_about(cluster, object).await.unwrap_or_default().first() {
                 Some(event) if event.reason == "WaitForFirstConsumer" => {
@@ -152,24 +146,42 @@ impl ReadinessCheck {
         }
     }
 
-    async fn hint(&self, cluster: &Cluster, kind: &Kind, object: &Value) -> Result<StatusHint, ApiError> {
-        let known = self.shows_status.borrow().get(&kind.all).copied();
-        let shows_status = match known {
-            Some(shows_status) => shows_status,
-            None => {
-                let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
-                let table: TableHeadings =
-                    cluster.get_as(&kind.within(text("namespace")).named(text("name")).as_collection(), TABLE).await?;
-                let mut columns = table.column_definitions.iter().flatten();
-                let shows_status = columns.any(|column| readiness::is_status_column(&column.name));
-                self.shows_status.borrow_mut().insert(kind.all.clone(), shows_status);
-                shows_status
-            }
+    async fn judge(&self, cluster: &Cluster, object: &Value, rules: &Rules) -> Verdict {
+        let (group, kind) = readiness::group_and_kind(object);
+        if !rules.covers(group, kind) {
+            return readiness::judge(object, rules);
+        }
+        let prepare = || {
+            let (object, rules) = (object.clone(), rules.clone());
+            move || readiness::judge(&object, &rules)
         };
-        Ok(match (kind.has_status, shows_status) {
+        // A Bundle's client has the Bundle's namespace, wherever the object is.
+        self.queue.run(cluster.namespace(), prepare).await
+    }
+
+    async fn hint(&self, cluster: &Cluster, kind: &Kind, object: &Value) -> Result<StatusHint, ApiError> {
+        Ok(match (kind.has_status, self.facts.shows_status(cluster, kind, object).await?) {
             (true, true) => StatusHint::Shown,
             (false, false) => StatusHint::Absent,
-            _ => StatusHint::Declared,
+            _ => self.facts.schema(cluster, kind).await.map_or(StatusHint::Declared, |schema| schema.hint()),
+        })
+    }
+
+    /// The columns come first, since whoever may list the object may read them. A schema can only make it ready.
+    async fn settle(
+        &self,
+        cluster: &Cluster,
+        kind: &Kind,
+        object: &Value,
+        alone: &Verdict,
+    ) -> Result<Option<Verdict>, ApiError> {
+        let row = self.facts.row(cluster, kind, object).await?;
+        // An empty row says no more than `Unknown` does, and would hide the advice to add a rule.
+        let is_silent = alone.state == State::Unknown && row.iter().all(|(_, cell)| cell.is_null());
+        Ok(match hints::from_columns(object, &row).filter(|_| !is_silent) {
+            Some(shown) => Some(shown).filter(|shown| shown.state != alone.state),
+            None if alone.state == State::Ready => None,
+            None => self.facts.schema(cluster, kind).await.and_then(|schema| schema.settle(object)),
         })
     }
 }

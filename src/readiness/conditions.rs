@@ -5,8 +5,10 @@ use serde_json::Value;
 
 use super::{
     evidence::{Evidence, Weight, generation},
+    history,
+    nature::Nature,
     verdict::Verdict,
-    words::{Sentiment, sentiment, split},
+    words::{self, Sentiment, Step, is_work_under_way, mentions, sentiment, split},
 };
 use crate::json::{items, text};
 
@@ -92,16 +94,21 @@ pub fn find_true<'a>(object: &'a Value, name: &str) -> Option<RawCondition<'a>> 
 pub fn add_evidence(object: &Value, evidence: &mut Evidence) {
     let status = &object["status"];
     let wanted = generation(&object["metadata"]["generation"]);
-    let mut own = current(&status["conditions"]);
-    // A list with repeats is a history, in which an entry stays true after the next has replaced it.
-    let repeats = items(&status["conditions"]).len() > own.len() + 1;
-    if repeats && own.len() > 1 && own.iter().all(|condition| condition.holds() == Some(true)) {
-        own = own.into_iter().max_by_key(|condition| condition.time()).into_iter().collect();
-    }
+    let own = match history::latest_condition(&status["conditions"]) {
+        // These are read as phases, with the other fields.
+        _ if history::latest_phase("conditions", &status["conditions"]).is_some() => Vec::new(),
+        Some(latest) => vec![RawCondition(latest)],
+        None => current(&status["conditions"]),
+    };
+    let has_ended = own.iter().any(|condition| {
+        mentions(condition.name(), &["complete", "completed", "finished", "succeeded"])
+            && condition.holds() == Some(true)
+    });
+    let is_unfinished_task = evidence.nature == Nature::Task && !has_ended;
     let is_ready = own.iter().any(|condition| condition.name() == "Ready" && condition.holds() == Some(true));
     let is_retrying = own.iter().any(|condition| condition.name() == "Reconciling" && condition.holds() == Some(true));
 
-    let parts = status.as_object().into_iter().flatten().filter(|(key, _)| !key.to_lowercase().contains("history"));
+    let parts = status.as_object().into_iter().flatten().filter(|(key, _)| !words::is_past(key));
     let parts = parts.flat_map(|(_, part)| items(part).iter().chain([part]));
     let mut of_parts: Vec<_> = parts.flat_map(|part| current(&part["conditions"])).collect();
     // A controller that no longer serves the object leaves its list behind.
@@ -110,6 +117,9 @@ pub fn add_evidence(object: &Value, evidence: &mut Evidence) {
     of_parts.retain(|condition| seen(condition).is_none_or(|seen| Some(seen) == latest));
     for condition in own.into_iter().chain(of_parts) {
         let Some((mut state, mut weight)) = read(condition) else { continue };
+        if state == State::Ready && is_unfinished_task && mentions(condition.name(), &["active", "running"]) {
+            (state, weight) = (State::Progressing, Weight::Detail);
+        }
         let mut message = condition.describe();
         if let Some((seen, wanted)) = seen(&condition).zip(wanted).filter(|(seen, wanted)| seen < wanted) {
             if weight < Weight::Summary {
@@ -125,8 +135,34 @@ pub fn add_evidence(object: &Value, evidence: &mut Evidence) {
         if is_retrying && state == State::Failed && condition.name() == "Ready" {
             state = State::Progressing;
         }
-        evidence.add(weight, Verdict::new(state, message).by("convention/conditions"));
+        let verdict = Verdict::new(state, message).by("convention/conditions");
+        // That a part of a task is ready says only that it can run.
+        let is_preparation = is_unfinished_task && weight < Weight::Summary && mentions(condition.name(), &["ready"]);
+        match step(condition).or(is_preparation.then_some(Step::Applied)).filter(|_| state == State::Ready) {
+            Some(step) => evidence.add_step(step, Weight::Detail, verdict),
+            None => evidence.add(weight, verdict),
+        }
     }
+}
+
+/// The step that a true condition reports, if it claims no more.
+fn step(condition: RawCondition) -> Option<Step> {
+    let step = words::step(condition.name().rsplit('/').next()?)?;
+    // "Synced" can mean that the object matches its source, or only that a reconcile returned no error.
+    let is_only_reconciled = mentions(condition.name(), &["synced"]) && mentions(condition.reason(), &["reconcile"]);
+    Some(if is_only_reconciled { Step::Begun } else { step })
+}
+
+/// Whether the object has conditions such as `Degraded` and no others, all of them false. One about a part is not enough.
+pub fn denies_all_trouble(object: &Value) -> bool {
+    let denies = |condition: &RawCondition| {
+        sentiment(condition.name()) == Some(Sentiment::Bad) && condition.holds() == Some(false)
+    };
+    let own = current(&object["status"]["conditions"]);
+    let is_about_the_whole = |condition: &RawCondition| {
+        split(condition.name()).len() == 1 || mentions(condition.name(), &["error", "failed", "failure"])
+    };
+    own.iter().any(is_about_the_whole) && own.iter().all(denies)
 }
 
 fn read(condition: RawCondition) -> Option<(State, Weight)> {
@@ -142,6 +178,9 @@ fn read(condition: RawCondition) -> Option<(State, Weight)> {
         // Modelled on a Deployment's, it stays true after the rollout; only its reason says whether it has ended.
         return match (condition.holds(), reason) {
             (_, Some(Sentiment::Bad | Sentiment::Paused)) => Some((unmet, Weight::Detail)),
+            (Some(true), _) if mentions(condition.reason(), &["created", "found"]) => {
+                Some((State::Progressing, Weight::Detail))
+            }
             (_, Some(Sentiment::Good)) | (Some(false), _) => None,
             _ => Some((State::Progressing, Weight::Detail)),
         };
@@ -166,11 +205,20 @@ fn read(condition: RawCondition) -> Option<(State, Weight)> {
     };
     Some(match condition.holds() {
         Some(true) if reason == Some(Sentiment::Bad) => (State::Failed, weight),
+        Some(true) if is_being_reconciled(condition) => (State::Progressing, weight.max(Weight::Detail)),
         Some(true) if last == "running" => (State::Ready, Weight::Detail),
         Some(true) => (State::Ready, weight),
         Some(false) if unmet == State::Failed => (unmet, weight.max(Weight::Detail)),
         _ => (unmet, weight),
     })
+}
+
+/// It is true, but its reason or message says that this is about work under way.
+fn is_being_reconciled(condition: RawCondition) -> bool {
+    let runs_a_reconcile = condition.name() == "Running"
+        && ["", "Running"].contains(&condition.reason())
+        && mentions(condition.message(), &["reconcile", "reconciliation", "reconciling"]);
+    runs_a_reconcile || is_work_under_way(condition.reason())
 }
 
 /// A condition such as Degraded, Paused or Reconciling, which is false while all is well.

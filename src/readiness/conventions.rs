@@ -7,7 +7,9 @@ use super::{
     conditions,
     evidence::{Evidence, generation},
     fields,
+    nature::{self, Nature},
     verdict::{Ambiguity, SUSPENDED_BY_MANIFEST, Verdict},
+    words::{Sentiment, is_in, sentiment, split},
 };
 
 pub fn unobserved(object: &Value) -> Option<Verdict> {
@@ -38,20 +40,45 @@ pub fn judge(object: &Value) -> Verdict {
     if let Some(verdict) = suspension(object).or_else(|| Some(unobserved(object)?.by("convention/generation"))) {
         return verdict;
     }
-    let mut evidence = Evidence::default();
+    let mut evidence = Evidence::about(object);
     conditions::add_evidence(object, &mut evidence);
     fields::add_evidence(object, &mut evidence);
-    evidence.conclusion().unwrap_or_else(|| {
-        let verdict = match is_blank(&object["status"]) {
-            true => {
-                Verdict { ambiguity: Some(Ambiguity::NoStatus), ..Verdict::new(State::Progressing, "it has no status yet") }
-            }
-            false => {
-                Verdict::new(State::Unknown, "its status follows no convention that Keelson knows; add a ReadinessRule that says when this kind is ready")
-            }
+    evidence.conclusion().unwrap_or_else(|| without_evidence(object).by("convention/no-status"))
+}
+
+fn without_evidence(object: &Value) -> Verdict {
+    let (status, nature) = (&object["status"], Nature::of(object));
+    if is_blank(status) {
+        let verdict = match nature::is_only_read(object) {
+            true => Verdict::new(State::Ready, "it exists, and objects of its sort seldom get a status"),
+            false => Verdict::new(State::Progressing, "it has no status yet"),
         };
-        verdict.by("convention/no-status")
-    })
+        return verdict.unless(Ambiguity::NoStatus);
+    }
+    let only_keeps_books = status.as_object().is_some_and(|fields| {
+        fields.iter().all(|(key, value)| is_bookkeeping(key) || (is_blank(value) && key != "conditions"))
+    });
+    let is_quiet = match nature {
+        Nature::Task | Nature::Server => false,
+        Nature::Schedule => is_blank(&status["conditions"]) || conditions::denies_all_trouble(object),
+        Nature::Record => only_keeps_books || conditions::denies_all_trouble(object),
+        Nature::Other => conditions::denies_all_trouble(object),
+    };
+    let verdict = match is_quiet {
+        true => Verdict::new(State::Ready, "its controller has seen it, and reports no trouble"),
+        false => Verdict::new(
+            State::Unknown,
+            "its status follows no convention that Keelson knows; add a ReadinessRule that says when this kind is ready",
+        ),
+    };
+    verdict.unless(Ambiguity::NothingFits)
+}
+
+/// Whether a field of a status only names or dates something, and so cannot report trouble.
+pub fn is_bookkeeping(key: &str) -> bool {
+    let nouns =
+        ["at", "checksum", "generation", "hash", "id", "name", "ref", "time", "timestamp", "uid", "url", "version"];
+    split(key).last().is_some_and(|noun| is_in(&nouns, noun)) && sentiment(key) <= Some(Sentiment::Good)
 }
 
 /// Absent, or only what a schema's defaults and a client's zero values leave there.

@@ -54,10 +54,15 @@ impl CompiledRule {
     fn judge(&self, object: &Value) -> Verdict {
         let (ready, failed) = match &self.compiled {
             Ok(compiled) => compiled,
-            Err(error) => return Verdict::new(State::Unknown, error.to_string()),
+            Err(error) => {
+                let hit_limit = matches!(error.error, CompileError::TooLong | CompileError::TooDeep);
+                return Verdict { hit_limit, ..Verdict::new(State::Unknown, error.to_string()) };
+            }
         };
-        let unusable =
-            |field, why: EvalError| Verdict::new(State::Unknown, format!("`{field}` cannot be evaluated: {why}"));
+        let unusable = |field, why: EvalError| Verdict {
+            hit_limit: matches!(why, EvalError::TooCostly(_)),
+            ..Verdict::new(State::Unknown, format!("`{field}` cannot be evaluated: {why}"))
+        };
         match failed.as_ref().map(|failed| failed.evaluate(object)) {
             Some(Ok(true)) => {
                 return Verdict::new(

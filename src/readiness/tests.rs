@@ -1,8 +1,18 @@
+mod conventions;
+mod hints;
+
+use std::time::Duration;
+
 use keelson_api::readiness_rule::ReadinessRuleSpec;
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{State::*, rules::CompiledRule, *};
+use super::{
+    State::*,
+    hints::{StatusHint, without_status},
+    rules::CompiledRule,
+    *,
+};
 
 /// `body` is the rest of a YAML flow map. The object is at generation 2.
 fn object(api_version: &str, kind: &str, body: &str) -> Value {
@@ -245,6 +255,17 @@ fn a_users_rule_comes_first_even_when_it_is_broken() {
     assert_eq!([state("self.data.a ==", None), state("slef.data.a == 'b'", None)], [Unknown; 2]);
 }
 
+#[test]
+fn only_a_rule_that_hits_a_limit_is_too_costly() {
+    let is_too_costly = |ready: &str| {
+        let spec = ReadinessRuleSpec { group: String::new(), kind: "Secret".into(), ready: ready.into(), failed: None };
+        judge(&object("v1", "Secret", "data: {}"), &Rules(vec![CompiledRule::compile("r", &spec).into()]))
+            .is_too_costly()
+    };
+    assert!(is_too_costly(&format!("''.matches('{}')", "a".repeat(2000))) && is_too_costly(&"[".repeat(100)));
+    assert!(!["true", "self.absent", "1 +", "1 / 0 == 1"].into_iter().any(is_too_costly));
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
 
@@ -289,7 +310,9 @@ fn fuzz_readiness() {
         include_str!("conventions.rs"),
         include_str!("evidence.rs"),
         include_str!("fields.rs"),
+        include_str!("history.rs"),
         include_str!("kinds.rs"),
+        include_str!("nature.rs"),
         include_str!("pod.rs"),
         include_str!("words.rs"),
         include_str!("workloads.rs"),

@@ -11,6 +11,7 @@ pub struct Verdict {
     pub rule: String,
     pub message: String,
     pub ambiguity: Option<Ambiguity>,
+    pub(super) hit_limit: bool,
 }
 
 /// What the object alone cannot say, but its cluster can.
@@ -18,6 +19,10 @@ pub struct Verdict {
 pub enum Ambiguity {
     /// Has it no status yet, or will it never have one?
     NoStatus,
+    /// It reports a step, such as having been created. Is that the last one of its kind?
+    OnlyStep,
+    /// No convention fits its status. Does `kubectl get` show a part that does?
+    NothingFits,
     /// Does this claim wait for storage, or only for a pod to use it?
     IdleClaim,
 }
@@ -35,11 +40,16 @@ impl Verdict {
     }
 
     pub fn new(state: State, message: impl AsRef<str>) -> Self {
-        Self { state, rule: String::new(), message: clip(&one_line(message.as_ref()), 512), ambiguity: None }
+        let message = clip(&one_line(message.as_ref()), 512);
+        Self { state, rule: String::new(), message, ambiguity: None, hit_limit: false }
     }
 
     pub fn by(self, rule: impl Into<String>) -> Self {
         Self { rule: rule.into(), ..self }
+    }
+
+    pub(super) fn unless(self, ambiguity: Ambiguity) -> Self {
+        Self { ambiguity: Some(ambiguity), ..self }
     }
 
     /// For a Job that was gone, after its TTL, when it was next read.
@@ -57,6 +67,12 @@ impl Verdict {
 
     pub fn is_from_user_rule(&self) -> bool {
         self.rule.starts_with(USER_RULE)
+    }
+
+    /// Whether a user's rule went over one of its limits. The message says which.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn is_too_costly(&self) -> bool {
+        self.hit_limit
     }
 
     /// Ready, or suspended because its manifest says so. Either way a set need not wait for it.

@@ -2,4 +2,5 @@
 
 mod check;
 mod commands;
+mod readiness;
 mod wait;

@@ -86,6 +86,20 @@ async fn folders_are_read_in_order_in_any_letter_case() {
 }
 
 #[tokio::test]
+async fn an_unknown_verdict_comes_with_a_rule_that_can_be_saved_and_used() {
+    let world = world(0).await;
+    let widget = |name| json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name}, "status": {"state": 1}});
+    let (objects, rules) = (world.file(&[widget("a"), widget("b")]), world.folder().join("rules.yaml"));
+    let (code, lines, starter) = check(&[Path::new(&objects)]);
+    assert_eq!((code, lines.len(), starter.matches("kind: ReadinessRule").count()), (0, 2, 1), "{starter}");
+
+    fs::write(&rules, starter).unwrap();
+    let (_, lines, errors) = check(&[Path::new(&objects), Path::new("--rules"), &rules]);
+    assert_eq!((text(&lines[0]["state"]), errors.as_str()), ("Ready", ""));
+    world.plane().kubectl(&["apply", "--dry-run=server", "-f", rules.to_str().unwrap()]).unwrap();
+}
+
+#[tokio::test]
 #[ignore = "needs the public data in ../shared/data"]
 async fn conventions_agree_with_the_public_corpus() {
     let corpus = outside_data("readiness/cases.jsonl");
