@@ -1,26 +1,30 @@
 //! Reads manifests as kubectl does. Pure: it takes bytes, and gives every object and every error with its line.
 
+mod bare_dash;
+mod compact;
 mod encoding;
 mod error;
 mod json_stream;
+mod limits;
 mod parsed;
 mod scalar;
 mod yaml;
 
-use std::{fmt, sync::Arc};
+use std::{cell::LazyCell, fmt, sync::Arc};
 
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
-pub use self::error::SettingsError;
 use self::{
     encoding::decode,
     error::{LineError, ParseError},
-    parsed::{DEEPEST, Parsed, depth},
+    limits::{DEEPEST, Limits, MOST_ERRORS, MOST_OBJECT_BYTES, MOST_OBJECTS, Size},
+    parsed::{Fields, Parsed, Receiver},
 };
-use crate::json::{JsonText, text};
+pub use self::{error::SettingsError, limits::MOST_BYTES, parsed::depth};
+use crate::json::JsonText;
 
-pub const MOST_BYTES: usize = 64 << 20;
-const MOST_OBJECTS: usize = 100_000;
+/// A typed list's kind and apiVersion are copied into each of its items. No real ones come near this.
+const MOST_TYPE_BYTES: usize = 512;
 
 /// Where an object or an error is.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -53,18 +57,52 @@ pub struct Manifests {
     pub documents: Vec<Document>,
     /// Each begins with its location. None quotes the input, which may hold secrets.
     pub errors: Vec<String>,
-    bytes: usize,
-    aliases: yaml::AliasBudget,
+    limits: Limits,
+    input_bytes: usize,
+    alias_bytes: usize,
+    object_bytes: usize,
+}
+
+/// A typed list, as the API server sends it, leaves these out of its items.
+#[derive(Clone, Copy)]
+struct ItemType<'a> {
+    kind: &'a RawValue,
+    api_version: &'a RawValue,
 }
 
 impl Manifests {
+    /// Reads at most this many bytes. Aliases may expand to half as much, and the objects, as JSON, to the sum.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn with_limit(bytes: usize) -> Self {
+        Self { limits: Limits { input: bytes.min(MOST_BYTES) }, ..Self::default() }
+    }
+
     pub fn add_error(&mut self, origin: &SourceLocation, message: impl fmt::Display) {
-        self.errors.push(format!("{origin}: {message}"));
+        match self.errors.len() {
+            ..MOST_ERRORS => self.errors.push(format!("{origin}: {message}")),
+            MOST_ERRORS => {
+                self.errors.push(format!("{origin}: there are more errors; only the first {MOST_ERRORS} are shown"))
+            }
+            _ => {}
+        }
     }
 
     /// Past a limit, nothing more is read.
     pub fn is_full(&self) -> bool {
-        self.bytes > MOST_BYTES || self.documents.len() > MOST_OBJECTS
+        self.passed_limit().is_some()
+    }
+
+    fn passed_limit(&self) -> Option<ParseError> {
+        match self.limits {
+            Limits { input } if self.input_bytes > input => Some(ParseError::InputTooLarge(Size(input))),
+            limits if self.object_bytes > limits.objects() => Some(ParseError::ObjectsTooLarge(Size(limits.objects()))),
+            _ => (self.documents.len() > MOST_OBJECTS).then_some(ParseError::TooManyObjects),
+        }
+    }
+
+    /// However many errors there are, since it is why the rest is not read.
+    fn report_passed_limit(&mut self, source: &str) {
+        self.errors.extend(self.passed_limit().map(|error| format!("{source}: {error}")));
     }
 
     pub fn read(&mut self, source: &str, bytes: &[u8]) {
@@ -73,101 +111,128 @@ impl Manifests {
         if self.is_full() {
             return;
         }
-        self.bytes += bytes.len();
+        self.input_bytes += bytes.len();
         if self.is_full() {
-            return self.add_error(
-                &at(0),
-                format_args!("the input is larger than the limit of {} MiB; split it into sets", MOST_BYTES >> 20),
-            );
+            return self.report_passed_limit(&source);
         }
         let text = match decode(bytes) {
             Ok(text) => text,
             Err((line, message)) => return self.add_error(&at(line), message),
         };
-        let has_no_break_space = text.len() < 1 << 20 && text.contains('\u{a0}');
-        let mut aliases = std::mem::take(&mut self.aliases);
-        let parsed: Box<dyn Iterator<Item = _>> = match json_stream::documents(&text) {
-            Some(values) => Box::new(values.into_iter()),
-            None => Box::new(yaml::documents(&text, &mut aliases)),
-        };
-        for document in parsed {
+        let no_break_spaces = LazyCell::new(|| Vec::from_iter(text.lines().map(|line| line.contains('\u{a0}'))));
+        let mut alias_bytes = self.alias_bytes;
+        parse(&text, self.limits, &mut alias_bytes, &mut |document| {
             match document {
-                Ok(Parsed { value, line, item_lines }) => self.add(at(line), value, &item_lines),
-                Err((line, message))
-                    if has_no_break_space
-                        && text.lines().skip(line.saturating_sub(2)).take(2).any(|line| line.contains('\u{a0}')) =>
-                {
+                Ok(Parsed { json, line, item_lines }) => self.add_json(at(line), &json, &item_lines, None),
+                Err((line, message)) if no_break_spaces.iter().skip(line.saturating_sub(2)).take(2).any(|has| *has) => {
                     self.add_error(&at(line), format_args!("{message}; retype the no-break space here as a plain one"));
                 }
                 Err((line, message)) => self.add_error(&at(line), message),
             }
-            if self.is_full() {
-                return self.add_error(
-                    &at(0),
-                    format_args!("there are more objects than the limit of {MOST_OBJECTS}; split them into sets"),
-                );
-            }
-        }
-        self.aliases = aliases;
+            !self.is_full()
+        });
+        self.alias_bytes = alias_bytes;
     }
 
     /// Adds an object, or the items of a List.
-    pub fn add(&mut self, origin: SourceLocation, mut object: Value, item_lines: &[usize]) {
-        if object.is_null() {
+    pub fn add(&mut self, origin: SourceLocation, object: Value, item_lines: &[usize]) {
+        self.add_json(origin, &object.to_string(), item_lines, None);
+    }
+
+    fn add_json(&mut self, origin: SourceLocation, json: &str, item_lines: &[usize], item_type: Option<ItemType>) {
+        if json == "null" || self.is_full() {
             return;
         }
-        if !object.is_object() {
+        let Some(mut fields) = parsed::fields(json) else {
             return self.add_error(
                 &origin,
                 "this is not a Kubernetes object; it must be a map with apiVersion, kind and metadata",
             );
-        }
-        let Some(kind) = object["kind"].as_str().filter(|kind| !kind.is_empty()).map(String::from) else {
-            return self.add_error(&origin, "this object has no kind; add one, or take the file out of the set");
         };
+        let item_type = item_type.filter(|_| fields.get("kind").is_none_or(|kind| kind.get() == "null"));
+        if let Some(ItemType { kind, api_version }) = item_type {
+            fields.extend([("kind".into(), kind), ("apiVersion".into(), api_version)]);
+        }
+        let kind = text_of(&fields, "kind");
+        if kind.is_empty() {
+            return self.add_error(&origin, "this object has no kind; add one, or take the file out of the set");
+        }
         if !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
             return self.add_error(&origin, "its kind has a character that no kind has; use plain letters and digits");
         }
-        let Some(item_kind) = kind.strip_suffix("List").filter(|_| object.get("items").is_some() || kind == "List")
-        else {
-            if depth(&object) > DEEPEST {
-                return self.add_error(&origin, ParseError::TooDeep);
-            }
-            let (api_version, object) = (text(&object["apiVersion"]).to_owned(), JsonText::of(&object));
-            return self.documents.push(Document { origin, api_version, kind, object, confidential: false });
-        };
-        let items = match object["items"].take() {
-            Value::Array(items) => items,
-            Value::Null => Vec::new(),
-            _ => return self.add_error(&origin, "the items of a List must be a list"),
-        };
-        for (index, mut item) in items.into_iter().enumerate() {
-            // A typed list, as the API server sends it, leaves these out of its items.
-            if item.is_object() && item["kind"].is_null() && !item_kind.is_empty() {
-                (item["kind"], item["apiVersion"]) = (item_kind.into(), object["apiVersion"].clone());
-            }
-            self.add(
-                SourceLocation { line: item_lines.get(index).copied().unwrap_or(origin.line), ..origin.clone() },
-                item,
-                &[],
-            );
+        if let Some(item_kind) = kind.strip_suffix("List").filter(|_| fields.contains_key("items") || kind == "List") {
+            return self.add_items(&origin, &fields, item_kind, item_lines);
         }
+        let typed = item_type.map(|_| compact::join(fields.iter().map(|(key, value)| (key.as_str(), value.get()))));
+        self.add_object(origin, text_of(&fields, "apiVersion"), kind, typed.as_deref().unwrap_or(json));
+    }
+
+    fn add_items(&mut self, origin: &SourceLocation, list: &Fields, item_kind: &str, item_lines: &[usize]) {
+        let field = |name| list.get(name).copied().unwrap_or(RawValue::NULL);
+        let (items, api_version) = (field("items").get(), field("apiVersion"));
+        if items != "null" && !items.starts_with('[') {
+            return self.add_error(origin, "the items of a List must be a list");
+        }
+        let kind = serde_json::value::to_raw_value(item_kind).ok().filter(|_| !item_kind.is_empty());
+        if kind.is_some() && item_kind.len() + api_version.get().len() > MOST_TYPE_BYTES {
+            return self.add_error(origin, "this List's kind or apiVersion is longer than any real one; correct it");
+        }
+        let (item_type, mut lines) = (kind.as_deref().map(|kind| ItemType { kind, api_version }), item_lines.iter());
+        parsed::for_each_element(items, |item| {
+            let line = lines.next().copied().unwrap_or(origin.line);
+            self.add_json(SourceLocation { line, ..origin.clone() }, item.get(), &[], item_type);
+        });
+    }
+
+    fn add_object(&mut self, origin: SourceLocation, api_version: String, kind: String, json: &str) {
+        if json.len() > MOST_OBJECT_BYTES {
+            return self.add_error(&origin, ParseError::ObjectTooLarge);
+        }
+        if depth(json) > DEEPEST {
+            return self.add_error(&origin, ParseError::TooDeep);
+        }
+        let object = match serde_json::from_str(json) {
+            Ok(object) => object,
+            Err(error) => return self.add_error(&origin, ParseError::Json(error)),
+        };
+        let source = origin.source.clone();
+        self.object_bytes += json.len() + api_version.len() + kind.len();
+        self.documents.push(Document { origin, api_version, kind, object, confidential: false });
+        self.report_passed_limit(&source);
+    }
+}
+
+/// Empty if the field is absent or is not text.
+fn text_of(fields: &Fields, name: &str) -> String {
+    fields.get(name).and_then(|value| serde_json::from_str(value.get()).ok()).unwrap_or_default()
+}
+
+fn parse(text: &str, limits: Limits, alias_bytes: &mut usize, receive: Receiver) {
+    if !json_stream::read(text, limits, receive) {
+        yaml::read(text, limits, alias_bytes, receive);
     }
 }
 
 /// A configuration file: one map, in JSON or YAML. An error names its line, and quotes nothing.
 pub fn settings(bytes: &[u8]) -> Result<serde_json::Map<String, Value>, SettingsError> {
     let at = |(line, error): LineError| SettingsError::Parse(line, error);
-    let (text, mut aliases) = (decode(bytes).map_err(at)?, yaml::AliasBudget::default());
-    let documents = json_stream::documents(&text).unwrap_or_else(|| yaml::documents(&text, &mut aliases).collect());
-    let documents: Vec<Parsed> = documents.into_iter().collect::<Result<_, _>>().map_err(at)?;
-    let mut values = documents.into_iter().map(|document| document.value).filter(|value| !value.is_null());
-    match (values.next(), values.next()) {
-        (Some(Value::Object(settings)), None) => Ok(settings),
-        (None, _) => Err(SettingsError::Empty),
-        _ => Err(SettingsError::NotOneMap),
+    let (mut values, mut failure) = (Vec::new(), None);
+    parse(&decode(bytes).map_err(at)?, Limits::default(), &mut 0, &mut |document| {
+        match document {
+            Ok(Parsed { json, .. }) => values.extend((json != "null" && values.len() < 2).then_some(json)),
+            Err(error) => failure = Some(at(error)),
+        }
+        failure.is_none()
+    });
+    match (failure, values.as_slice()) {
+        (Some(failure), _) => Err(failure),
+        (None, []) => Err(SettingsError::Empty),
+        (None, [json]) => serde_json::from_str(json).map_err(|_| SettingsError::NotOneMap),
+        (None, _) => Err(SettingsError::NotOneMap),
     }
 }
 
+#[cfg(test)]
+mod long_runs;
 #[cfg(test)]
 mod tests;

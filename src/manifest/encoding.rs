@@ -1,13 +1,16 @@
 //! From a file's bytes to text: UTF-8, or UTF-16 if a byte order mark says so. Nothing is guessed.
 
+use std::borrow::Cow;
+
 use super::error::{LineError, ParseError};
 
-/// Lines end in `\n` in the result.
-pub fn decode(bytes: &[u8]) -> Result<String, LineError> {
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    // Files that were joined with `cat` have a byte order mark at the start of a later line, too.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
-    let line_of = |wanted: char| text.split('\n').position(|line| line.contains(wanted)).map(|index| index + 1);
+/// Lines end in `\n` in the result. It is copied only if it has to change.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, LineError> {
+    let (mut text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let line_of = |wanted: char| {
+        let before = &text[..text.find(wanted)?];
+        Some(1 + before.matches(['\r', '\n']).count() - before.matches("\r\n").count())
+    };
     if is_malformed {
         return Err((line_of(char::REPLACEMENT_CHARACTER).unwrap_or(1), ParseError::Encoding(encoding.name())));
     }
@@ -15,5 +18,12 @@ pub fn decode(bytes: &[u8]) -> Result<String, LineError> {
     if let Some(line) = line_of('\0') {
         return Err((line, ParseError::Nul));
     }
-    Ok(text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').into())
+    // Files that were joined with `cat` have a byte order mark at the start of a later line, too.
+    for line_end in ["\r\n", "\r", "\n\u{feff}"] {
+        if text.contains(line_end) {
+            text = text.replace(line_end, "\n").into();
+        }
+    }
+    let trimmed = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
+    Ok(if trimmed.len() == text.len() { text } else { trimmed.to_owned().into() })
 }

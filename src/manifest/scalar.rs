@@ -37,21 +37,10 @@ fn number(text: &str) -> Option<Value> {
     // Rust would also read "inf" and "nan" here.
     let is_decimal = unsigned.bytes().all(|byte| byte.is_ascii_digit() || b".eE+-".contains(&byte));
     let real = plain.parse::<f64>().ok().filter(|real| is_decimal && real.is_finite())?;
-    let mut number = real.into();
-    make_whole(&mut number);
-    Some(number)
+    Some(whole_if_possible(real))
 }
 
 /// On its way to the server, kubectl turns 1.0 into 1.
-pub fn make_whole(value: &mut Value) {
-    match value {
-        Value::Array(list) => list.iter_mut().for_each(make_whole),
-        Value::Object(map) => map.values_mut().for_each(make_whole),
-        _ => {
-            if let Some(real) = value.as_f64().filter(|real| value.is_f64() && real.fract() == 0.0 && real.abs() < 9e18)
-            {
-                *value = (real as i64).into();
-            }
-        }
-    }
+pub fn whole_if_possible(real: f64) -> Value {
+    if real.fract() == 0.0 && real.abs() < 9e18 { (real as i64).into() } else { real.into() }
 }

@@ -89,6 +89,64 @@ fn what_is_past_a_limit_is_refused_by_name() {
     }
 }
 
+fn of_size(bytes: usize) -> String {
+    format!(r#"{{"a":"{}","kind":"A"}}"#, "a".repeat(bytes - r#"{"a":"","kind":"A"}"#.len()))
+}
+
+#[test]
+fn the_limit_on_an_object_is_exact_and_is_none_on_a_list() {
+    let (largest, too_large) = (of_size(MOST_OBJECT_BYTES), of_size(MOST_OBJECT_BYTES + 1));
+    for start in ["", "---\n"] {
+        let manifests = read(format!(r#"{start}{{"items": [{largest}, {too_large}, {largest}], "kind": "List"}}"#));
+        assert_eq!((manifests.documents.len(), manifests.errors.len()), (2, 1));
+        assert!(manifests.errors[0].contains("limit of 3 MiB"));
+        let not_a_list = read(format!(r#"{start}{{"items": [{largest}, {largest}], "kind": "A"}}"#));
+        assert!(not_a_list.errors[0].contains("limit of 3 MiB"));
+    }
+}
+
+#[test]
+fn an_object_is_refused_before_its_end_is_read() {
+    let lines = format!("- {}\n", "a".repeat(100_000)).repeat(40);
+    let manifests = read(format!("kind: A\na:\n{lines}- *unknown\n---\nkind: B\n"));
+    assert!(manifests.errors[0].starts_with("f:35: this object is larger"), "{:?}", manifests.errors);
+    assert_eq!(manifests.documents[0].kind, "B");
+}
+
+#[test]
+fn errors_are_capped_but_objects_and_a_passed_limit_are_not_lost() {
+    let mut manifests = Manifests::with_limit(1 << 20);
+    manifests.read("f", format!("{}---\nkind: A\n", "--- [\n".repeat(2 * MOST_ERRORS)).as_bytes());
+    manifests.read("g", &[b' '; 1 << 20]);
+    let [more, limit] = &manifests.errors[MOST_ERRORS..] else { panic!("{}", manifests.errors.len()) };
+    assert!(more.contains("more errors") && limit.starts_with("g: the input is larger than the limit of 1 MiB"));
+    assert_eq!(manifests.documents.len(), 1);
+}
+
+#[test]
+fn a_smaller_limit_bounds_whatever_expands() {
+    let long = "a".repeat(400);
+    for (text, limit) in [
+        (format!("kind: A\na: &a {long}\nb: [{}]", "*a,".repeat(20)), "aliases expand past the limit of 2 KiB"),
+        (format!("kind: AList\napiVersion: {long}\nitems: [{}]", "{},".repeat(20)), "limit of 6 KiB"),
+        ("---\n{kind: A,b,c,d,e,f,g,h}\n".repeat(140), "limit of 6 KiB"),
+        (format!("items: [{}]", "{a},".repeat(1000)), "limit of 6 KiB"),
+    ] {
+        let mut manifests = Manifests::with_limit(4096);
+        manifests.read("f", text.as_bytes());
+        assert!(matches!(&manifests.errors[..], [error] if error.contains(limit)), "{:?}", manifests.errors);
+    }
+}
+
+#[test]
+fn any_number_of_bare_dashes_is_read_and_other_dashes_stay() {
+    let text = format!("kind: A\n...\nkind: B\na: [{}]\nb: '[ -]'\nc: x -, y\n", "-,".repeat(100));
+    assert_eq!(
+        objects(text),
+        [json!({"kind": "A"}), json!({"kind": "B", "a": vec!["-"; 100], "b": "[ -]", "c": "x -, y"})]
+    );
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
 
@@ -96,6 +154,16 @@ proptest! {
     fn written_yaml_reads_back(data in crate::testing::any_json()) {
         let object = json!({"kind": "A", "data": data});
         prop_assert_eq!(objects(serde_saphyr::to_string(&object).unwrap()), [object]);
+    }
+
+    #[test]
+    fn an_object_has_one_text_however_it_came(data in crate::testing::any_json()) {
+        let object = json!({"kind": "A", "items": data});
+        let list = format!(r#"{{"kind": "List", "items": [{{"kind": "A", "items": 0, "items": {data:#}}}]}}"#);
+        for text in [format!("---\n{list}"), list] {
+            let manifests = read(text);
+            prop_assert_eq!(manifests.documents[0].object.as_str(), object.to_string());
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::setting;
 
-const TOKENS: &str = "\0|\r\n|\n|\t|\u{feff}|\u{1b}[2J|\u{202e}|é|İ|𝄞|---\n|...\n|- |: |? |&a |*a|<<: |!!binary |!!int |{|}|[|]|\"|'|\\|#|>-\n|%|/|~1|\
+const TOKENS: &str = "\0|\r\n|\n|\t|\u{feff}|\u{1b}[2J|\u{202e}|\u{200f}|\u{2028}|\u{9b}|\u{a0}|é|İ|𝄞|---\n|...\n|- |: |? |&a |*a|<<: |!!binary |!!int |{|}|[|]|\"|'|\\|#|>-\n|%|/|~1|\
                       -|.|0x|0o|1e999|.nan|9223372036854775807|18446744073709551616|9999-12-31T23:59:59Z|-009999-01-02T01:59:59Z";
 
 pub struct Fuzzer {
@@ -113,5 +113,5 @@ impl Fuzzer {
 
 /// Whether a message is fit for a terminal, a status or an Event.
 pub fn is_printable(message: &str, most_bytes: usize) -> bool {
-    message.len() <= most_bytes && !message.contains(char::is_control)
+    message.len() <= most_bytes && !message.contains(crate::text::is_unprintable)
 }
