@@ -1,6 +1,8 @@
 //! Watches that are made as a Bundle's account. Bundles of one account share them; two accounts never do.
 //! A watch stops when its last Bundle unsubscribes.
 
+mod object;
+
 use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
@@ -8,73 +10,18 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use keelson_api::bundle::Inline;
-use kube::api::ObjectMeta;
-use serde::Deserialize;
-use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{
-    dirty_set::{BundleKey, DirtySet},
-    managed_fields,
-    set_id::SetId,
-};
+pub use self::object::WatchedObject;
+use super::dirty_set::{BundleKey, DirtySet};
 use crate::cluster::{
     Cluster, ResourceRef,
-    cache::{Cache, Cached, Raw, Unreadable, lock},
+    cache::{Budget, Cache, lock},
 };
 
-/// A watched object, with only what readiness and drift detection need.
-#[derive(Clone, Debug, PartialEq, Deserialize, kube::Resource)]
-#[resource(inherit = k8s_openapi::api::core::v1::ConfigMap)]
-pub struct WatchedObject {
-    pub metadata: ObjectMeta,
-    /// Of the fields that its owning set has.
-    pub fingerprint: String,
-    pub owner: Option<String>,
-    /// A Job with a TTL that has been deleted. It is kept as it was then.
-    pub is_gone: bool,
-    expires: bool,
-    body: Inline,
-}
-
-impl WatchedObject {
-    pub fn of(mut object: Value) -> Self {
-        let owner = SetId::owning(&object);
-        let fingerprint =
-            owner.as_ref().map(|owner| managed_fields::fingerprint(&object, &owner.manager())).unwrap_or_default();
-        let text = |field: &str| object["metadata"][field].as_str().map(String::from);
-        let (name, namespace, uid, resource_version) =
-            (text("name"), text("namespace"), text("uid"), text("resourceVersion"));
-        object["metadata"]["managedFields"].take();
-        object["metadata"]["annotations"].get_mut(super::desired::LAST_APPLIED).map(Value::take);
-        let expires = object["spec"]["ttlSecondsAfterFinished"].is_number() && object["spec"]["template"].is_object();
-        // The deletion is not such a Job's verdict; how it ended is.
-        let is_gone = expires && object["metadata"]["deletionTimestamp"].take().is_string();
-        Self {
-            metadata: ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() },
-            fingerprint,
-            owner: owner.map(|owner| owner.to_string()),
-            is_gone,
-            expires,
-            body: object.into(),
-        }
-    }
-
-    pub fn object(&self) -> Value {
-        self.body.parsed()
-    }
-}
-
-impl Cached for WatchedObject {
-    fn from_raw(raw: &Raw) -> Result<Self, Unreadable> {
-        raw.parse_whole().map(Self::of)
-    }
-
-    fn remains(self) -> Option<Self> {
-        self.expires.then_some(Self { is_gone: true, ..self })
-    }
-}
+/// For all the watches of one namespace's Bundles. 64 MiB of sources take 86 MiB as Secrets, and up to 30 MiB more for
+/// their connections. That leaves room for the largest set.
+const NAMESPACE_BYTES: usize = 160 << 20;
 
 /// Which Bundles care about which names. Under `None` are those that care about all.
 type BundlesByName = BTreeMap<Option<String>, BTreeSet<BundleKey>>;
@@ -123,6 +70,8 @@ pub struct Watches {
     pub dirty: Arc<DirtySet>,
     /// By the account's namespace and name, and what is watched.
     running: RefCell<BTreeMap<(String, String, ResourceRef), Weak<SharedWatch>>>,
+    /// By the Bundles' namespace.
+    budgets: RefCell<BTreeMap<String, Arc<Budget>>>,
 }
 
 impl Watches {
@@ -137,7 +86,7 @@ impl Watches {
         let key = (bundle.0.clone(), account.to_owned(), target.clone());
         let running = self.running.borrow().get(&key).and_then(Weak::upgrade);
         let shared = running.unwrap_or_else(|| {
-            let shared = Rc::new(self.start(cluster, target));
+            let shared = Rc::new(self.start(cluster, target, &self.budget(&bundle.0)));
             let mut running = self.running.borrow_mut();
             running.retain(|_, watch| watch.strong_count() > 0);
             running.insert(key, Rc::downgrade(&shared));
@@ -146,7 +95,19 @@ impl Watches {
         Subscription { shared, bundle: bundle.clone(), names: BTreeSet::new(), since: Instant::now() }
     }
 
-    fn start(&self, cluster: &Cluster, target: &ResourceRef) -> SharedWatch {
+    fn budget(&self, namespace: &str) -> Arc<Budget> {
+        let refusal = || {
+            format!(
+                "the watches of the Bundles in namespace {namespace} need more than the limit of {} MiB; narrow spec.observe, use fewer or smaller sources and objects, or move Bundles to another namespace",
+                NAMESPACE_BYTES >> 20
+            )
+        };
+        let mut budgets = self.budgets.borrow_mut();
+        budgets.retain(|_, budget| Arc::strong_count(budget) > 1);
+        budgets.entry(namespace.into()).or_insert_with(|| Budget::new(NAMESPACE_BYTES, refusal())).clone()
+    }
+
+    fn start(&self, cluster: &Cluster, target: &ResourceRef, budget: &Arc<Budget>) -> SharedWatch {
         let subscribers = Arc::new(Mutex::new(BundlesByName::new()));
         let (listening, dirty) = (subscribers.clone(), self.dirty.clone());
         let listener = move |changed: Option<(&str, &str)>| {
@@ -157,7 +118,7 @@ impl Watches {
                 None => dirty.add(subscribers.values().flatten().cloned()),
             }
         };
-        SharedWatch { cache: Cache::watch_with(cluster, target, Arc::new(listener)), subscribers }
+        SharedWatch { cache: Cache::watch_within(cluster, target, Arc::new(listener), budget), subscribers }
     }
 
     pub fn count(&self) -> usize {

@@ -1,37 +1,35 @@
 //! A watched collection, held in memory as slim types.
 
+mod budget;
+mod budgeted;
 mod cached;
 pub mod contents;
+mod follow;
 mod raw;
+mod sink;
+mod splitter;
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use futures::StreamExt;
-use kube::{
-    Api,
-    api::ApiResource,
-    runtime::watcher::{self, Event},
-};
+use kube::runtime::watcher::Event;
 use tokio::{sync::watch, task::AbortHandle};
 
-use self::contents::{CacheKey, Contents};
 pub use self::{
+    budget::Budget,
     cached::Cached,
     raw::{Raw, Unreadable},
 };
+use self::{
+    budget::{Charge, TOO_LARGE},
+    contents::{CacheKey, Contents},
+    follow::follow,
+    sink::Sink,
+};
 use super::{
-    backoff::Backoff,
     client::Cluster,
     error::{ApiError, ErrorKind},
     resource_ref::ResourceRef,
 };
-
-const PAGE_DEADLINE: Duration = Duration::from_secs(60);
-/// Also the longest that a silently dead connection goes unnoticed.
-const WATCH_SECONDS: u32 = 120;
 
 /// Sent by a cache when something that they hold has changed.
 pub type ChangeSignal = watch::Sender<()>;
@@ -45,6 +43,7 @@ struct CacheState<K> {
     /// `None` until the first list has ended.
     health: Option<Result<(), ApiError>>,
     has_listed: bool,
+    charge: Option<Charge>,
 }
 
 /// Dropping it ends the watch.
@@ -71,23 +70,25 @@ impl<K: Cached> Cache<K> {
     }
 
     pub fn watch_with(cluster: &Cluster, target: &ResourceRef, listener: Listener) -> Self {
+        Self::start(cluster, target, listener, None)
+    }
+
+    /// If it passes the budget, it drops what it holds and has an error with code 413 until there is room again.
+    pub fn watch_within(cluster: &Cluster, target: &ResourceRef, listener: Listener, budget: &Arc<Budget>) -> Self {
+        Self::start(cluster, target, listener, Some(budget.clone()))
+    }
+
+    fn start(cluster: &Cluster, target: &ResourceRef, listener: Listener, budget: Option<Arc<Budget>>) -> Self {
         let state = CacheState {
             contents: Contents::default(),
             relisting: Contents::default(),
             health: None,
             has_listed: false,
+            charge: budget.as_ref().map(Charge::new),
         };
         let state = Arc::new(Mutex::new(state));
-        let (shared, notify) = (state.clone(), listener.clone());
-        let sink = Box::new(move |event| {
-            let change = lock(&shared).apply(event);
-            match change {
-                Some(Change::Object((index_key, name))) => notify(Some((&index_key, &name))),
-                Some(Change::Anything) => notify(None),
-                None => {}
-            }
-        });
-        let task = tokio::spawn(follow(cluster.clone(), target.as_collection(), sink)).abort_handle();
+        let sink = Box::new(Updater { state: state.clone(), listener: listener.clone() });
+        let task = tokio::spawn(follow(cluster.clone(), target.as_collection(), budget, sink)).abort_handle();
         Self { state, listener, task }
     }
 
@@ -137,7 +138,7 @@ impl<K: Cached> Cache<K> {
 
     /// Takes in the answer to a write, so that the next decision does not repeat it.
     pub fn remember(&self, object: K) {
-        let change = lock(&self.state).contents.remember(object);
+        let change = lock(&self.state).remember(object);
         if let Some((index_key, name)) = change {
             (self.listener)(Some((&index_key, &name)));
         }
@@ -150,82 +151,77 @@ enum Change {
 }
 
 impl<K: Cached> CacheState<K> {
-    fn apply(&mut self, event: Result<Event<Raw>, ApiError>) -> Option<Change> {
+    fn apply(&mut self, event: Event<Raw>) -> Option<Change> {
         match event {
-            Ok(Event::Apply(object)) => return self.contents.observe_raw(&object, false).map(Change::Object),
-            Ok(Event::Delete(object)) => return self.contents.observe_raw(&object, true).map(Change::Object),
-            Ok(Event::Init) => {
-                self.relisting = Contents::default();
-                return None;
-            }
-            Ok(Event::InitApply(object)) => {
-                self.relisting.relist(&object, &mut self.contents);
-                return None;
-            }
-            Ok(Event::InitDone) => {
+            Event::Apply(object) => return self.contents.observe_raw(&object, false).map(Change::Object),
+            Event::Delete(object) => return self.contents.observe_raw(&object, true).map(Change::Object),
+            Event::Init => self.abandon_list(),
+            Event::InitApply(object) => self.relisting.relist(&object, &mut self.contents),
+            Event::InitDone => {
                 self.contents = std::mem::take(&mut self.relisting);
                 (self.health, self.has_listed) = (Some(Ok(())), true);
+                return Some(Change::Anything);
             }
-            Err(error) => self.health = Some(Err(error)),
         }
-        Some(Change::Anything)
+        None
+    }
+
+    fn fail(&mut self, error: ApiError) {
+        if error.code() == TOO_LARGE {
+            self.contents = Contents::default();
+        }
+        self.abandon_list();
+        self.health = Some(Err(error));
+        self.update_charge();
+    }
+
+    fn abandon_list(&mut self) {
+        self.relisting = Contents::default();
+        self.contents.recount();
+    }
+
+    /// The budget is checked when the write's own event arrives.
+    fn remember(&mut self, object: K) -> Option<CacheKey> {
+        if matches!(&self.health, Some(Err(error)) if error.code() == TOO_LARGE) {
+            return None;
+        }
+        let change = self.contents.remember(object);
+        self.update_charge();
+        change
+    }
+
+    fn update_charge(&mut self) {
+        if let Some(charge) = &mut self.charge {
+            charge.set(self.contents.bytes() + self.relisting.bytes());
+        }
     }
 }
 
-type Sink = Box<dyn FnMut(Result<Event<Raw>, ApiError>) + Send>;
+struct Updater<K> {
+    state: Arc<Mutex<CacheState<K>>>,
+    listener: Listener,
+}
 
-/// Lists and watches for ever. Any error starts over with a list, which gives a definite moment of being current again.
-async fn follow(cluster: Cluster, target: ResourceRef, mut sink: Sink) {
-    let resource = ApiResource {
-        group: target.group.clone(),
-        version: target.version.clone(),
-        api_version: target.api_version(),
-        kind: String::new(),
-        plural: target.plural.clone(),
-    };
-    let api: Api<Raw> = match &target.namespace {
-        Some(namespace) => Api::namespaced_with(cluster.client(), namespace, &resource),
-        None => Api::all_with(cluster.client(), &resource),
-    };
-    let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(100);
-    (config.label_selector, config.field_selector) = (target.labels.clone(), target.fields.clone());
+impl<K: Cached> Sink for Updater<K> {
+    fn event(&mut self, event: Event<Raw>) -> Result<(), ErrorKind> {
+        let mut state = lock(&self.state);
+        let change = state.apply(event);
+        state.update_charge();
+        state.charge.as_ref().map_or(Ok(()), Charge::check)?;
+        drop(state);
+        match change {
+            Some(Change::Object((index_key, name))) => (self.listener)(Some((&index_key, &name))),
+            Some(Change::Anything) => (self.listener)(None),
+            None => {}
+        }
+        Ok(())
+    }
 
-    let mut backoff = Backoff::default();
-    loop {
-        let began = tokio::time::Instant::now();
-        let (verb, cause) = follow_until_error(api.clone(), config.clone(), &mut sink).await;
-        // A list that succeeds is no progress if its watch is refused at once.
-        if began.elapsed() > PAGE_DEADLINE {
-            backoff.reset();
-        }
-        let error = ApiError::new(verb, &target, cause);
-        if error.code() != 410 && backoff.is_new_error(&error.to_string()) {
-            tracing::warn!("{error}");
-        }
-        sink(Err(error));
-        tokio::time::sleep(backoff.next_wait()).await;
+    fn failure(&mut self, error: ApiError) {
+        lock(&self.state).fail(error);
+        (self.listener)(None);
     }
 }
 
-async fn follow_until_error(api: Api<Raw>, config: watcher::Config, sink: &mut Sink) -> (&'static str, ErrorKind) {
-    let mut events = watcher::watcher(api, config).boxed();
-    let mut listing = true;
-    loop {
-        // The watcher bounds its watches but not its lists.
-        let next =
-            if listing { tokio::time::timeout(PAGE_DEADLINE, events.next()).await } else { Ok(events.next().await) };
-        match next {
-            Ok(Some(Ok(event))) => {
-                listing = matches!(event, Event::Init | Event::InitApply(_));
-                sink(Ok(event));
-            }
-            Ok(Some(Err(watcher::Error::InitialListFailed(error)))) => return ("list", error.into()),
-            Ok(Some(Err(watcher::Error::WatchStartFailed(error) | watcher::Error::WatchFailed(error)))) => {
-                return ("watch", error.into());
-            }
-            Ok(Some(Err(watcher::Error::WatchError(status)))) => return ("watch", ErrorKind::Refused(status)),
-            Ok(Some(Err(error))) => return ("watch", ErrorKind::Unreadable(error.to_string())),
-            Ok(None) | Err(_) => return ("list", ErrorKind::timeout(PAGE_DEADLINE)),
-        }
-    }
-}
+#[cfg(test)]
+mod tests;

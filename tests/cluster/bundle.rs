@@ -3,3 +3,4 @@
 mod apply;
 mod controller;
 mod rights;
+mod watch_budget;

@@ -18,6 +18,11 @@ pub trait Cached: Resource + DeserializeOwned + PartialEq + Send + Sync + 'stati
     /// Drops what no reader of the cache needs.
     fn slim(&mut self) {}
 
+    /// What it is charged to a budget. Only kinds that are cached within one need to say.
+    fn held_bytes(&self) -> usize {
+        0
+    }
+
     /// What the cache holds in place of the object once it is deleted, until the next list.
     fn remains(self) -> Option<Self> {
         None

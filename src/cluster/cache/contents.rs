@@ -14,16 +14,20 @@ use crate::cluster::meta::version;
 /// Index key and name.
 pub type CacheKey = (String, String);
 
+/// Enough for one that is held by its name alone, as those of caches with a budget are.
+const UNREADABLE_BYTES: usize = 2048;
+
 pub struct Contents<K> {
     objects: BTreeMap<CacheKey, Arc<K>>,
     /// By UID.
     unreadable: BTreeMap<String, Unreadable>,
     watched_version: u64,
+    object_bytes: usize,
 }
 
 impl<K> Default for Contents<K> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), unreadable: BTreeMap::new(), watched_version: 0 }
+        Self { objects: BTreeMap::new(), unreadable: BTreeMap::new(), watched_version: 0, object_bytes: 0 }
     }
 }
 
@@ -46,8 +50,27 @@ impl<K: Cached> Contents<K> {
             changed = **old != object;
             object.meta_mut().resource_version = new_version;
         }
-        self.objects.insert(key.clone(), Arc::new(object));
+        self.replace(&key, Some(object));
         changed.then_some(key)
+    }
+
+    fn replace(&mut self, key: &CacheKey, new: Option<K>) {
+        self.object_bytes += new.as_ref().map_or(0, K::held_bytes);
+        let old = match new {
+            Some(new) => self.objects.insert(key.clone(), Arc::new(new)),
+            None => self.objects.remove(key),
+        };
+        self.object_bytes = self.object_bytes.saturating_sub(old.map_or(0, |old| old.held_bytes()));
+    }
+
+    /// Without the objects that a list in progress holds too.
+    pub(super) fn bytes(&self) -> usize {
+        self.object_bytes + self.unreadable.len() * UNREADABLE_BYTES
+    }
+
+    /// After a list has been given up.
+    pub(super) fn recount(&mut self) {
+        self.object_bytes = self.objects.values().map(|object| object.held_bytes()).sum();
     }
 
     /// Takes in the answer to a write.
@@ -65,8 +88,7 @@ impl<K: Cached> Contents<K> {
         }
         let key = key(&object);
         if self.objects.get(&key).is_some_and(|held| version(held.meta()) <= seen) {
-            self.objects.remove(&key);
-            self.objects.extend(object.remains().map(|remains| (key.clone(), Arc::new(remains))));
+            self.replace(&key, object.remains());
         }
         Some(key)
     }
@@ -81,7 +103,8 @@ impl<K: Cached> Contents<K> {
         self.watched_version = self.watched_version.max(version(&raw.metadata));
         let mut held = None;
         if was_unreadable.is_none() {
-            held = self.objects.extract_if(.., |_, held| held.meta().uid == *uid).next().map(|(key, _)| key);
+            held = self.objects.iter().find(|(_, held)| held.meta().uid == *uid).map(|(key, _)| key.clone());
+            held.iter().for_each(|key| self.replace(key, None));
             if !is_deleted {
                 tracing::warn!(name, error = unreadable.error, "an object cannot be read; correct or delete it");
             }
@@ -96,6 +119,7 @@ impl<K: Cached> Contents<K> {
             && let Some((old, new)) = earlier.objects.get_mut(&key).zip(self.objects.get(&key))
             && version(old.meta()) <= version(new.meta())
         {
+            earlier.object_bytes = earlier.object_bytes.saturating_sub(old.held_bytes());
             *old = new.clone();
         }
     }

@@ -36,8 +36,14 @@ impl Raw {
         }
     }
 
-    pub fn parse_whole<K: DeserializeOwned>(&self) -> Result<K, Unreadable> {
-        self.parse_text(self.json.get())
+    pub fn text(&self) -> &str {
+        self.json.get()
+    }
+
+    /// It is kept by its name alone.
+    pub fn unreadable(&self, error: impl ToString) -> Unreadable {
+        let bare = DynamicObject { types: None, metadata: self.metadata.clone(), data: Default::default() };
+        Unreadable { error: error.to_string(), object: Arc::new(bare) }
     }
 
     pub fn managed_fields(&self) -> Vec<ManagedFieldsEntry> {
@@ -49,10 +55,9 @@ impl Raw {
     fn parse_text<K: DeserializeOwned>(&self, text: &str) -> Result<K, Unreadable> {
         serde_json::from_str(text).or_else(|_| {
             let tree = serde_json::from_str::<serde_json::Value>(text).unwrap_or_default();
-            serde_path_to_error::deserialize(&tree).map_err(|error| {
-                let bare = DynamicObject { types: None, metadata: self.metadata.clone(), data: Default::default() };
-                let object = Arc::new(DynamicObject::deserialize(&tree).unwrap_or(bare));
-                Unreadable { error: error.to_string(), object }
+            serde_path_to_error::deserialize(&tree).map_err(|error| match DynamicObject::deserialize(&tree) {
+                Ok(object) => Unreadable { error: error.to_string(), object: Arc::new(object) },
+                Err(_) => self.unreadable(error),
             })
         })
     }
@@ -128,6 +133,6 @@ mod tests {
         let raw: Raw = serde_json::from_str(text).unwrap();
         let expected = json!({"spec": {"managedFields": ["é"]}, "metadata": {"managedFields": null, "name": "n"}});
         assert_eq!(raw.parse::<Value>().unwrap(), expected);
-        assert_eq!(raw.parse_whole::<Value>().unwrap(), serde_json::from_str::<Value>(text).unwrap());
+        assert_eq!(raw.text(), text);
     }
 }
