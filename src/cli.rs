@@ -90,8 +90,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let matches = examples::added_to(Cli::command()).get_matches();
-    let Cli { command, cluster_options } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let matches = examples::added_to(Cli::command()).try_get_matches();
+    let matches = matches.unwrap_or_else(|error| output::exit_with_usage(&error));
+    let Cli { command, cluster_options } =
+        Cli::from_arg_matches(&matches).unwrap_or_else(|error| output::exit_with_usage(&error));
     drop(matches);
     // One thread is enough for all of it, and keeps an agent small.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -8,10 +8,33 @@ pub fn clip(text: &str, limit: usize) -> String {
     format!("{}...", &text[..text.floor_char_boundary(limit.saturating_sub(3))])
 }
 
-/// One line with no control characters, so that it cannot steer a terminal or forge a log line.
+/// Control characters, line and paragraph separators, and whatever changes the direction of text.
+/// Joiners are not among them, since Persian and emoji need them.
+pub fn is_unprintable(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{206f}')
+}
+
+/// One line with nothing unprintable, so that it cannot steer a terminal or forge a log line.
 pub fn one_line(text: &str) -> String {
-    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.trim_end().chars().map(|c| if c.is_control() || reorders(c) { ' ' } else { c }).collect()
+    text.trim_end().replace(is_unprintable, " ")
+}
+
+/// The same lines, with nothing else that is unprintable.
+pub fn printable_lines(text: &str) -> String {
+    text.replace(|c| c != '\n' && is_unprintable(c), " ")
+}
+
+/// With `\uXXXX` for whatever is unprintable, besides newlines and tabs. JSON keeps its value.
+pub fn escaped(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        match is_unprintable(c) && !matches!(c, '\n' | '\t') {
+            true => escaped += &format!("\\u{:04x}", u32::from(c)),
+            false => escaped.push(c),
+        }
+    }
+    escaped
 }
 
 /// "a, b, c and 4 more".
@@ -59,6 +82,21 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
+
+        // The classes are Unicode's own, so this does not repeat the list that it checks.
+        #[test]
+        fn nothing_unprintable_is_left_and_json_keeps_its_value(
+            plain in r#"[ -~é\u{200d}א]{0,4}x"#,
+            unprintable in r"\p{Cc}|\p{Bidi_Control}|[\p{Zl}\p{Zp}]",
+        ) {
+            let text = format!("{plain}{unprintable}{plain}");
+            prop_assert_eq!(one_line(&text), format!("{plain} {plain}"));
+            prop_assert_eq!(printable_lines(&text), if unprintable == "\n" { text.clone() } else { one_line(&text) });
+            let value = serde_json::json!({&text: [&text]});
+            let json = escaped(&value.to_string());
+            prop_assert!(!json.contains(&unprintable));
+            prop_assert_eq!(serde_json::from_str::<serde_json::Value>(&json).unwrap(), value);
+        }
 
         #[test]
         fn clipped_text_fits_and_keeps_its_start(text in ".{0,40}", limit in 3usize..60) {

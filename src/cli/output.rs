@@ -2,7 +2,10 @@
 
 use std::io::{IsTerminal, Write};
 
-use crate::text::one_line;
+use crate::text::{escaped, one_line, printable_lines};
+
+/// A longer cell is printed whole, but widens no other row.
+const WIDEST_COLUMN: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum OutputFormat {
@@ -10,7 +13,12 @@ pub enum OutputFormat {
     Json,
 }
 
+/// Lines and tabs are kept, and whatever else is unprintable is escaped as in JSON.
 pub fn write_raw(text: &str) {
+    write_unescaped(&escaped(text));
+}
+
+fn write_unescaped(text: &str) {
     let mut stdout = std::io::stdout().lock();
     let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
 }
@@ -42,12 +50,21 @@ pub fn error(message: &str) {
     let _ = writeln!(std::io::stderr(), "error: {}", lines.join("\n"));
 }
 
+/// clap quotes the arguments as they are.
+pub fn exit_with_usage(error: &clap::Error) -> ! {
+    if !error.use_stderr() {
+        error.exit();
+    }
+    let _ = write!(std::io::stderr(), "{}", printable_lines(&error.render().to_string()));
+    std::process::exit(error.exit_code())
+}
+
 /// Aligned columns. The first row is the heading.
 pub fn table(rows: &[Vec<String>]) -> Vec<String> {
     let mut widths: Vec<usize> = Vec::new();
     for row in rows {
         widths.resize(widths.len().max(row.len()), 0);
-        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().clamp(*width, WIDEST_COLUMN));
     }
     let line = |row: &Vec<String>| {
         one_line(&row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect::<String>())
@@ -95,7 +112,7 @@ impl ProgressTable {
             frame += &crate::text::clip(line, width - 1);
             frame.push('\n');
         }
-        write_raw(&frame);
+        write_unescaped(&frame);
         self.lines_drawn = lines.len();
     }
 }
@@ -104,4 +121,10 @@ fn terminal_size() -> Option<(usize, usize)> {
     let capable = std::io::stdout().is_terminal() && std::env::var("TERM").map_or(true, |term| term != "dumb");
     let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|_| capable)?;
     Some(if size.ws_col == 0 || size.ws_row == 0 { (80, 24) } else { (size.ws_col.into(), size.ws_row.into()) })
+}
+
+#[test]
+fn a_very_long_cell_widens_no_other_row() {
+    let lines = table(&[row(["a", "b"]), row([&"c".repeat(70_000), "d"])]);
+    assert_eq!([lines[0].len(), lines[1].len()], [WIDEST_COLUMN + 4, 70_004]);
 }

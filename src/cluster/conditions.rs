@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use keelson_api::values::stored_time;
 
+use crate::text::printable_lines;
+
 pub struct Conditions<'a> {
     pub before: &'a [Condition],
     pub generation: Option<i64>,
@@ -18,7 +20,7 @@ impl Conditions<'_> {
             type_: kind.into(),
             status: status.into(),
             reason: reason.into(),
-            message: message.into(),
+            message: printable_lines(message),
             observed_generation: self.generation,
             last_transition_time: unchanged
                 .map_or_else(|| stored_time(self.now), |before| before.last_transition_time.clone()),

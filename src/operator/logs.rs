@@ -1,5 +1,7 @@
 //! Logs, on standard error. No setting of `--log-level` or `RUST_LOG` logs a secret.
 
+use std::io::{self, Write};
+
 use tracing::{Level, level_filters::LevelFilter};
 use tracing_subscriber::{
     filter::{ParseError, Targets, filter_fn},
@@ -8,6 +10,7 @@ use tracing_subscriber::{
 };
 
 use super::json_logs::JsonLines;
+use crate::text::escaped;
 
 const OWN_TARGET: &str = "keelson";
 
@@ -41,13 +44,28 @@ pub fn init(format: LogFormat, level: LevelFilter) -> Result<(), RustLogError> {
         (metadata.is_span() && metadata.target().starts_with(OWN_TARGET))
             || is_enabled(&targets, metadata.target(), metadata.level())
     });
-    let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let layer = fmt::layer().with_writer(|| EscapedLines(io::stderr())).with_target(false);
     let layer = match format {
         LogFormat::Plain => layer.boxed(),
         LogFormat::Json => layer.fmt_fields(fmt::format::JsonFields::new()).event_format(JsonLines).boxed(),
     };
     tracing_subscriber::registry().with(layer).with(filter).init();
     Ok(())
+}
+
+/// Each write is one entry. It stays one line, and cannot steer a terminal, whatever text it quotes.
+struct EscapedLines<W>(W);
+
+impl<W: Write> Write for EscapedLines<W> {
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        let line =
+            escaped(String::from_utf8_lossy(entry).trim_end_matches('\n')).replace('\n', "\\n").replace('\t', "\\t");
+        self.0.write_all((line + "\n").as_bytes()).map(|()| entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 fn loggable_targets() -> impl Iterator<Item = &'static str> {
@@ -108,6 +126,13 @@ mod tests {
         for target in ["kube_client::client", "kube_runtime::watcher", "hyper_util::client::legacy::client", "log"] {
             assert!(!logs(&format!("trace,{target}=trace"), target, Level::ERROR), "{target}");
         }
+    }
+
+    #[test]
+    fn an_entry_stays_one_printable_line() {
+        let mut log = EscapedLines(Vec::new());
+        log.write_all("a\nERROR b\r\u{202e}\u{9b}\n".as_bytes()).unwrap();
+        assert_eq!(String::from_utf8(log.0).unwrap(), "a\\nERROR b\\u000d\\u202e\\u009b\n");
     }
 
     #[test]
