@@ -4,6 +4,7 @@ mod bare_dash;
 mod compact;
 mod encoding;
 mod error;
+mod hints;
 mod json_stream;
 mod limits;
 mod parsed;
@@ -17,6 +18,7 @@ use serde_json::{Value, value::RawValue};
 use self::{
     encoding::decode,
     error::{LineError, ParseError},
+    hints::Hints,
     limits::{DEEPEST, Limits, MOST_ERRORS, MOST_OBJECT_BYTES, MOST_OBJECTS, Size},
     parsed::{Fields, Parsed, Receiver},
 };
@@ -119,15 +121,12 @@ impl Manifests {
             Ok(text) => text,
             Err((line, message)) => return self.add_error(&at(line), message),
         };
-        let no_break_spaces = LazyCell::new(|| Vec::from_iter(text.lines().map(|line| line.contains('\u{a0}'))));
+        let hints = LazyCell::new(|| Hints::of(&text));
         let mut alias_bytes = self.alias_bytes;
         parse(&text, self.limits, &mut alias_bytes, &mut |document| {
             match document {
                 Ok(Parsed { json, line, item_lines }) => self.add_json(at(line), &json, &item_lines, None),
-                Err((line, message)) if no_break_spaces.iter().skip(line.saturating_sub(2)).take(2).any(|has| *has) => {
-                    self.add_error(&at(line), format_args!("{message}; retype the no-break space here as a plain one"));
-                }
-                Err((line, message)) => self.add_error(&at(line), message),
+                Err((line, message)) => self.add_error(&at(line), format_args!("{message}{}", hints.near(line))),
             }
             !self.is_full()
         });

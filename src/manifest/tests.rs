@@ -52,6 +52,8 @@ fn pasted_and_exported_text_is_read_right_or_refused_by_cause() {
     assert_eq!(objects(r#"{"kind": "A", "n": [2.0, 2.5]}"#), [json!({"kind": "A", "n": [2, 2.5]})]);
     assert!(read("kind: 'Deployment '").errors[0].contains("its kind has a character"));
     assert!(read("apiVersion:\u{a0}v1\nkind: A\n").errors[0].contains("no-break space"));
+    assert!(read("```yaml\nkind: A\n```\n").errors[0].contains("Markdown"));
+    assert!(read("// exported\n{\n  \"kind\": \"A\"\n}\n").errors[0].contains("// comments"));
 }
 
 #[test]
