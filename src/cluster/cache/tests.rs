@@ -132,7 +132,7 @@ async fn a_second_list_is_not_charged_on_top_of_the_first() {
     server.until(|| cache.is_current()).await;
     server.send("ERROR", r#"{"code": 410, "status": "Failure", "message": "expired"}"#).await;
     server.until(|| server.lists.load(Relaxed) == 2 && (cache.is_current() || is_refused(&cache))).await;
-    assert_eq!((server.lists.load(Relaxed), cache.len()), (2, 5));
+    assert_eq!((cache.is_current(), cache.len()), (true, 5));
 }
 
 #[tokio::test(start_paused = true)]
