@@ -86,7 +86,10 @@ fn read_chunk(chunk: &str, lines_before: usize, limits: Limits, alias_bytes: &mu
                 if !current.are_dashes_replaced && current.stopped_at.is_some_and(|at| bare_dash::is_at(chunk, at)) =>
             {
                 let events = Parser::new_from_iter_with_options(bare_dash::replaced(chunk), options.clone());
-                // The closure shortens the events' lifetime to that of the first parser's.
+                #[expect(
+                    clippy::map_identity,
+                    reason = "it shortens the lifetime of the events to that of the first ones"
+                )]
                 let events = events.map(|event| event.map(|(event, span)| -> (Event, Span) { (event, span) }));
                 (current, to_skip) = (reader(Box::new(events), true), documents);
             }
