@@ -3,4 +3,5 @@
 mod check;
 mod commands;
 mod readiness;
+mod terminal;
 mod wait;
