@@ -138,6 +138,11 @@ spec:
                 default: true
                 description: "Delete objects that leave the Bundle. Never a Namespace, CRD or PVC, nor one annotated keelson.dev/prune: \"false\"."
                 type: boolean
+              pruneFirst:
+                description: >-
+                  Prune before waiting for readiness, for an old object that holds a volume or a
+                  port that a new one needs.
+                type: boolean
               readinessRules:
                 description: Rules that come before the cluster's ReadinessRules.
                 items:
@@ -180,6 +185,11 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              rollbackOnFailure:
+                description: >-
+                  Go back to the last revision that did not fail, if a new one fails or is not
+                  ready in time. Revisions are kept in Secrets.
+                type: boolean
               serviceAccountName:
                 description: >-
                   Sources, writes, watches and pruning all use this account. You must be allowed
@@ -212,6 +222,13 @@ spec:
                 default: false
                 description: Write nothing and watch nothing.
                 type: boolean
+              timeout:
+                description: "With rollbackOnFailure: how long a new revision may take to be ready. Absent: 5m."
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 15m or 1h30m
+                  rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
             required:
             - serviceAccountName
             type: object
@@ -293,6 +310,11 @@ spec:
                         A digest of the fields that the set owned after that. Whoever changes one takes
                         it away.
                       type: string
+                    hook:
+                      description: >-
+                        It is a hook, so it is not repaired, and counts toward Ready only while it is
+                        awaited.
+                      type: boolean
                     kind:
                       description: The object's kind.
                       type: string
@@ -305,6 +327,9 @@ spec:
                     namespace:
                       description: The object's namespace, if it has one.
                       type: string
+                    obsolete:
+                      description: It has left the set, and is yet to be pruned.
+                      type: boolean
                     rule:
                       description: The rule that gave the state.
                       type: string
@@ -322,6 +347,10 @@ spec:
                     uid:
                       description: The object's UID. Absent while it is about to be created.
                       type: string
+                    wave:
+                      description: The object's wave, unless that is 0. Higher waves are deleted first.
+                      format: int32
+                      type: integer
                   type: object
                 type: array
               observed:
@@ -348,6 +377,11 @@ spec:
                         A digest of the fields that the set owned after that. Whoever changes one takes
                         it away.
                       type: string
+                    hook:
+                      description: >-
+                        It is a hook, so it is not repaired, and counts toward Ready only while it is
+                        awaited.
+                      type: boolean
                     kind:
                       description: The object's kind.
                       type: string
@@ -360,6 +394,9 @@ spec:
                     namespace:
                       description: The object's namespace, if it has one.
                       type: string
+                    obsolete:
+                      description: It has left the set, and is yet to be pruned.
+                      type: boolean
                     rule:
                       description: The rule that gave the state.
                       type: string
@@ -377,12 +414,100 @@ spec:
                     uid:
                       description: The object's UID. Absent while it is about to be created.
                       type: string
+                    wave:
+                      description: The object's wave, unless that is 0. Higher waves are deleted first.
+                      format: int32
+                      type: integer
                   type: object
                 type: array
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              observedRevision:
+                description: The generation and the versions of the sources that the conditions speak of.
+                type: string
+              progress:
+                description: How far the latest change has come.
+                properties:
+                  completedSteps:
+                    description: How many of its waves and hooks are done.
+                    format: uint32
+                    minimum: 0
+                    type: integer
+                  digest:
+                    description: A digest of the manifests, without the values of Secrets.
+                    type: string
+                  finished:
+                    description: What left the set has been pruned, too.
+                    type: boolean
+                  hasDeleteHooks:
+                    description: The manifests have hooks that run when the set is deleted.
+                    type: boolean
+                  hookFailure:
+                    description: How a hook failed. It does not run again until the spec or a source changes.
+                    type: string
+                  id:
+                    description: Random. The hooks of this operation carry it.
+                    type: string
+                  operation:
+                    description: Install, Upgrade, Rollback or Delete.
+                    enum:
+                    - Install
+                    - Upgrade
+                    - Rollback
+                    - Delete
+                    type: string
+                  requestedBy:
+                    description: >-
+                      For a Bundle, the generation and the versions of the sources that asked for it.
+                      For the command, digests of its folders.
+                    type: string
+                  written:
+                    description: Every object has been written, and every hook has run.
+                    type: boolean
+                type: object
+              revisions:
+                description: The latest revision, and before it those whose manifests are kept.
+                items:
+                  description: One version of a set's manifests.
+                  properties:
+                    appliedBy:
+                      description: The user who applied it with the command.
+                      type: string
+                    checksum:
+                      description: Of the Secret that keeps its manifests, if there is one.
+                      type: string
+                    message:
+                      description: Why it failed.
+                      type: string
+                    notKept:
+                      description: Why its manifests could not be kept.
+                      type: string
+                    number:
+                      description: It counts up from 1.
+                      format: uint32
+                      minimum: 0
+                      type: integer
+                    restores:
+                      description: "For a rollback: the revision whose manifests it restores."
+                      format: uint32
+                      minimum: 0
+                      type: integer
+                    startedAt:
+                      description: When it was first applied.
+                      format: date-time
+                      type: string
+                    state:
+                      description: Progressing, Applied (and not awaited), Ready or Failed.
+                      enum:
+                      - Progressing
+                      - Applied
+                      - Ready
+                      - Failed
+                      type: string
+                  type: object
+                type: array
             type: object
         required:
         - spec

@@ -1,10 +1,9 @@
 //! The command line. Exit 0: done; 1: failed or timed out; 2: bad usage or unreadable input.
 
 mod agent;
-mod apply;
+mod cause;
 mod check;
 mod cleanup;
-mod delete;
 mod doctor;
 mod error;
 mod examples;
@@ -19,6 +18,7 @@ mod pause;
 mod plan;
 mod reboot;
 mod release;
+mod set;
 mod status;
 mod wait;
 mod wait_reboot;
@@ -58,11 +58,17 @@ enum Command {
     /// Resume a policy that is paused, or halted after a failure
     Resume(pause::ResumeOptions),
     /// Apply a named set of manifests, and delete the objects that are no longer in it
-    Apply(apply::ApplyOptions),
-    /// Show what applying a set would change
-    Diff(apply::DiffOptions),
+    Apply(set::apply::ApplyOptions),
+    /// Show what applying a set, or changing a Bundle, would change
+    Diff(set::diff::DiffOptions),
     /// Delete a set's objects and its inventory
-    Delete(delete::DeleteOptions),
+    Delete(set::delete::DeleteOptions),
+    /// List the sets and Bundles, each with its state and revision
+    Sets(set::list::ListOptions),
+    /// List the revisions of a set
+    Revisions(set::revisions::RevisionsOptions),
+    /// Apply an earlier revision of a set again
+    Rollback(set::revisions::RollbackOptions),
     /// Wait until objects of any kind are ready
     Wait(wait::WaitReadyOptions),
     /// Say why an object is not ready
@@ -116,9 +122,12 @@ async fn run(command: Command, cluster_options: &ClusterOptions) -> Result<(), C
         Command::Release(options) => Box::pin(release::run(cluster_options, options)).await,
         Command::Pause(options) => Box::pin(pause::pause(cluster_options, options)).await,
         Command::Resume(options) => Box::pin(pause::resume(cluster_options, options)).await,
-        Command::Apply(options) => Box::pin(apply::apply(cluster_options, options)).await,
-        Command::Diff(options) => Box::pin(apply::diff(cluster_options, options)).await,
-        Command::Delete(options) => Box::pin(delete::run(cluster_options, options)).await,
+        Command::Apply(options) => Box::pin(set::apply::run(cluster_options, options)).await,
+        Command::Diff(options) => Box::pin(set::diff::run(cluster_options, options)).await,
+        Command::Delete(options) => Box::pin(set::delete::run(cluster_options, options)).await,
+        Command::Sets(options) => Box::pin(set::list::run(cluster_options, options)).await,
+        Command::Revisions(options) => Box::pin(set::revisions::list(cluster_options, options)).await,
+        Command::Rollback(options) => Box::pin(set::revisions::rollback(cluster_options, options)).await,
         Command::Wait(options) => Box::pin(wait::run(cluster_options, options)).await,
         Command::Why(options) => Box::pin(why::run(cluster_options, options)).await,
         Command::Check(options) => check::run(options),

@@ -1,6 +1,7 @@
 //! The API server, as every feature uses it: calls, watches, the Lease, Events and conditions.
 
 pub mod access_review;
+pub mod answer;
 pub mod backoff;
 pub mod cache;
 pub mod client;

@@ -54,7 +54,7 @@ pub struct Document {
     pub confidential: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Manifests {
     pub documents: Vec<Document>,
     /// Each begins with its location. None quotes the input, which may hold secrets.
@@ -74,7 +74,6 @@ struct ItemType<'a> {
 
 impl Manifests {
     /// Reads at most this many bytes. Aliases may expand to half as much, and the objects, as JSON, to the sum.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn with_limit(bytes: usize) -> Self {
         Self { limits: Limits { input: bytes.min(MOST_BYTES) }, ..Self::default() }
     }

@@ -32,6 +32,9 @@ pub use self::{
 };
 use crate::json::{items, text};
 
+/// A controller may report a failure that its very next attempt clears, so none is final before this.
+pub const FAILURE_LASTS: std::time::Duration = std::time::Duration::from_secs(2);
+
 pub fn has_condition(object: &Value, name: &str) -> bool {
     conditions::find_true(object, name).is_some()
 }

@@ -8,7 +8,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{inventory::Entry, readiness_rule::ReadinessRuleSpec};
+use crate::{
+    inventory::Entry,
+    readiness_rule::ReadinessRuleSpec,
+    revision::{Revision, SetProgress},
+    values::DurationText,
+};
 
 /// What to apply, as whom, and how to keep it.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,6 +50,15 @@ pub struct BundleSpec {
     /// Delete objects that leave the Bundle. Never a Namespace, CRD or PVC, nor one annotated keelson.dev/prune: "false".
     #[serde(default = "yes")]
     pub prune: bool,
+    /// Prune before waiting for readiness, for an old object that holds a volume or a port that a new one needs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prune_first: bool,
+    /// Go back to the last revision that did not fail, if a new one fails or is not ready in time. Revisions are kept in Secrets.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rollback_on_failure: bool,
+    /// With rollbackOnFailure: how long a new revision may take to be ready. Absent: 5m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<DurationText>,
     /// Orphan the objects when the Bundle is deleted, or Delete them.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
@@ -83,6 +97,11 @@ impl From<Inline> for Value {
 }
 
 impl Inline {
+    /// In bytes, as JSON.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn parsed(&self) -> Value {
         serde_json::from_str(&self.0).unwrap_or_default()
     }
@@ -157,6 +176,15 @@ pub struct BundleStatus {
     /// The generation and the versions of the sources that were last applied in full.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub applied_revision: String,
+    /// The generation and the versions of the sources that the conditions speak of.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub observed_revision: String,
+    /// How far the latest change has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<SetProgress>,
+    /// The latest revision, and before it those whose manifests are kept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub revisions: Vec<Revision>,
     /// Ready, Reconciling, Stalled and Drifted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

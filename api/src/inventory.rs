@@ -38,6 +38,15 @@ pub struct Entry {
     /// For a Job with a TTL: the earliest that the TTL can remove it. If it is gone before, somebody deleted it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_from: Option<Time>,
+    /// The object's wave, unless that is 0. Higher waves are deleted first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<i32>,
+    /// It is a hook, so it is not repaired, and counts toward Ready only while it is awaited.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hook: bool,
+    /// It has left the set, and is yet to be pruned.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub obsolete: bool,
     /// Ready, Progressing, Failed, Suspended, Terminating or Unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
@@ -68,6 +77,11 @@ impl std::fmt::Display for Key {
 }
 
 impl Entry {
+    /// Whether the set is ready only while this object is.
+    pub fn counts_toward_ready(&self) -> bool {
+        !self.hook && !self.obsolete
+    }
+
     pub fn key(&self) -> Key {
         let group = self.api_version.split_once('/').map_or("", |(group, _)| group).into();
         Key { group, kind: self.kind.clone(), namespace: self.namespace.clone(), name: self.name.clone() }

@@ -26,6 +26,7 @@ pub mod readiness_rule;
 pub mod reboot_gates;
 pub mod reboot_ledger;
 pub mod reboot_policy;
+pub mod revision;
 pub mod values;
 pub mod workload;
 

@@ -64,6 +64,22 @@ pub const SUSPENDED: &str = "keelson.dev/suspended-by-manifest";
 pub const TAKE_OVER: &str = "keelson.dev/take-over";
 /// Annotation: with "false", the object is never deleted.
 pub const PRUNE: &str = "keelson.dev/prune";
+/// Annotation in a manifest: lower waves are applied and ready first.
+pub const WAVE: &str = "keelson.dev/wave";
+/// Annotation in the manifest of a Job or a Pod: when it runs.
+pub const HOOK: &str = "keelson.dev/hook";
+/// Annotation on an applied hook: the operation that it was made for.
+pub const HOOK_RUN: &str = "keelson.dev/hook-run";
+/// Annotation in a manifest: with "true", the object may be deleted and made again for a change to an immutable field.
+pub const REPLACE: &str = "keelson.dev/replace";
+/// Annotation in a workload's manifest: with "true", it rolls when a ConfigMap or Secret of the set that it uses changes.
+pub const RESTART_ON_CHANGE: &str = "keelson.dev/restart-on-change";
+/// Annotation on such a workload's pod template: a digest of those ConfigMaps and Secrets.
+pub const CONFIG_DIGEST: &str = "keelson.dev/config-digest";
+/// Annotation on such a Secret: a random part of that digest, so that nobody can check a guess of its values.
+pub const SALT: &str = "keelson.dev/salt";
+/// Label on the Secret that keeps a revision's manifests: a digest of its set's identity.
+pub const REVISION_OF: &str = "keelson.dev/revision-of";
 /// Annotation: with "ignore", the object counts as ready.
 pub const READINESS: &str = "keelson.dev/readiness";
 /// Label on the ConfigMap that holds a set's inventory.

@@ -1,9 +1,29 @@
-//! Makes many API calls, a bounded number at a time.
+//! Bounds the calls in flight, and keeps work on large objects off the thread that renews the Lease.
 
 use futures::StreamExt;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// More would only queue in the API server.
 const CALLS_IN_FLIGHT: usize = 16;
+/// Work on less text than this takes a millisecond or two.
+const QUICK_BYTES: usize = 64 << 10;
+/// How much text may be in parsed form at once. That takes up to a hundred times the memory.
+const PARSED_BYTES: usize = 2 << 20;
+
+static PARSING: ParseBudget = ParseBudget::new();
+
+/// Makes large objects take turns at being parsed. Small ones never wait for them.
+pub struct ParseBudget(Semaphore);
+
+impl ParseBudget {
+    pub const fn new() -> Self {
+        Self(Semaphore::const_new(PARSED_BYTES))
+    }
+
+    pub async fn reserve(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        if bytes <= QUICK_BYTES { None } else { self.0.acquire_many(bytes.min(PARSED_BYTES) as u32).await.ok() }
+    }
+}
 
 /// The results are in the order of the calls.
 pub async fn concurrently<T>(calls: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
@@ -11,4 +31,21 @@ pub async fn concurrently<T>(calls: impl IntoIterator<Item = impl Future<Output 
     let mut results: Vec<_> = futures::stream::iter(numbered).buffer_unordered(CALLS_IN_FLIGHT).collect().await;
     results.sort_by_key(|(index, _)| *index);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Runs `work`, which parses texts of these sizes one after another, on another thread unless it is quick.
+pub async fn offload<T: Send + 'static>(
+    sizes: impl IntoIterator<Item = usize>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    let (total, largest) = sizes.into_iter().fold((0, 0), |(total, largest), size| (total + size, size.max(largest)));
+    if total <= QUICK_BYTES {
+        return work();
+    }
+    let permit = PARSING.reserve(largest).await;
+    on_another_thread(move || (work(), permit).0).await
+}
+
+pub async fn on_another_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

@@ -3,12 +3,7 @@
 //! Bundles are served in the order in which they became due, and no Bundle is reconciled twice at once.
 //! kube's `Controller` is not used, because it needs `Send + 'static` futures and a store of its own.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    convert::Infallible,
-    pin::pin,
-    time::Duration,
-};
+use std::{collections::BTreeMap, convert::Infallible, pin::pin, time::Duration};
 
 use futures::{StreamExt, channel::mpsc, stream::FuturesUnordered};
 use kube::runtime::scheduler::{ScheduleRequest, scheduler};
@@ -22,7 +17,20 @@ use super::{
 };
 use crate::cluster::{discovery::DiscoveryCache, readiness_check::ReadinessCheck};
 
-const BUNDLES_AT_ONCE: usize = 16;
+/// In all, and of one namespace. A large Bundle's run can hold hundreds of MiB.
+const BUNDLES_AT_ONCE: (usize, usize) = (32, 8);
+const LARGE_BUNDLES_AT_ONCE: (usize, usize) = (2, 1);
+
+/// `running` says of each Bundle whether it is large. No namespace can take all the places.
+fn may_start(key: &BundleKey, is_large: bool, running: &BTreeMap<BundleKey, bool>) -> bool {
+    let has_room = |only_large: bool, (in_all, in_namespace): (usize, usize)| {
+        let counted = || running.iter().filter(|(_, is_large)| **is_large || !only_large);
+        counted().count() < in_all && counted().filter(|(other, _)| other.0 == key.0).count() < in_namespace
+    };
+    !running.contains_key(key)
+        && has_room(false, BUNDLES_AT_ONCE)
+        && (!is_large || has_room(true, LARGE_BUNDLES_AT_ONCE))
+}
 
 struct Reconciled {
     key: BundleKey,
@@ -46,7 +54,7 @@ pub async fn run(context: &BundleContext<'_>) -> Infallible {
         let _ = sender.unbounded_send(ScheduleRequest { message: key, run_at: Instant::now() + after });
     };
     let mut sessions = BTreeMap::<BundleKey, BundleSession>::new();
-    let (mut running, mut reconciles) = (BTreeSet::<BundleKey>::new(), FuturesUnordered::new());
+    let (mut running, mut reconciles) = (BTreeMap::<BundleKey, bool>::new(), FuturesUnordered::new());
     let mut relisted = caches.signal.subscribe();
     relisted.mark_changed();
     loop {
@@ -60,12 +68,12 @@ pub async fn run(context: &BundleContext<'_>) -> Infallible {
         changed.into_iter().for_each(|key| schedule(key, Duration::ZERO));
         context.bundle_metrics.watches.set(shared.watches.count() as i64);
 
-        let may_start =
-            |key: &BundleKey| running.len() < BUNDLES_AT_ONCE && !running.contains(key) && caches.are_current();
+        let is_large = |key: &BundleKey| sessions.get(key).is_some_and(BundleSession::is_large);
+        let may_start = |key: &BundleKey| may_start(key, is_large(key), &running) && caches.are_current();
         tokio::select! {
             Some(key) = async { queue.as_mut().hold_unless(may_start).next().await } => {
-                running.insert(key.clone());
                 let session = sessions.remove(&key);
+                running.insert(key.clone(), session.as_ref().is_some_and(BundleSession::is_large));
                 reconciles.push(reconcile_bundle(&shared, key, session));
             }
             Some(Reconciled { key, session, requeue }) = reconciles.next() => {
@@ -92,4 +100,24 @@ async fn reconcile_bundle(shared: &LeaderState<'_>, key: BundleKey, session: Opt
     let mut session = session.filter(|session| session.is_for(&bundle)).unwrap_or_else(|| BundleSession::new(&bundle));
     let requeue = Box::pin(reconcile::run(shared, &mut session, bundle)).await;
     Reconciled { key, session: Some(session), requeue }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_namespace_leaves_room_for_another() {
+        let key = |namespace: &str, index: usize| (namespace.to_owned(), index.to_string());
+        for (is_large, most) in [(false, 8), (true, 1)] {
+            let mut running = BTreeMap::new();
+            for key in (0..100).map(|index| key("greedy", index)) {
+                if may_start(&key, is_large, &running) {
+                    running.insert(key, is_large);
+                }
+            }
+            assert_eq!(running.len(), most);
+            assert!(may_start(&key("other", 0), true, &running) && may_start(&key("other", 0), false, &running));
+        }
+    }
 }

@@ -9,8 +9,7 @@ use super::{desired::LAST_APPLIED, managed_fields};
 use crate::text::some_of;
 
 /// Without what the server keeps for itself.
-fn comparable(object: &Value) -> Value {
-    let mut object = object.clone();
+fn comparable(mut object: Value) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.remove("status");
     }
@@ -20,7 +19,8 @@ fn comparable(object: &Value) -> Value {
         });
         if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
             // The first holds a Secret's values too.
-            annotations.retain(|key, _| key != LAST_APPLIED && key != marks::DIGEST);
+            annotations
+                .retain(|key, _| ![LAST_APPLIED, marks::DIGEST, marks::SALT, marks::HOOK_RUN].contains(&key.as_str()));
         }
     }
     object
@@ -49,22 +49,22 @@ fn collect(before: &Value, after: &Value, path: String, into: &mut Vec<String>) 
     }
 }
 
-pub fn paths(before: &Value, after: &Value) -> Vec<String> {
+pub fn paths(before: Value, after: Value) -> Vec<String> {
     let mut paths = Vec::new();
     collect(&comparable(before), &comparable(after), String::new(), &mut paths);
     paths
 }
 
 /// Paths and writers, and never a value. `None` if the two are the same.
-pub fn drift(drifted: Option<&Value>, repaired: &Value, manager: &str) -> Option<String> {
-    let Some(drifted) = drifted else { return Some("it was deleted".into()) };
-    let (paths, writers) = (paths(drifted, repaired), managed_fields::other_writers(drifted, repaired, manager));
+pub fn drift(drifted: Value, repaired: Value, manager: &str) -> Option<String> {
+    let writers = managed_fields::other_writers(&drifted, &repaired, manager);
+    let paths = paths(drifted, repaired);
     let by = if writers.is_empty() { String::new() } else { format!(" by {}", some_of(writers)) };
     (!paths.is_empty()).then(|| crate::text::clip(&format!("{} changed{by}", some_of(paths)), 256))
 }
 
 /// Lines of a unified diff. Of a Secret's values it shows only which differ.
-pub fn unified(before: Option<&Value>, after: Option<&Value>) -> Vec<String> {
+pub fn unified(before: Option<Value>, after: Option<Value>) -> Vec<String> {
     let (mut before, mut after) = (before.map(comparable), after.map(comparable));
     if before.iter().chain(&after).any(|object| object["apiVersion"] == "v1" && object["kind"] == "Secret") {
         let data = |side: &Option<Value>| side.as_ref().map_or(Value::Null, |secret| secret["data"].clone());
@@ -99,9 +99,9 @@ mod tests {
                 "apiVersion": "v1", "kind": "Secret", "metadata": {"annotations": {LAST_APPLIED: value}}, "data": {"key": value, "same": old},
             });
             let (before, after) = (secret(&old), secret(&new));
-            let shown = [unified(Some(&before), Some(&after)), unified(None, Some(&after)), unified(Some(&before), None)].concat().join("\n");
+            let shown = [unified(Some(before.clone()), Some(after.clone())), unified(None, Some(after.clone())), unified(Some(before.clone()), None)].concat().join("\n");
             prop_assert!(!shown.contains(&old) && !shown.contains(&new) && shown.contains("(hidden, new)"));
-            prop_assert_eq!(drift(Some(&before), &after, "m"), Some("data.key changed".into()));
+            prop_assert_eq!(drift(before, after, "m"), Some("data.key changed".into()));
         }
     }
 }

@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::set_id::digest;
 
-fn managers(object: &Value) -> impl Iterator<Item = &Value> {
+pub fn managers(object: &Value) -> impl Iterator<Item = &Value> {
     object["metadata"]["managedFields"].as_array().into_iter().flatten()
 }
 
-fn owned<'a>(object: &'a Value, manager: &str) -> &'a Value {
+pub fn owned<'a>(object: &'a Value, manager: &str) -> &'a Value {
     let is_ours =
         |entry: &&Value| entry["manager"] == manager && entry["operation"] == "Apply" && entry["subresource"].is_null();
     managers(object).find(is_ours).map_or(&Value::Null, |entry| &entry["fieldsV1"])
@@ -23,8 +23,8 @@ pub fn fingerprint(object: &Value, manager: &str) -> String {
     digest(&owned(object, manager).to_string())
 }
 
-pub fn owns_replicas(object: &Value, manager: &str) -> bool {
-    owned(object, manager)["f:spec"]["f:replicas"].is_object()
+pub fn overlap(one: &Value, other: &Value) -> bool {
+    path_set(one).intersection(&path_set(other)).any(|path| !path.ends_with("/."))
 }
 
 /// The HorizontalPodAutoscaler controller has set its replicas.

@@ -2,11 +2,14 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use keelson_api::{inventory::Entry, marks};
+use keelson_api::{
+    inventory::{Entry, Key},
+    marks,
+};
 use serde_json::Value;
 
-use super::{desired::Desired, managed_fields, set_id::SetId};
-use crate::readiness::State;
+use super::{desired::Desired, hook, live_object::LiveObject, set_id::SetId};
+use crate::{json::text, readiness::State};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum NeededChange {
@@ -25,63 +28,62 @@ pub fn needed_change(
     set: &SetId,
     desired: &Desired,
     entry: Option<&Entry>,
-    live: Option<&Value>,
+    live: Option<&LiveObject>,
     now: Timestamp,
 ) -> NeededChange {
-    if let Some(owner) = live.and_then(SetId::owning).filter(|owner| owner != set) {
+    if let Some(owner) = live.and_then(|live| live.owner.clone()).filter(|owner| owner != set) {
         return NeededChange::Foreign(owner);
     }
-    let secret_digest = |object: &Value| object["metadata"]["annotations"].get(marks::DIGEST).cloned();
-    let same_values =
-        live.and_then(secret_digest).is_none_or(|applied| Some(applied) == secret_digest(&desired.object));
-    let Some(entry) = entry.filter(|entry| !entry.uid.is_empty() && entry.digest == desired.digest && same_values)
-    else {
-        return NeededChange::Apply;
+    let lacks = |key: &str, value: &Option<String>| {
+        value.is_some() && live.and_then(|live| live.annotation(key)) != value.as_deref()
     };
+    if lacks(marks::HOOK_RUN, &desired.hook_run) || (live.is_some() && lacks(marks::SALT, &desired.salt)) {
+        return NeededChange::Apply;
+    }
+    // A hook that has been made for this operation is left alone, whatever becomes of it.
+    if desired.hook_run.is_some() {
+        return NeededChange::Nothing;
+    }
+    let is_applied = |entry: &&Entry| {
+        !entry.uid.is_empty() && entry.digest == desired.digest && !has_other_secret_values(desired, live)
+    };
+    let Some(entry) = entry.filter(is_applied) else { return NeededChange::Apply };
     let expires =
         entry.expires_from.as_ref().is_some_and(|from| from.0 <= now) && entry.state != Some(State::Terminating);
-    match live.filter(|live| !expires || live["metadata"]["deletionTimestamp"].is_null()) {
+    match live.filter(|live| !expires || !live.is_terminating) {
         None if expires => NeededChange::Finished,
-        Some(live)
-            if live["metadata"]["uid"] == entry.uid
-                && managed_fields::fingerprint(live, &set.manager()) == entry.fields =>
-        {
-            NeededChange::Nothing
-        }
+        Some(live) if live.uid == entry.uid && live.fingerprint == entry.fields => NeededChange::Nothing,
         _ => NeededChange::Repair,
     }
 }
 
-pub fn earliest_expiry(desired: &Desired, applied: &Value) -> Option<Time> {
-    let ttl = applied["spec"]["ttlSecondsAfterFinished"].as_i64().filter(|_| desired.is("batch", "Job"))?;
-    let created: Timestamp = applied["metadata"]["creationTimestamp"].as_str()?.parse().ok()?;
+pub fn has_other_secret_values(desired: &Desired, live: Option<&LiveObject>) -> bool {
+    live.and_then(|live| live.annotation(marks::DIGEST))
+        .is_some_and(|applied| Some(applied) != desired.secret_digest.as_deref())
+}
+
+pub fn earliest_expiry(desired: &Desired, applied: &LiveObject) -> Option<Time> {
+    let ttl = applied.ttl_seconds.filter(|_| desired.is("batch", "Job"))?;
     // Less a minute, for the difference between this clock and the cluster's.
-    created.checked_add(SignedDuration::from_secs(ttl - 60)).ok().map(Time)
+    applied.created?.checked_add(SignedDuration::from_secs(ttl - 60)).ok().map(Time)
 }
 
-pub fn may_take_over(desired: &Desired, owner: &SetId) -> bool {
-    desired.object["metadata"]["annotations"][marks::TAKE_OVER] == owner.to_string()
+pub fn holds_data(group: &str, kind: &str) -> bool {
+    matches!((group, kind), ("", "Namespace" | "PersistentVolumeClaim") | ("apiextensions.k8s.io", _))
 }
 
-/// What to send. It can only hit the object that was seen, and it leaves `replicas` to an autoscaler.
-pub fn body(set: &SetId, desired: &Desired, live: Option<&Value>, autoscaled: bool) -> Value {
-    let mut body = desired.object.clone();
-    let Some(live) = live else { return body };
-    body["metadata"]["uid"] = live["metadata"]["uid"].clone();
-    let Some(spec) =
-        body.get_mut("spec").and_then(Value::as_object_mut).filter(|_| live["spec"]["replicas"].is_number())
-    else {
-        return body;
-    };
-    if autoscaled {
-        spec.remove("replicas");
+/// Why an object is never deleted, be it to prune or to replace it.
+pub fn protection(key: &Key, annotations: &Value) -> Option<WhyKept> {
+    match () {
+        () if holds_data(&key.group, &key.kind) => Some(WhyKept::HoldsData),
+        () if annotations[marks::PRUNE].as_str().is_some_and(|prune| !marks::is_on(Some(prune))) => {
+            Some(WhyKept::Annotated)
+        }
+        () if text(&annotations["helm.sh/resource-policy"]).trim().eq_ignore_ascii_case("keep") => {
+            Some(WhyKept::HelmResourcePolicy)
+        }
+        () => None,
     }
-    // Giving up a field that nobody else owns resets it to 1. So keep what is there, until somebody else sets it.
-    if !spec.contains_key("replicas") && managed_fields::owns_replicas(live, &set.manager()) {
-        spec.insert("replicas".into(), live["spec"]["replicas"].clone());
-        body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
-    }
-    body
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,6 +100,8 @@ pub enum WhyKept {
     PruningOff,
     HoldsData,
     Annotated,
+    HelmResourcePolicy,
+    HelmHook,
 }
 
 impl std::fmt::Display for WhyKept {
@@ -105,29 +109,38 @@ impl std::fmt::Display for WhyKept {
         f.write_str(match self {
             Self::PruningOff => "pruning is off",
             Self::HoldsData => "deleting one of its kind would delete data",
+            Self::HelmResourcePolicy => "it is annotated helm.sh/resource-policy: keep",
+            Self::HelmHook => "Helm leaves a hook in place unless its hook-delete-policy says otherwise",
             Self::Annotated => "it is annotated keelson.dev/prune: \"false\"",
         })
     }
 }
 
-/// For an object that is no longer in the set.
+/// Why an object is to go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Removal {
+    LeftTheSet,
+    /// It has left a set that does not prune.
+    Orphaned,
+    /// It is a hook that asks to be deleted once it has served.
+    HookPolicy,
+}
+
 /// The inventory, the UID and the owner annotation must all agree before it is deleted.
-pub fn prune_action(set: &SetId, entry: &Entry, live: Option<&Value>, prune: bool) -> PruneAction {
+pub fn prune_action(set: &SetId, entry: &Entry, live: Option<&Value>, removal: Removal) -> PruneAction {
     let is_ours = |live: &&Value| {
         SetId::owning(live).as_ref() == Some(set) && (entry.uid.is_empty() || live["metadata"]["uid"] == entry.uid)
     };
     let Some(live) = live.filter(is_ours) else { return PruneAction::Forget };
-    let key = entry.key();
-    match (key.group.as_str(), key.kind.as_str()) {
-        _ if !prune => PruneAction::Keep(WhyKept::PruningOff),
-        ("", "Namespace" | "PersistentVolumeClaim") | ("apiextensions.k8s.io", _) => {
-            PruneAction::Keep(WhyKept::HoldsData)
-        }
-        _ if live["metadata"]["annotations"][marks::PRUNE].as_str().is_some_and(|prune| !marks::is_on(Some(prune))) => {
-            PruneAction::Keep(WhyKept::Annotated)
-        }
-        _ => PruneAction::Delete,
+    let (key, annotations) = (entry.key(), &live["metadata"]["annotations"]);
+    // A chart may render such a Secret or claim only at the install, and rely on it ever after.
+    let is_helms_hook = annotations[hook::HELM_HOOK].is_string() && !hook::can_run(&key.group, &key.kind);
+    match removal {
+        Removal::Orphaned => Some(WhyKept::PruningOff),
+        Removal::LeftTheSet => protection(&key, annotations).or(is_helms_hook.then_some(WhyKept::HelmHook)),
+        Removal::HookPolicy => protection(&key, annotations),
     }
+    .map_or(PruneAction::Delete, PruneAction::Keep)
 }
 
 #[cfg(test)]
@@ -153,7 +166,7 @@ mod tests {
             let annotations = json!({marks::OWNER: owner, marks::PRUNE: annotation});
             let live = json!({"metadata": {"uid": "1", "labels": {marks::SET: set.label()}, "annotations": annotations}});
             let may = prune && kind == "ConfigMap" && owner == Some("set/a/ours") && recorded != "2" && matches!(annotation, None | Some("true"));
-            prop_assert_eq!(prune_action(&set, &entry, Some(&live), prune) == PruneAction::Delete, may);
+            prop_assert_eq!(prune_action(&set, &entry, Some(&live), if prune { Removal::LeftTheSet } else { Removal::Orphaned }) == PruneAction::Delete, may);
         }
     }
 }

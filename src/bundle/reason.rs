@@ -9,6 +9,7 @@ pub enum BundleReason {
     // The Reconciling condition.
     Applying,
     Progressing,
+    Pruning,
     DependencyNotReady,
 
     // The Stalled condition.
@@ -22,6 +23,11 @@ pub enum BundleReason {
     AccountNotFound,
     ImpersonationForbidden,
     DeleteFailed,
+    HookFailed,
+    TooLarge,
+    InvalidSpec,
+    /// An Event too.
+    RolledBack,
 
     // The Drifted condition.
     NoDrift,
@@ -32,6 +38,7 @@ pub enum BundleReason {
     Pruned,
     Drifted,
     Fighting,
+    AppliedWithWarnings,
     Failed,
 }
 

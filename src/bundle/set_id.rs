@@ -19,6 +19,13 @@ pub fn digest(text: &str) -> String {
     crate::text::digest(text, 16)
 }
 
+/// Not to be guessed, unlike `cluster::random_id`.
+pub fn new_salt() -> String {
+    let bytes: [u8; 32] =
+        ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the system has no random numbers").expose();
+    crate::text::digest(&format!("{bytes:?}"), 32)
+}
+
 impl fmt::Display for SetId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}/{}", if self.is_bundle { "bundle" } else { "set" }, self.namespace, self.name)
@@ -55,6 +62,13 @@ impl SetId {
                 .within(&self.namespace)
                 .named(&format!("keelson-set-{}", self.name)),
         }
+    }
+
+    /// The Secret that keeps the manifests of one of its revisions.
+    pub fn revision_ref(&self, number: u32) -> ResourceRef {
+        let name = if self.name.len() <= 200 { self.name.clone() } else { self.label() };
+        let name = format!("keelson-{}-{name}.v{number}", if self.is_bundle { "bundle" } else { "set" });
+        ResourceRef::new("v1", "secrets").within(&self.namespace).named(&name)
     }
 
     /// Only if that is certain. A set whose inventory cannot be read still owns its objects.

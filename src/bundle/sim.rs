@@ -1,4 +1,4 @@
-//! Two sets with names in common, applied by the product's engine over calls that are late, lost or cut short.
+//! Two sets with names in common, each applied by two pipelines at once with the product's engine, over calls that are late, lost or cut short.
 
 use std::{
     collections::BTreeSet,
@@ -12,7 +12,7 @@ use keelson_api::marks;
 use serde_json::{Value, json};
 
 use super::{
-    engine::{Engine, INVENTORY_BYTES, InventoryStore, RunOptions},
+    engine::{Engine, RunOptions, WriteGuard},
     inventory_store::ConfigMapStore,
     set_id::SetId,
 };
@@ -37,8 +37,6 @@ struct FakeApiServer {
     store: Store,
     rng: fastrand::Rng,
     is_faulty: bool,
-    /// By set: what the manifests of its latest run hold.
-    wanted: [BTreeSet<String>; 2],
     trace: Vec<String>,
     violation: Option<String>,
 }
@@ -62,7 +60,15 @@ impl FakeApiServer {
         self.store.apply(Write { verb, target, body }, jiff::Timestamp::UNIX_EPOCH).map(|it| it.object.into_owned())
     }
 
-    fn serve(&mut self, set: usize, method: &Method, url: &str, mut body: Value) -> Result<Value, u16> {
+    /// `wanted` is what the manifests of the calling run hold.
+    fn serve(
+        &mut self,
+        set: usize,
+        wanted: &BTreeSet<String>,
+        method: &Method,
+        url: &str,
+        mut body: Value,
+    ) -> Result<Value, u16> {
         let (path, query) = url.split_once('?').unwrap_or((url, ""));
         let name = path.rsplit('/').next().unwrap();
         let live = self.store.get(MAPS, name).cloned();
@@ -72,6 +78,7 @@ impl FakeApiServer {
                 let maps = json!({"resource": MAPS, "responseKind": {"kind": "ConfigMap"}, "scope": "Namespaced"});
                 Ok(json!({"items": [{"versions": [{"version": "v1", "resources": [maps]}]}]}))
             }
+            _ if !path.contains(MAPS) => return Err(403),
             Method::GET => return live.ok_or(404),
             Method::POST => self.write(Verb::Create, name, body),
             Method::DELETE => {
@@ -79,12 +86,12 @@ impl FakeApiServer {
                 let is_protected = |live: &Value| live["metadata"]["annotations"][marks::PRUNE] == "false";
                 if answer.is_ok() && live.as_ref().is_some_and(|live| owner(live) != Some(set) || is_protected(live)) {
                     self.fail(format!("{} pruned {name}, which was not its to prune", SETS[set]));
-                } else if answer.is_ok() && self.wanted[set].contains(name) {
+                } else if answer.is_ok() && wanted.contains(name) {
                     self.fail(format!("{} pruned {name}, which it wants", SETS[set]));
                 }
                 answer
             }
-            _ if !query.contains("fieldValidation") => self.write(Verb::Merge, name, body),
+            _ if body["kind"].is_null() => self.write(Verb::Merge, name, body),
             _ => {
                 let fields =
                     json!([{"manager": set_id(set).manager(), "operation": "Apply", "fieldsV1": {"f:data": {}}}]);
@@ -131,10 +138,10 @@ impl FakeApiServer {
     }
 }
 
-fn client(server: &Arc<Mutex<FakeApiServer>>, set: usize) -> Cluster {
+fn client(server: &Arc<Mutex<FakeApiServer>>, set: usize, wanted: BTreeSet<String>) -> Cluster {
     let server = server.clone();
     let service = tower::service_fn(move |request: Request<kube::client::Body>| {
-        let server = server.clone();
+        let (server, wanted) = (server.clone(), wanted.clone());
         async move {
             let (head, body) = request.into_parts();
             let body = serde_json::from_slice(&body.collect_bytes().await.unwrap()).unwrap_or_default();
@@ -145,8 +152,11 @@ fn client(server: &Arc<Mutex<FakeApiServer>>, set: usize) -> Cluster {
             if fault < 6 {
                 server.edit_by_hand();
             }
-            let answer =
-                if fault == 6 { Err(500) } else { server.serve(set, &head.method, &head.uri.to_string(), body) };
+            let answer = if fault == 6 {
+                Err(500)
+            } else {
+                server.serve(set, &wanted, &head.method, &head.uri.to_string(), body)
+            };
             let (code, body) = match answer.and_then(|answer| if fault == 7 { Err(504) } else { Ok(answer) }) {
                 Ok(answer) => (200, answer),
                 Err(code) => (code, json!({"kind": "Status", "code": code, "details": {"name": "it"}})),
@@ -160,27 +170,34 @@ fn client(server: &Arc<Mutex<FakeApiServer>>, set: usize) -> Cluster {
 }
 
 /// Returns whether the run met no problem.
-async fn apply(server: &Arc<Mutex<FakeApiServer>>, set: usize, names: BTreeSet<String>, value: u64) -> bool {
-    let (cluster, id, mut manifests) = (client(server, set), set_id(set), Manifests::default());
+async fn apply(
+    server: &Arc<Mutex<FakeApiServer>>,
+    set: usize,
+    names: BTreeSet<String>,
+    value: u64,
+    killed_after: Duration,
+) -> bool {
+    let (cluster, id, mut manifests) = (client(server, set, names.clone()), set_id(set), Manifests::default());
     for name in &names {
         let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"key": value.to_string()}});
         manifests.add(Default::default(), map, &[]);
     }
     lock(server).trace.push(format!("{} applies {names:?}", SETS[set]));
-    lock(server).wanted[set] = names;
-    let Ok(mut store) = ConfigMapStore::read(&cluster, &id).await else { return false };
+    let Ok(store) = ConfigMapStore::read_unlocked(&cluster, &id, |_| ()).await else { return false };
+    let (guard, discovery_cache) =
+        (WriteGuard::new(&store, tokio::sync::watch::channel(false).1), DiscoveryCache::new(&cluster));
     let engine =
-        Engine { cluster: &cluster, discovery_cache: &DiscoveryCache::new(&cluster), set: &id, dry_run: false };
+        Engine { cluster: &cluster, discovery_cache: &discovery_cache, set: &id, dry_run: false, guard: Some(&guard) };
     let options = RunOptions {
-        prune: true,
         take_over: value.is_multiple_of(2),
-        keep_going: false,
-        may_be_empty: false,
-        inventory_bytes: INVENTORY_BYTES,
-        repairs: &|_| true,
+        follows_dead_writer: store.writer().await.is_some(),
+        ..RunOptions::default()
     };
-    let result = engine.run(manifests, &store.inventory.clone(), &options, &mut store).await;
-    store.save(&result.inventory).await.is_ok() && result.problems.is_empty()
+    let run = async {
+        let result = engine.run(manifests, store.state.clone(), &options, &mut &store).await;
+        result.is_recorded && store.close(&result.state).await.is_ok() && result.problems.is_empty()
+    };
+    tokio::time::timeout(killed_after, run).await.unwrap_or_default()
 }
 
 async fn rounds(server: &Arc<Mutex<FakeApiServer>>, set: usize) {
@@ -188,23 +205,22 @@ async fn rounds(server: &Arc<Mutex<FakeApiServer>>, set: usize) {
         let mut rng = lock(server).rng.fork();
         let names = (0..NAMES).filter(|_| rng.bool()).map(|nth| format!("m{nth}")).collect();
         let killed_after = Duration::from_millis(rng.u64(..400));
-        let _ = tokio::time::timeout(killed_after, apply(server, set, names, rng.u64(..4))).await;
+        apply(server, set, names, rng.u64(..4), killed_after).await;
     }
 }
 
 /// Returns how many runs there were.
 pub fn run(seed: u64) -> Result<u64, String> {
     fastrand::seed(seed);
-    let (store, wanted, trace, violation) = Default::default();
-    let server =
-        FakeApiServer { store, rng: fastrand::Rng::with_seed(seed), is_faulty: true, wanted, trace, violation };
+    let (store, trace, violation) = Default::default();
+    let server = FakeApiServer { store, rng: fastrand::Rng::with_seed(seed), is_faulty: true, trace, violation };
     let server = Arc::new(Mutex::new(server));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        futures::join!(rounds(&server, 0), rounds(&server, 1));
+        futures::future::join_all([0, 0, 1, 1].map(|set| rounds(&server, set))).await;
         lock(&server).is_faulty = false;
         for (set, name) in [(0, "m0"), (1, "m1")] {
-            let is_done = apply(&server, set, [name.into()].into(), 8).await;
+            let is_done = apply(&server, set, [name.into()].into(), 8, Duration::from_secs(60)).await;
             let server = &mut *lock(&server);
             let owned = server.store.list(MAPS).filter(|object| owner(object) == Some(set));
             let owned: Vec<_> = owned.map(|it| (text(&it["metadata"]["name"]), text(&it["data"]["key"]))).collect();
@@ -217,7 +233,7 @@ pub fn run(seed: u64) -> Result<u64, String> {
         }
     });
     let server = lock(&server);
-    server.violation.clone().map_or(Ok(2 * ROUNDS), Err)
+    server.violation.clone().map_or(Ok(4 * ROUNDS), Err)
 }
 
 #[test]

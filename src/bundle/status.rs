@@ -3,7 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
-use keelson_api::{Bundle, bundle::BundleStatus, inventory::Entry};
+use keelson_api::{
+    Bundle,
+    bundle::BundleStatus,
+    inventory::{Entry, Key},
+};
 use kube::Resource;
 
 use super::{
@@ -11,7 +15,7 @@ use super::{
     reason::BundleReason,
 };
 use crate::{
-    cluster::{conditions::Conditions, events::PendingEvent},
+    cluster::{ResourceRef, conditions::Conditions, events::PendingEvent},
     readiness::{SUSPENDED_BY_MANIFEST, State},
     text::{clip, counted, some_of},
 };
@@ -28,14 +32,19 @@ pub enum BundleState {
     Suspended,
 }
 
-pub fn failed_entry(status: &BundleStatus) -> Option<&Entry> {
-    status.inventory.iter().chain(&status.observed).find(|entry| entry.state == Some(State::Failed))
+/// Those that decide whether the Bundle is ready.
+pub fn counted_entries(status: &BundleStatus) -> impl Iterator<Item = &Entry> + Clone {
+    status.inventory.iter().filter(|entry| entry.counts_toward_ready()).chain(&status.observed)
 }
 
-pub fn by_verdicts(status: &BundleStatus) -> BundleState {
-    let entries = || status.inventory.iter().chain(&status.observed);
+pub fn failed_entry<'a>(mut entries: impl Iterator<Item = &'a Entry>) -> Option<&'a Entry> {
+    entries.find(|entry| entry.state == Some(State::Failed))
+}
+
+pub fn by_verdicts<'a>(entries: impl Iterator<Item = &'a Entry> + Clone) -> BundleState {
+    let entries = || entries.clone();
     let describe = |entry: &Entry| format!("{}: {}", entry.key(), entry.message);
-    if let Some(failed) = failed_entry(status) {
+    if let Some(failed) = failed_entry(entries()) {
         return BundleState::Stalled(BundleReason::ObjectFailed, describe(failed));
     }
     let unready: Vec<_> =
@@ -103,14 +112,15 @@ pub fn state_event(bundle: &Bundle, state: &BundleState) -> Option<PendingEvent>
                 before.reason == reason.as_str()
                     && (*reason == BundleReason::ObjectFailed || before.message == clip(message, MESSAGE_BYTES))
             });
-            (!is_known)
-                .then(|| PendingEvent::warning(about, BundleReason::Failed.as_str(), message.replace('\n', "; ")))
+            let reason =
+                if *reason == BundleReason::RolledBack { BundleReason::RolledBack } else { BundleReason::Failed };
+            (!is_known).then(|| PendingEvent::warning(about, reason.as_str(), message.replace('\n', "; ")))
         }
         _ => None,
     }
 }
 
-pub fn run_events(bundle: &Bundle, objects: &[ObjectResult]) -> Vec<PendingEvent> {
+pub fn run_events(bundle: &Bundle, objects: &[ObjectResult], warnings: &[String]) -> Vec<PendingEvent> {
     let known = bundle.status.iter().flat_map(|status| &status.inventory).filter(|entry| !entry.drift.is_empty());
     let known: BTreeSet<_> = known.map(|entry| (entry.key(), &entry.drift)).collect();
     let list = |describe: &dyn Fn(&ObjectResult) -> Option<String>| {
@@ -120,6 +130,7 @@ pub fn run_events(bundle: &Bundle, objects: &[ObjectResult]) -> Vec<PendingEvent
     let applied = list(&|object| match object.action {
         ObjectAction::Created => Some(format!("{} created", object.key)),
         ObjectAction::Configured => Some(format!("{} configured", object.key)),
+        ObjectAction::Replaced => Some(format!("{} replaced", object.key)),
         _ => None,
     });
     let drifted = list(&|object| match &object.action {
@@ -130,13 +141,15 @@ pub fn run_events(bundle: &Bundle, objects: &[ObjectResult]) -> Vec<PendingEvent
         _ => None,
     });
     let pruned = list(&|object| match object.action {
-        ObjectAction::Pruned => Some(format!("{} deleted", object.key)),
+        ObjectAction::Pruned | ObjectAction::HookDeleted => Some(format!("{} deleted", object.key)),
         ObjectAction::Kept(why) => Some(format!("{} kept ({why})", object.key)),
         _ => None,
     });
     [
         applied.map(|list| PendingEvent::normal(about(), BundleReason::Applied.as_str(), list)),
         drifted.map(|list| PendingEvent::warning(about(), BundleReason::Drifted.as_str(), list)),
+        (!warnings.is_empty())
+            .then(|| PendingEvent::warning(about(), BundleReason::AppliedWithWarnings.as_str(), some_of(warnings))),
         pruned.map(|list| PendingEvent::normal(about(), BundleReason::Pruned.as_str(), list)),
     ]
     .into_iter()
@@ -149,6 +162,20 @@ fn is_ready(bundle: &Bundle) -> bool {
     current
         .flat_map(|status| &status.conditions)
         .any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+pub fn dependency_not_ready(name: &str, why: &str) -> BundleState {
+    BundleState::Reconciling(BundleReason::DependencyNotReady, format!("waiting for Bundle {name}, which {why}"))
+}
+
+pub fn applying() -> BundleState {
+    BundleState::Reconciling(BundleReason::Applying, "applying its objects".into())
+}
+
+pub fn awaiting_deletion(objects: &[(Key, ResourceRef)]) -> BundleState {
+    let message =
+        format!("waiting for {} to go; see its finalizers", some_of(objects.iter().map(|(key, _)| key.to_string())));
+    BundleState::Reconciling(BundleReason::Pruning, message)
 }
 
 /// `find` gives another Bundle of the namespace by name.
@@ -174,9 +201,6 @@ pub fn waiting_for_dependencies(bundle: &Bundle, find: &dyn Fn(&str) -> Option<A
             Some(_) => "is not Ready",
             None => "does not exist in this namespace",
         };
-        Some(BundleState::Reconciling(
-            BundleReason::DependencyNotReady,
-            format!("waiting for Bundle {name}, which {why}"),
-        ))
+        Some(dependency_not_ready(name, why))
     })
 }

@@ -46,7 +46,9 @@ pub fn run(options: CheckOptions) -> Result<(), CliError> {
         VerdictRow { kind, name, state: verdict.state, rule: verdict.rule, message: verdict.message }
     });
     match options.output {
-        OutputFormat::Json => output::print_all(lines.filter_map(|line| serde_json::to_string(&line).ok())),
+        OutputFormat::Json => output::print_all(
+            lines.filter_map(|line| serde_json::to_string(&line).ok()).map(|line| crate::text::escaped(&line)),
+        ),
         OutputFormat::Table if manifests.documents.is_empty() => {}
         OutputFormat::Table => {
             let rows =

@@ -15,6 +15,10 @@ pub enum CliError {
     /// The command ran, and did not achieve what was asked.
     #[error("{0}")]
     Failed(String),
+    #[error("this was superseded by {0}")]
+    Superseded(String),
+    #[error("interrupted{0}")]
+    Interrupted(String),
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(transparent)]
@@ -25,7 +29,7 @@ impl CliError {
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Usage(_) | Self::Connect(_) => 2,
-            Self::Failed(_) | Self::Api(_) | Self::Start(_) => 1,
+            Self::Failed(_) | Self::Superseded(_) | Self::Interrupted(_) | Self::Api(_) | Self::Start(_) => 1,
         }
     }
 }

@@ -11,8 +11,15 @@ keelson release node-1
 keelson pause workers
 keelson resume workers
 keelson apply shop -f manifests/ --wait
+keelson apply shop -f rendered.yaml -n shop --create-namespace --rollback-on-failure
 keelson diff shop -f manifests/
+keelson diff -f bundle.yaml
 keelson delete shop
+keelson sets -A
+keelson revisions shop
+keelson rollback shop --to 3 --wait
+keelson wait set/shop
+keelson why set/shop
 keelson wait deployment/web certificate/shop --timeout 5m
 keelson why deployment/web -n shop
 keelson why node/node-1

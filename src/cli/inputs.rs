@@ -21,10 +21,10 @@ const DEEPEST_FOLDER: usize = 32;
 pub struct Files {
     /// Files, folders of .yaml, .yml and .json files, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "PATH", required = true, num_args = 1..)]
-    paths: Vec<PathBuf>,
+    pub paths: Vec<PathBuf>,
     /// Read the folders inside folders too
     #[arg(short = 'R', long)]
-    recursive: bool,
+    pub recursive: bool,
 }
 
 impl Files {
@@ -75,17 +75,19 @@ fn walk(folder: &Path, depth: usize, found: &mut dyn FnMut(PathBuf, usize), recu
     entries.retain(|path| !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")));
     entries.sort();
     for path in entries {
-        let is_manifest = path
-            .extension()
-            .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)));
         match path.is_dir() {
             true if recursive => walk(&path, depth + 1, found, recursive)?,
             true if depth == 0 => drop(walk(&path, 1, found, recursive)),
-            false if is_manifest => found(path, depth),
+            false if has_manifest_extension(&path) => found(path, depth),
             _ => {}
         }
     }
     Ok(())
+}
+
+pub fn has_manifest_extension(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
 fn read_file(path: &Path, into: &mut Manifests) {

@@ -5,12 +5,26 @@ use std::str::FromStr;
 use keelson_api::inventory::Key;
 
 use super::{error::CliError, waiter::AwaitedObject};
-use crate::cluster::{Cluster, discovery::Discovery};
+use crate::{
+    bundle::set_id::SetId,
+    cluster::{Cluster, discovery::Discovery},
+};
 
 #[derive(Clone)]
 pub struct ObjectArg {
     kind: String,
     name: String,
+}
+
+impl ObjectArg {
+    /// `set/NAME`. A custom kind of that name needs its group.
+    pub fn as_set(&self, namespace: &str) -> Option<SetId> {
+        ["set", "sets"].contains(&self.kind.as_str()).then(|| SetId {
+            is_bundle: false,
+            namespace: namespace.into(),
+            name: self.name.clone(),
+        })
+    }
 }
 
 impl FromStr for ObjectArg {

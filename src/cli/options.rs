@@ -8,7 +8,10 @@ use tracing::level_filters::LevelFilter;
 
 use super::error::CliError;
 use crate::{
-    cluster::{Cluster, connect::connect},
+    cluster::{
+        Cluster,
+        connect::{Impersonation, connect},
+    },
     operator::logs,
 };
 
@@ -24,11 +27,18 @@ pub struct ClusterOptions {
     /// The namespace; for commands about nodes and for `doctor`, the one that Keelson runs in
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
+    /// The user to act as, such as system:serviceaccount:NAMESPACE:NAME
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub as_user: Option<String>,
+    /// A group to act as. It can be repeated
+    #[arg(long, global = true, value_name = "GROUP", requires = "as_user")]
+    pub as_group: Vec<String>,
 }
 
 impl ClusterOptions {
     pub async fn connect(&self) -> Result<Cluster, CliError> {
-        Ok(connect(self.kubeconfig.clone(), self.context.clone()).await?)
+        let impersonation = self.as_user.clone().map(|user| Impersonation { user, groups: self.as_group.clone() });
+        Ok(connect(self.kubeconfig.clone(), self.context.clone(), impersonation).await?)
     }
 
     pub fn namespace<'a>(&'a self, cluster: &'a Cluster) -> &'a str {

@@ -81,11 +81,21 @@ pub struct ProgressTable {
     heading: Vec<String>,
     shown: Vec<Vec<String>>,
     lines_drawn: usize,
+    uses_stderr: bool,
 }
 
 impl ProgressTable {
     pub fn new(heading: Vec<String>) -> Self {
-        Self { heading, shown: Vec::new(), lines_drawn: 0 }
+        Self { heading, shown: Vec::new(), lines_drawn: 0, uses_stderr: false }
+    }
+
+    /// There it is never redrawn.
+    pub fn on_stderr(self, uses_stderr: bool) -> Self {
+        Self { uses_stderr, ..self }
+    }
+
+    pub fn print(&self, line: &str) {
+        if self.uses_stderr { note(line) } else { print(line) }
     }
 
     /// Rows keep their places from call to call.
@@ -93,11 +103,11 @@ impl ProgressTable {
         if rows == self.shown {
             return;
         }
-        match terminal_size() {
+        match terminal_size().filter(|_| !self.uses_stderr) {
             Some((width, height)) if rows.len() + 2 <= height => self.redraw(&rows, width),
             _ => {
                 let changed = rows.iter().enumerate().filter(|(index, row)| self.shown.get(*index) != Some(row));
-                changed.for_each(|(_, row)| print(row.join("  ")));
+                changed.for_each(|(_, row)| self.print(&row.join("  ")));
                 self.lines_drawn = 0;
             }
         }

@@ -5,8 +5,8 @@ use super::{
     inputs::{RuleFiles, with_cluster_rules},
     object_arg::{ObjectArg, find},
     options::ClusterOptions,
-    output, status,
-    waiter::cause_lines,
+    output, set, status,
+    waiter::explained,
 };
 use crate::{
     cluster::{discovery::Discovery, readiness_check::ReadinessCheck, root_cause::Tracer},
@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct WhyOptions {
-    /// The object, such as deploy/web
+    /// The object, such as deploy/web or set/shop
     #[arg(value_name = "KIND/NAME")]
     object: ObjectArg,
     #[command(flatten)]
@@ -26,12 +26,15 @@ pub struct WhyOptions {
 pub async fn run(cluster_options: &ClusterOptions, options: WhyOptions) -> Result<(), CliError> {
     let (rules, cluster) = (options.rules.read()?, cluster_options.connect().await?);
     let (discovery, rules) = (Discovery::read(&cluster).await?, with_cluster_rules(rules, &cluster).await?);
-    let subject = find(&cluster, &discovery, cluster_options.namespace(&cluster), &options.object).await?;
     let tracer =
         Tracer { cluster: &cluster, discovery: &discovery, readiness: &ReadinessCheck::default(), rules: &rules };
-    let object = subject.object.unwrap_or_default();
+    if let Some(set) = options.object.as_set(cluster_options.namespace(&cluster)) {
+        return set::wait::why(&tracer, &set).await;
+    }
+    let subject = find(&cluster, &discovery, cluster_options.namespace(&cluster), &options.object).await?;
+    let object = subject.parsed().unwrap_or_default();
     let node = (group_and_kind(&object) == ("", "Node")).then(|| text(&object["metadata"]["name"]).to_owned());
-    output::print_all(cause_lines(&tracer.trace(&subject.kind, object).await));
+    output::print_all(explained(&tracer, &subject.kind, object).await);
     if let Some(node) = node {
         match status::of_node(&cluster, cluster_options.operator_namespace(), &node).await {
             Ok(lines) => output::print_all(lines),

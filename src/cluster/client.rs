@@ -1,23 +1,27 @@
 //! Calls to the API server. Each has a deadline, none is retried here, and every error says what was tried.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicUsize},
+    time::Duration,
+};
 
 use http::{HeaderValue, Request, header::ACCEPT};
 use kube::{
     Resource,
-    api::{ListParams, PatchParams, Preconditions},
+    api::{DeleteParams, ListParams, LogParams, PatchParams, Preconditions, PropagationPolicy},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::{
+    answer::{self, ApiAnswer},
     error::{ApiError, ErrorKind},
     request::ApiCall,
     resource_ref::ResourceRef,
     write::{Verb, Write},
 };
-use crate::text::causes;
+use crate::json::JsonText;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -25,6 +29,7 @@ const DEADLINE: Duration = Duration::from_secs(15);
 pub struct Cluster {
     client: kube::Client,
     permits: Option<Arc<Semaphore>>,
+    bytes_left: Option<Arc<AtomicUsize>>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,6 +37,12 @@ pub struct Apply<'a> {
     pub manager: &'a str,
     pub force: bool,
     pub dry_run: bool,
+}
+
+impl Apply<'_> {
+    fn params(self) -> PatchParams {
+        PatchParams { force: self.force, dry_run: self.dry_run, ..PatchParams::apply(self.manager).validation_strict() }
+    }
 }
 
 #[derive(Deserialize)]
@@ -42,12 +53,17 @@ struct Page<K> {
 
 impl Cluster {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, permits: None }
+        Self { client, permits: None, bytes_left: None }
     }
 
     /// Calls of the result queue once this many are in flight, since each takes a connection. Watches do not count.
     pub fn limited_to(&self, calls: usize) -> Self {
-        Self { client: self.client(), permits: Some(Arc::new(Semaphore::new(calls))) }
+        Self { permits: Some(Arc::new(Semaphore::new(calls))), ..self.clone() }
+    }
+
+    /// Calls of the result fail with [`answer::TOO_LARGE`] once their answers add up to this many bytes.
+    pub fn reading_at_most(&self, bytes: usize) -> Self {
+        Self { bytes_left: Some(Arc::new(bytes.into())), ..self.clone() }
     }
 
     pub(super) fn client(&self) -> kube::Client {
@@ -78,17 +94,42 @@ impl Cluster {
         representation: &'static str,
     ) -> Result<K, ApiError> {
         let call = ApiCall::List(ListParams::default().limit(1));
-        self.send(target, call, Some(representation)).await
+        Ok(self.send(target, call, Some(representation)).await?.body)
     }
 
     /// Server-side apply. An unknown field is an error.
     pub async fn apply(&self, target: &ResourceRef, object: Value, how: Apply<'_>) -> Result<Value, ApiError> {
-        let params = PatchParams {
-            force: how.force,
-            dry_run: how.dry_run,
-            ..PatchParams::apply(how.manager).validation_strict()
-        };
-        self.call(target, ApiCall::Apply(params, &object)).await
+        self.call(target, ApiCall::Apply(how.params(), &JsonText::of(&object))).await
+    }
+
+    /// The same, for a caller that holds many objects, or shows the server's warnings.
+    pub async fn apply_text(
+        &self,
+        target: &ResourceRef,
+        object: &JsonText,
+        how: Apply<'_>,
+    ) -> Result<ApiAnswer<JsonText>, ApiError> {
+        self.send(target, ApiCall::Apply(how.params(), object), None).await
+    }
+
+    /// A merge patch under a field manager. An unknown field is an error.
+    pub async fn merge_text(
+        &self,
+        target: &ResourceRef,
+        patch: &JsonText,
+        how: Apply<'_>,
+    ) -> Result<ApiAnswer<JsonText>, ApiError> {
+        self.send(target, ApiCall::MergeWith(Apply { force: false, ..how }.params(), patch), None).await
+    }
+
+    /// A dry run of a create. The server checks the object in full before it finds that the name is taken.
+    pub async fn try_create(&self, collection: &ResourceRef, object: &JsonText) -> Result<(), ApiError> {
+        self.call::<serde::de::IgnoredAny>(collection, ApiCall::TryCreate(object)).await.map(drop)
+    }
+
+    pub async fn log(&self, pod: &ResourceRef, params: LogParams) -> Result<String, ApiError> {
+        let answer = self.exchange(&pod.clone().subresource("log"), ApiCall::Log(params), None).await?;
+        Ok(String::from_utf8_lossy(&answer.body).into_owned())
     }
 
     pub async fn get<K: DeserializeOwned>(&self, target: &ResourceRef) -> Result<Option<K>, ApiError> {
@@ -174,16 +215,36 @@ impl Cluster {
 
     /// Deletes the object unless it fails the preconditions (`uid`, `resourceVersion`). An absent one counts as deleted.
     pub async fn delete(&self, target: &ResourceRef, preconditions: Value) -> Result<(), ApiError> {
+        self.delete_with(target, preconditions, PropagationPolicy::Background).await.map(drop)
+    }
+
+    /// The same, and returns whether the object is known to be gone. A finalizer or a grace period may still hold it.
+    pub async fn delete_with(
+        &self,
+        target: &ResourceRef,
+        preconditions: Value,
+        propagation: PropagationPolicy,
+    ) -> Result<bool, ApiError> {
+        #[derive(Deserialize)]
+        struct Deleted {
+            #[serde(default)]
+            metadata: kube::api::ObjectMeta,
+        }
         let field = |name: &str| preconditions[name].as_str().map(String::from);
-        let preconditions = Preconditions { uid: field("uid"), resource_version: field("resourceVersion") };
-        match self.call::<serde::de::IgnoredAny>(target, ApiCall::Delete(preconditions)).await {
-            Err(error) if !error.is_absent() => Err(error),
-            _ => Ok(()),
+        let params = DeleteParams {
+            preconditions: Some(Preconditions { uid: field("uid"), resource_version: field("resourceVersion") }),
+            propagation_policy: Some(propagation),
+            ..DeleteParams::default()
+        };
+        match self.call::<Deleted>(target, ApiCall::Delete(params)).await {
+            Ok(deleted) => Ok(deleted.metadata.deletion_timestamp.is_none()),
+            Err(error) if error.is_absent() => Ok(true),
+            Err(error) => Err(error),
         }
     }
 
     async fn call<K: DeserializeOwned>(&self, target: &ResourceRef, call: ApiCall<'_>) -> Result<K, ApiError> {
-        self.send(target, call, None).await
+        Ok(self.send(target, call, None).await?.body)
     }
 
     async fn send<K: DeserializeOwned>(
@@ -191,25 +252,31 @@ impl Cluster {
         target: &ResourceRef,
         call: ApiCall<'_>,
         accept: Option<&'static str>,
-    ) -> Result<K, ApiError> {
+    ) -> Result<ApiAnswer<K>, ApiError> {
+        let verb = call.verb();
+        let ApiAnswer { body, warnings } = self.exchange(target, call, accept).await?;
+        let unreadable =
+            |error: serde_json::Error| ApiError::new(verb, target, ErrorKind::Unreadable(error.to_string()));
+        Ok(ApiAnswer { body: serde_json::from_slice(&body).map_err(unreadable)?, warnings })
+    }
+
+    async fn exchange(
+        &self,
+        target: &ResourceRef,
+        call: ApiCall<'_>,
+        accept: Option<&'static str>,
+    ) -> Result<ApiAnswer<Vec<u8>>, ApiError> {
         let verb = call.verb();
         let exchange = async {
             let mut request =
                 call.to(target).map_err(|error| ErrorKind::refused(400, "BadRequest", &error.to_string()))?;
             request.headers_mut().extend(accept.map(|accept| (ACCEPT, HeaderValue::from_static(accept))));
             let _permit = futures::future::OptionFuture::from(self.permits.as_deref().map(Semaphore::acquire)).await;
-            let text = tokio::time::timeout(DEADLINE, self.answer(request))
-                .await
-                .map_err(|_| ErrorKind::timeout(DEADLINE))??;
-            serde_json::from_str(&text).map_err(|error| ErrorKind::Unreadable(error.to_string()))
+            let answer = async {
+                answer::read(self.client.send(request.map(Into::into)).await?, self.bytes_left.as_deref()).await
+            };
+            tokio::time::timeout(DEADLINE, answer).await.map_err(|_| ErrorKind::timeout(DEADLINE))?
         };
         exchange.await.map_err(|cause| ApiError::new(verb, target, cause))
-    }
-
-    /// Read as it comes, since kube's own text holds a long list three times over.
-    async fn answer(&self, request: Request<Vec<u8>>) -> Result<String, ErrorKind> {
-        let (body, mut bytes) = (self.client.request_stream(request).await?, Vec::new());
-        futures::io::copy_buf(body, &mut bytes).await.map_err(|error| ErrorKind::Unreachable(causes(&error)))?;
-        String::from_utf8(bytes).map_err(|error| ErrorKind::Unreadable(error.to_string()))
     }
 }

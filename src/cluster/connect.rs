@@ -14,7 +14,17 @@ use crate::text::causes;
 #[error("{0}")]
 pub struct ConnectError(String);
 
-pub async fn connect(kubeconfig: Option<PathBuf>, context: Option<String>) -> Result<Cluster, ConnectError> {
+/// Whom to act as, in place of the kubeconfig's user.
+pub struct Impersonation {
+    pub user: String,
+    pub groups: Vec<String>,
+}
+
+pub async fn connect(
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
+    impersonation: Option<Impersonation>,
+) -> Result<Cluster, ConnectError> {
     let unusable = |error: &dyn std::error::Error| {
         ConnectError(format!("no usable kubeconfig: {}; check --kubeconfig, --context and KUBECONFIG", causes(error)))
     };
@@ -28,6 +38,9 @@ pub async fn connect(kubeconfig: Option<PathBuf>, context: Option<String>) -> Re
         Err(error) if named => return Err(unusable(&error)),
         Err(error) => Config::incluster().map_err(|_| unusable(&error))?,
     };
+    if let Some(Impersonation { user, groups }) = impersonation {
+        (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (Some(user), Some(groups));
+    }
     // kube would silently retry a 429 for minutes, and a budget's refusal is a 429.
     config.default_retry = false;
     Ok(Cluster::new(Client::try_from(config).map_err(|error| unusable(&error))?))

@@ -2,7 +2,7 @@
 //!
 //! An API whose server is down is marked stale: its kinds are unknown, which is not the same as gone.
 
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{cell::RefCell, sync::Arc, time::Duration};
 
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -157,6 +157,10 @@ impl Discovery {
         }
     }
 
+    pub fn has_group(&self, group: &str) -> bool {
+        self.kinds.iter().any(|known| known.all.group == group)
+    }
+
     pub fn find(&self, api_version: &str, kind: &str) -> Result<&Kind, DiscoveryError> {
         let wanted = ResourceRef::new(api_version, "");
         let named = || self.kinds.iter().filter(|known| known.name == kind);
@@ -207,7 +211,7 @@ impl Discovery {
 /// Discovery that is read when first needed, and again when it may be out of date.
 pub struct DiscoveryCache {
     cluster: Cluster,
-    latest: RefCell<Option<(Instant, Rc<Discovery>)>>,
+    latest: RefCell<Option<(Instant, Arc<Discovery>)>>,
     reading: tokio::sync::Mutex<()>,
 }
 
@@ -220,11 +224,11 @@ impl DiscoveryCache {
     }
 
     /// However old, and with no call.
-    pub fn cached(&self) -> Option<Rc<Discovery>> {
+    pub fn cached(&self) -> Option<Arc<Discovery>> {
         self.latest.borrow().as_ref().map(|(_, discovery)| discovery.clone())
     }
 
-    pub async fn fresh(&self) -> Result<Rc<Discovery>, ApiError> {
+    pub async fn fresh(&self) -> Result<Arc<Discovery>, ApiError> {
         self.no_older_than(Duration::from_millis(50)).await
     }
 
@@ -232,7 +236,7 @@ impl DiscoveryCache {
     pub async fn ensure_kinds<'a>(
         &self,
         mut kinds: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> Result<Rc<Discovery>, ApiError> {
+    ) -> Result<Arc<Discovery>, ApiError> {
         let known = self.no_older_than(Self::GOOD_FOR).await?;
         if kinds.all(|(api_version, kind)| known.find(api_version, kind).is_ok()) {
             Ok(known)
@@ -241,7 +245,7 @@ impl DiscoveryCache {
         }
     }
 
-    async fn no_older_than(&self, age: Duration) -> Result<Rc<Discovery>, ApiError> {
+    async fn no_older_than(&self, age: Duration) -> Result<Arc<Discovery>, ApiError> {
         let asked = Instant::now();
         let cached =
             || self.latest.borrow().clone().filter(|(read, _)| *read + age >= asked).map(|(_, discovery)| discovery);
@@ -252,7 +256,7 @@ impl DiscoveryCache {
         if let Some(discovery) = cached() {
             return Ok(discovery);
         }
-        let (began, discovery) = (Instant::now(), Rc::new(Discovery::read(&self.cluster).await?));
+        let (began, discovery) = (Instant::now(), Arc::new(Discovery::read(&self.cluster).await?));
         self.latest.replace(Some((began, discovery.clone())));
         Ok(discovery)
     }

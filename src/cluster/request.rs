@@ -2,12 +2,13 @@
 
 use http::header::{CONTENT_TYPE, HeaderValue};
 use kube::{
-    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams},
     core::request,
 };
 use serde_json::Value;
 
 use super::resource_ref::ResourceRef;
+use crate::json::JsonText;
 
 pub const MANAGER: &str = "keelson";
 
@@ -16,20 +17,26 @@ pub enum ApiCall<'a> {
     /// The selectors come from the target.
     List(ListParams),
     Create(&'a Value),
-    Apply(PatchParams, &'a Value),
+    /// A dry run of a create.
+    TryCreate(&'a JsonText),
+    Apply(PatchParams, &'a JsonText),
+    /// A merge patch with parameters of the caller's.
+    MergeWith(PatchParams, &'a JsonText),
     Merge(&'a Value),
     JsonPatch(&'a Value),
-    Delete(Preconditions),
+    Delete(DeleteParams),
+    /// The target is a pod.
+    Log(LogParams),
 }
 
 impl ApiCall<'_> {
     /// As RBAC spells it.
     pub fn verb(&self) -> &'static str {
         match self {
-            Self::Get => "get",
+            Self::Get | Self::Log(_) => "get",
             Self::List(_) => "list",
-            Self::Create(_) => "create",
-            Self::Apply(..) | Self::Merge(_) | Self::JsonPatch(_) => "patch",
+            Self::Create(_) | Self::TryCreate(_) => "create",
+            Self::Apply(..) | Self::MergeWith(..) | Self::Merge(_) | Self::JsonPatch(_) => "patch",
             Self::Delete(_) => "delete",
         }
     }
@@ -38,7 +45,7 @@ impl ApiCall<'_> {
         let (collection, name) = (request::Request::new(target.collection_path()), target.name.as_deref());
         let name = name.unwrap_or_default();
         let field_manager = Some(MANAGER.to_owned());
-        let patch = |params: &PatchParams, patch: Patch<&Value>| match target.subresource {
+        let patch = |params: &PatchParams, patch: Patch<&JsonText>| match target.subresource {
             Some(subresource) => collection.patch_subresource(subresource, name, params, &patch),
             None => collection.patch(name, params, &patch),
         };
@@ -60,15 +67,20 @@ impl ApiCall<'_> {
                 }
             }
             Self::Apply(params, body) => Ok(patch(&params, Patch::Apply(body))?.map(escape_for_yaml)),
-            Self::Merge(body) => patch(&PatchParams { field_manager, ..PatchParams::default() }, Patch::Merge(body)),
+            Self::TryCreate(body) => {
+                collection.create(&PostParams { field_manager, dry_run: true }, body.as_str().into())
+            }
+            Self::MergeWith(params, body) => patch(&params, Patch::Merge(body)),
+            Self::Merge(body) => {
+                patch(&PatchParams { field_manager, ..PatchParams::default() }, Patch::Merge(&JsonText::of(body)))
+            }
             Self::JsonPatch(body) => {
                 let mut request = Self::Merge(body).to(target)?;
                 request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json-patch+json"));
                 Ok(request)
             }
-            Self::Delete(preconditions) => {
-                collection.delete(name, &DeleteParams::background().preconditions(preconditions))
-            }
+            Self::Delete(params) => collection.delete(name, &params),
+            Self::Log(params) => collection.logs(name, &params),
         }
     }
 }

@@ -34,6 +34,8 @@ pub struct Link {
     /// `Kind/name`.
     pub object: String,
     pub verdict: Verdict,
+    /// The object itself, in the last link only.
+    pub whole: Option<Value>,
     /// Its latest Warning, or why the search cannot go on below it.
     pub notes: Vec<String>,
 }
@@ -52,7 +54,7 @@ impl<'a> Tracer<'a> {
         let mut verdict = self.verdict(kind, &object).await;
         loop {
             let name = format!("{}/{}", text(&object["kind"]), text(&object["metadata"]["name"]));
-            let mut link = Link { object: name, verdict, notes: Vec::new() };
+            let mut link = Link { object: name, verdict, whole: None, notes: Vec::new() };
             let mut next = None;
             if link.verdict.state != State::Ready {
                 link.notes.extend(self.warning(&object, &link.verdict).await);
@@ -61,11 +63,12 @@ impl<'a> Tracer<'a> {
                     Err(error) => link.notes.push(error.to_string()),
                 }
             }
+            let Some(child) = next.filter(|_| chain.len() + 1 < DEEPEST) else {
+                chain.push(Link { whole: Some(object), ..link });
+                return chain;
+            };
             chain.push(link);
-            match next.filter(|_| chain.len() < DEEPEST) {
-                Some(child) => (object, verdict) = child,
-                None => return chain,
-            }
+            (object, verdict) = child;
         }
     }
 
@@ -123,7 +126,9 @@ impl<'a> Tracer<'a> {
             (keelson_api::GROUP, "Bundle") => {
                 let status = BundleStatus::deserialize(&object["status"]).unwrap_or_default();
                 let entries = status.inventory.into_iter().chain(status.observed);
-                return self.named(entries.filter(|entry| entry.state != Some(State::Ready)).take(20)).await;
+                return self
+                    .named(entries.filter(|entry| entry.state.is_some_and(|state| state != State::Ready)).take(20))
+                    .await;
             }
             ("apps", "Deployment") => &[("apps", "ReplicaSet")],
             ("apps", _) | ("batch", "Job") | ("", "ReplicationController") => &[("", "Pod")],

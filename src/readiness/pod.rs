@@ -14,6 +14,15 @@ use super::{
 #[serde(rename_all = "camelCase")]
 struct RestartSpec {
     restart_policy: Option<String>,
+    init_containers: Option<Vec<ContainerPolicy>>,
+    containers: Option<Vec<ContainerPolicy>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContainerPolicy {
+    name: Option<String>,
+    termination_message_policy: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,7 +60,8 @@ struct StateDetail {
 }
 
 pub fn judge(pod: &Value) -> Verdict {
-    let (spec, status): (RestartSpec, PodReport) = (section::read(&pod["spec"]), section::read(&pod["status"]));
+    let (spec, mut status): (RestartSpec, PodReport) = (section::read(&pod["spec"]), section::read(&pod["status"]));
+    drop_logs(&spec, &mut status);
     let containers = || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
     match status.phase.as_deref() {
         Some("Succeeded") => return Verdict::new(State::Ready, "it ran to its end"),
@@ -80,6 +90,26 @@ pub fn judge(pod: &Value) -> Verdict {
     });
     let unready = || find(pod, "Ready").map_or_else(|| "it has not started".into(), |condition| condition.describe());
     Verdict::new(State::Progressing, crashed.unwrap_or_else(unready))
+}
+
+/// Under this policy a termination message is the end of the log, and a verdict may go into a status or an Event.
+fn drop_logs(spec: &RestartSpec, status: &mut PodReport) {
+    let policies = spec.init_containers.iter().chain(&spec.containers).flatten();
+    let quoting_logs = Vec::from_iter(
+        policies
+            .filter(|it| it.termination_message_policy.as_deref() == Some("FallbackToLogsOnError"))
+            .map(|it| &it.name),
+    );
+    for container in status
+        .init_container_statuses
+        .iter_mut()
+        .chain(&mut status.container_statuses)
+        .flatten()
+        .filter(|it| quoting_logs.contains(&&it.name))
+    {
+        let states = container.state.iter_mut().chain(&mut container.last_state);
+        states.filter_map(|state| state.terminated.as_mut()).for_each(|terminated| terminated.message = None);
+    }
 }
 
 fn join(reason: Option<&str>, message: Option<&str>) -> String {
@@ -113,5 +143,23 @@ impl ContainerReport {
             Some(exit) => format!("{reason}: {exit}"),
             None => format!("container {}: {}", self.name(), waiting.describe()),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_termination_message_is_shown_unless_it_is_the_log() {
+        for (policy, is_shown) in [("File", true), ("FallbackToLogsOnError", false)] {
+            let container = json!({"name": "c", "state": {"terminated": {"exitCode": 1, "message": "hunter2"}}});
+            let spec = json!({"containers": [{"name": "c", "terminationMessagePolicy": policy}]});
+            let verdict =
+                judge(&json!({"spec": spec, "status": {"phase": "Failed", "containerStatuses": [container]}}));
+            assert_eq!((verdict.state, verdict.message.contains("hunter2")), (State::Failed, is_shown));
+        }
     }
 }

@@ -70,7 +70,6 @@ impl Verdict {
     }
 
     /// Whether a user's rule went over one of its limits. The message says which.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn is_too_costly(&self) -> bool {
         self.hit_limit
     }

@@ -116,10 +116,12 @@ impl ControlPlane {
     pub async fn start_api_server(&self) -> Result<()> {
         // Kubernetes lets no Service point at loopback.
         let endpoints = if self.address == "127.0.0.1" { "none" } else { "lease" };
+        // Simulated nodes have made-up addresses, which the API server must never dial for a log.
+        let kubelet_address = if self.address == "127.0.0.1" { "InternalDNS" } else { "InternalIP" };
         let flags = format!(
             "--etcd-servers={0} --secure-port={1} --bind-address={2} --advertise-address={2} --allow-privileged \
              --endpoint-reconciler-type={endpoints} --service-cluster-ip-range={3}.0/17 \
-             --kubelet-preferred-address-types=InternalIP --enable-aggregator-routing \
+             --kubelet-preferred-address-types={kubelet_address} --enable-aggregator-routing \
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
              --authorization-mode=Node,RBAC --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \

@@ -7,6 +7,7 @@ pub mod api;
 pub mod assets;
 pub mod azure;
 pub mod bus;
+mod container_logs;
 pub mod control_plane;
 pub mod explore;
 pub mod fake_nodes;

@@ -3,5 +3,6 @@
 mod check;
 mod commands;
 mod readiness;
+mod sets;
 mod terminal;
 mod wait;

@@ -1,96 +1,189 @@
-//! Keeps the inventory in step with a run. It names an object before that object is created.
+//! Keeps the stored state in step with a run. The inventory names an object before that object is created.
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use keelson_api::inventory::Entry;
+use serde_json::{Value, json};
 
 use super::{
-    config::Engine,
-    item::RunItem,
-    results::{ApplyResult, ObjectAction, ObjectResult},
+    config::{Engine, RunOptions},
+    item::{Run, RunItem},
+    results::{ApplyResult, ObjectAction, ObjectResult, Waiting},
 };
 use crate::{
     bundle::{
-        desired::{ApplyProblem, ApplyStage},
-        managed_fields,
+        inventory_store::InventoryStore,
         plan::{self, NeededChange},
+        problem::{ApplyProblem, ProblemCause},
+        revision_store,
     },
-    cluster::ApiError,
+    cluster::ResourceRef,
+    json::text,
 };
 
-/// What an inventory may take of the 1 MiB that a ConfigMap, or with its spec a Bundle, can safely hold.
-pub const INVENTORY_BYTES: usize = 1_000_000;
-
-/// Where a set's inventory is kept.
-pub trait InventoryStore {
-    async fn save(&mut self, inventory: &[Entry]) -> Result<(), ApiError>;
-}
-
 impl Engine<'_> {
-    /// Saves an entry for every object that is about to be created, adopted or changed.
+    /// Saves the operation, and an entry for every object that is about to be created, adopted or changed.
     pub(super) async fn record_inventory(
         &self,
-        items: &mut [RunItem],
-        inventory: &mut Vec<Entry>,
+        run: &mut Run,
+        options: &RunOptions<'_>,
+        result: &mut ApplyResult,
         store: &mut impl InventoryStore,
     ) -> Result<(), ApplyProblem> {
-        let mut entries: BTreeMap<_, _> = inventory.iter().map(|entry| (entry.key(), entry.clone())).collect();
-        let mut changed = false;
-        for item in items.iter().filter(|item| item.is_pending()) {
-            let uid = item.live.as_ref().and_then(|live| live["metadata"]["uid"].as_str()).unwrap_or_default();
+        let mut entries: BTreeMap<_, _> = run.state.inventory.drain(..).map(|entry| (entry.key(), entry)).collect();
+        for item in run.items.iter().filter(|item| item.is_due()) {
+            let uid = item.live.as_ref().filter(|_| !item.is_replaced).map_or("", |live| &live.uid);
             // Until the write is known to have landed, the object may hold either manifest, so it matches neither.
             if entries.get(&item.desired.key).is_none_or(|entry| {
                 entry.uid != uid || (item.change == NeededChange::Apply && !entry.digest.is_empty())
             }) {
                 entries.insert(item.desired.key.clone(), Entry { uid: uid.into(), ..item.desired.entry() });
-                changed = true;
             }
         }
-        // The inventory cannot come before its own namespace, which is never pruned anyway.
-        let is_own_namespace = |item: &&mut RunItem| {
+        run.state.inventory = entries.into_values().collect();
+        let has_deletions = !run.spent_hooks.is_empty()
+            || run.state.is_being_deleted()
+            || run.state.inventory.iter().any(|entry| entry.obsolete);
+        if run.state == result.state
+            && !has_deletions
+            && run.to_keep.is_none()
+            && !run.items.iter().any(RunItem::is_due)
+        {
+            return Ok(());
+        }
+        if !self.set.is_bundle && run.state.revisions.len() > result.state.revisions.len() {
+            let user = self.user().await;
+            run.state.revisions.last_mut().into_iter().for_each(|revision| revision.applied_by = user.clone());
+        }
+        self.create_own_namespace(run, options).await?;
+        store.save(&run.state).await.map_err(|error| match error.code() == 409 {
+            true => ApplyProblem::new(
+                ProblemCause::Conflict,
+                "the set was changed by someone else during this run; run it again",
+            ),
+            false
+                if error
+                    .status()
+                    .and_then(|status| status.details.as_ref())
+                    .is_some_and(|details| details.kind == "namespaces") =>
+            {
+                ApplyProblem::cluster(format_args!(
+                    "namespace {} does not exist; check -n, or pass --create-namespace",
+                    self.set.namespace
+                ))
+            }
+            false => ApplyProblem::cluster(format_args!("the inventory cannot be written: {error}")),
+        })?;
+        result.state = run.state.clone();
+        Ok(())
+    }
+
+    async fn user(&self) -> String {
+        let review = self.cluster.create::<Value>(&ResourceRef::all::<SelfSubjectReview>(), &json!({})).await;
+        crate::text::clip(text(&review.unwrap_or_default()["status"]["userInfo"]["username"]), 128)
+    }
+
+    /// The inventory cannot come before its own namespace, which is never pruned anyway.
+    async fn create_own_namespace(&self, run: &mut Run, options: &RunOptions<'_>) -> Result<(), ApplyProblem> {
+        let is_own = |item: &&mut RunItem| {
             item.desired.is("", "Namespace") && item.desired.key.name == self.set.namespace && item.live.is_none()
         };
-        if let Some(namespace) = items.iter_mut().find(is_own_namespace) {
-            self.write(std::slice::from_mut(namespace), ApplyStage::Foundations).await;
-        }
-        if changed {
-            let recorded: Vec<_> = entries.into_values().collect();
-            store.save(&recorded).await.map_err(|error| match error.code() {
-                409 => ApplyProblem::cluster("the set was changed by someone else during this run; run it again"),
-                _ => ApplyProblem::cluster(format_args!("the inventory cannot be written: {error}")),
-            })?;
-            *inventory = recorded;
+        if let Some(namespace) = run.items.iter_mut().filter(|item| item.is_pending()).find(is_own) {
+            // There is no lock yet.
+            Engine { guard: None, ..*self }.write_one(namespace).await;
+        } else if options.creates_namespace {
+            let created = self
+                .cluster
+                .create::<Value>(
+                    &ResourceRef::new("v1", "namespaces"),
+                    &json!({"metadata": {"name": self.set.namespace}}),
+                )
+                .await;
+            created
+                .err()
+                .filter(|error| error.code() != 409)
+                .map_or(Ok(()), |error| Err(ApplyProblem::cluster(error)))?;
         }
         Ok(())
     }
 
+    /// A set whose manifests cannot be kept is applied all the same.
+    pub(super) async fn keep_revision(
+        &self,
+        run: &mut Run,
+        options: &RunOptions<'_>,
+        result: &mut ApplyResult,
+        store: &mut impl InventoryStore,
+    ) {
+        if let Some((content, revision)) = run.to_keep.take().zip(result.state.revisions.last_mut()) {
+            match revision_store::keep(self.cluster, self.set, revision.number, content, store.owner().await).await {
+                Ok(checksum) => revision.checksum = checksum,
+                Err(why) => {
+                    revision.not_kept = crate::text::clip(&why.to_string(), 256);
+                    let hooks = result.state.progress.as_ref().is_some_and(|progress| progress.has_delete_hooks)
+                        && !self.set.is_bundle;
+                    let lost = if hooks {
+                        "it cannot be restored, and its delete hooks cannot run"
+                    } else {
+                        "it cannot be restored"
+                    };
+                    result.warnings.push(format!("revision {} is not kept, so {lost}: {why}", revision.number));
+                }
+            }
+        }
+        for revision in result.state.surplus_revisions(options.revisions_kept.max(1)) {
+            if options.revisions_kept > 0 || !revision.checksum.is_empty() {
+                // One that stays goes with the inventory, which owns it.
+                let _ = revision_store::discard(self.cluster, self.set, &revision).await;
+            }
+            result.state.revisions.retain(|kept| kept.number != revision.number);
+        }
+    }
+
     /// Moves what became of each object into `summary`, and brings its inventory up to date.
-    pub(super) fn collect_results(&self, items: Vec<RunItem>, summary: &mut ApplyResult) {
-        let mut entries: BTreeMap<_, _> = summary.inventory.drain(..).map(|entry| (entry.key(), entry)).collect();
-        for RunItem { desired, live, change, result, .. } in items {
+    pub(super) fn collect_results(&self, run: &mut Run, summary: &mut ApplyResult) {
+        if self.dry_run {
+            summary.state = run.state.clone();
+        }
+        let mut entries: BTreeMap<_, _> = summary.state.inventory.drain(..).map(|entry| (entry.key(), entry)).collect();
+        let mut terminating = Vec::new();
+        for RunItem { desired, live, change, result, warnings, is_deferred, .. } in std::mem::take(&mut run.items) {
+            summary.warnings.extend(warnings.iter().map(|warning| desired.describe(warning)));
             let (action, after) = match result {
-                Some(Ok(done)) => done,
                 Some(Err(problem)) => {
                     summary.problems.push(problem);
                     continue;
                 }
-                None => continue,
+                Some(Ok(_)) if is_deferred => continue,
+                Some(Ok(done)) => done,
+                None => {
+                    summary.unapplied.push(desired.key);
+                    continue;
+                }
             };
+            if action == ObjectAction::Terminating {
+                terminating.push((desired.key.clone(), desired.target()));
+            }
             if let Some(entry) = entries.get_mut(&desired.key) {
                 entry.drift = if let ObjectAction::Drifted(drift) = &action { drift.clone() } else { String::new() };
                 // Unless the set has written, the old fingerprint stays, so that a field which it lost is still compared.
-                if let Some(after) = after.as_ref().filter(|after| {
-                    change != NeededChange::Nothing && Some(*after) != live.as_ref() || change == NeededChange::Apply
-                }) {
+                let has_written = |after: &&_| match change {
+                    NeededChange::Repair => live.as_ref().is_none_or(|live| !live.is_same_version(after)),
+                    // A hook may have been made by a run that was cut short.
+                    _ => change == NeededChange::Apply || desired.hook_run.is_some(),
+                };
+                if let Some(after) = after.as_ref().filter(has_written) {
                     entry.api_version = desired.kind.all.api_version();
                     entry.expires_from = plan::earliest_expiry(&desired, after);
-                    entry.uid = after["metadata"]["uid"].as_str().unwrap_or_default().into();
-                    (entry.digest, entry.fields) =
-                        (desired.digest, managed_fields::fingerprint(after, &self.set.manager()));
+                    (entry.uid, entry.digest, entry.fields) =
+                        (after.uid.clone(), desired.digest, after.fingerprint.clone());
                 }
             }
-            summary.objects.push(ObjectResult { key: desired.key, kind: desired.kind, action, before: live, after });
+            let (before, after) = (live.filter(|_| self.dry_run).map(|live| live.text), after.map(|after| after.text));
+            summary.objects.push(ObjectResult { key: desired.key, kind: desired.kind, action, before, after });
         }
-        summary.inventory = entries.into_values().collect();
+        summary.state.inventory = entries.into_values().collect();
+        summary.waiting = (!terminating.is_empty()).then_some(Waiting::Gone(terminating));
     }
 }

@@ -1,136 +1,99 @@
-//! The writing half of a run: dry runs and applies.
+//! The writing half of a run.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
-use serde_json::{Value, json};
+use keelson_api::marks;
+use kube::api::PropagationPolicy;
+use serde_json::json;
 
 use super::{
-    config::{Engine, RunOptions},
-    item::RunItem,
+    config::Engine,
+    item::{RunItem, WriteGroup},
     results::ObjectAction,
 };
 use crate::{
     bundle::{
-        concurrency::concurrently,
-        desired::ApplyStage,
-        diff, live, managed_fields,
+        concurrency::{concurrently, offload},
+        diff,
+        live_object::LiveObject,
         plan::{self, NeededChange},
-        set_id::SetId,
+        problem::ApplyProblem,
+        refusal,
     },
-    cluster::{ApiError, backoff::Backoff, client::Apply},
+    cluster::ApiError,
 };
 
 const NEW_KIND_SERVED_WITHIN: Duration = Duration::from_secs(30);
 
 impl Engine<'_> {
-    /// Sends a dry run for every change that the API server can check yet.
-    pub(super) async fn check(&self, items: &mut [RunItem], options: &RunOptions<'_>) {
-        let changing_definitions: BTreeSet<_> =
-            (items.iter().filter(|item| item.is_pending() && item.desired.key.group == "apiextensions.k8s.io"))
-                .map(|item| item.desired.key.name.clone())
-                .collect();
-        let is_namespace = |item: &&RunItem| item.is_pending() && item.desired.is("", "Namespace");
-        let new_namespaces: BTreeSet<_> =
-            items.iter().filter(is_namespace).map(|item| item.desired.key.name.clone()).collect();
-        let checks = items.iter_mut().filter(|item| item.is_pending() && !item.checked).map(async |item| {
-            let (desired, all) = (&item.desired, &item.desired.kind.all);
-            let is_namespace_new = new_namespaces.contains(&desired.key.namespace);
-            let only_reports = item.change == NeededChange::Repair && !(options.repairs)(&desired.key);
-            if item.change == NeededChange::Repair && !only_reports && !self.dry_run {
-                return;
+    pub(super) async fn write(&self, items: &mut [RunItem], group: &WriteGroup) {
+        let of_group = items
+            .iter_mut()
+            .filter(|item| item.is_due() && (&item.position, item.desired.ordering.stage) == (&group.0, group.1));
+        concurrently(of_group.map(|item| self.write_one(item))).await;
+    }
+
+    pub(super) async fn write_one(&self, item: &mut RunItem) {
+        if self.is_stopped() {
+            return;
+        }
+        let written = async {
+            if item.is_replaced && !self.delete_old(item).await? {
+                return Ok((ObjectAction::Terminating, None));
             }
-            let answer = match changing_definitions.contains(&format!("{}.{}", all.plural, all.group)) {
-                true => None,
-                false => Some(self.send(item, true).await)
-                    .filter(|answer| !answer.as_ref().is_err_and(|error| may_pass_later(error, is_namespace_new))),
-            };
-            item.checked = answer.is_some();
-            item.result = match answer {
-                Some(Err(error)) => Some(Err(item.desired.problem(describe_error(&error)))),
-                answer if self.dry_run || only_reports => {
-                    let after = answer.and_then(Result::ok).unwrap_or_else(|| item.desired.object.clone());
-                    Some(Ok(match self.action(item, &after) {
-                        ObjectAction::Repaired(drift) if only_reports => {
-                            (ObjectAction::Drifted(drift), item.live.clone())
-                        }
-                        _ if only_reports => (ObjectAction::Unchanged, item.live.clone()),
-                        action => (action, Some(after)),
-                    }))
-                }
-                _ => None,
-            };
-        });
-        concurrently(checks).await;
+            // A retry reads the object again, by when a part of the change may have been made.
+            let (before, after) = (item.live.clone(), self.send(item, false).await?);
+            item.live = before.or(item.live.take());
+            Ok((self.action(item, &after).await, Some(after)))
+        };
+        item.result = Some(written.await.map_err(|error| self.refused(item, &error)));
+        // Only its version is needed from here on, and a large set must not be held twice.
+        item.live.iter_mut().for_each(LiveObject::forget_text);
     }
 
-    pub(super) async fn write(&self, items: &mut [RunItem], stage: ApplyStage) {
-        let writes =
-            items.iter_mut().filter(|item| item.is_pending() && item.desired.stage == stage).map(async |item| {
-                item.result = Some(match self.send(item, false).await {
-                    Ok(after) => {
-                        let after = self.release_old_fields(item).await.unwrap_or(after);
-                        Ok((self.action(item, &after), Some(after)))
-                    }
-                    Err(error) => Err(item.desired.problem(describe_error(&error))),
-                });
-            });
-        concurrently(writes).await;
+    /// Returns whether it is gone.
+    async fn delete_old(&self, item: &mut RunItem) -> Result<bool, ApiError> {
+        let (Some(old), target) = (item.live.take(), item.desired.target()) else { return Ok(true) };
+        // A Job is held until its pods have gone, so that two runs of a migration never overlap.
+        let propagation =
+            if item.desired.is("batch", "Job") { PropagationPolicy::Foreground } else { PropagationPolicy::Background };
+        Ok(!old.is_terminating
+            && self.guarded(&target, self.cluster.delete_with(&target, json!({"uid": old.uid}), propagation)).await?)
     }
 
-    async fn send(&self, item: &mut RunItem, dry_run: bool) -> Result<Value, ApiError> {
-        let (target, manager) = (item.desired.target(), self.set.manager());
-        let mut backoff = Backoff::default();
-        let mut retries = 0..5;
-        loop {
-            // Unforced, a create loses to another set that made the object a moment ago.
-            let how = Apply { manager: &manager, force: item.live.is_some(), dry_run };
-            let body = plan::body(self.set, &item.desired, item.live.as_ref(), item.autoscaled);
-            let error = match self.cluster.apply(&target, body, how).await {
-                Err(error) if matches!(error.code(), 409 | 429 | 503) && retries.next().is_some() => error,
-                answer => return answer,
-            };
-            if error.code() == 409 {
-                let live = live::get(self.cluster, &target).await?;
-                let owner = live.as_ref().and_then(SetId::owning);
-                // The inventory names the object that was seen, so a successor would never be pruned.
-                let is_replaced = item.live.as_ref().is_some_and(|seen| {
-                    live.as_ref().is_none_or(|live| live["metadata"]["uid"] != seen["metadata"]["uid"])
-                });
-                if is_replaced
-                    || owner.is_some_and(|owner| owner != *self.set && Some(&owner) != item.taken_from.as_ref())
-                {
-                    return Err(error);
-                }
-                item.live = live;
+    pub(super) fn refused(&self, item: &RunItem, error: &ApiError) -> ApplyProblem {
+        let key = &item.desired.key;
+        let remedy = match refusal::is_immutable(error) && item.live.is_some() {
+            false => String::new(),
+            true if item.desired.may_be_replaced || plan::holds_data(&key.group, &key.kind) => {
+                "; Keelson does not delete this object to change it, so give it a new name".into()
             }
-            tokio::time::sleep(backoff.next_wait()).await;
-        }
+            true => format!(
+                "; give the object a new name, or annotate it {}: \"true\" to have it deleted and created again",
+                marks::REPLACE
+            ),
+        };
+        item.desired.problem(refusal::describe(error, &item.desired.object) + &remedy)
     }
 
-    /// An empty apply in the old set's name drops the fields that only it had.
-    async fn release_old_fields(&self, item: &RunItem) -> Option<Value> {
-        let (manager, object) = (item.taken_from.as_ref()?.manager(), &item.desired.object);
-        let metadata = json!({"name": item.desired.key.name, "uid": item.live.as_ref()?["metadata"]["uid"]});
-        let mut empty = json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata});
-        if managed_fields::owns_replicas(item.live.as_ref()?, &manager)
-            && (item.autoscaled || object["spec"]["replicas"].is_null())
-        {
-            empty["spec"] = json!({"replicas": item.live.as_ref()?["spec"]["replicas"]});
-        }
-        self.cluster
-            .apply(&item.desired.target(), empty, Apply { manager: &manager, force: false, dry_run: false })
-            .await
-            .ok()
-    }
-
-    fn action(&self, item: &RunItem, after: &Value) -> ObjectAction {
-        match (&item.change, &item.live) {
-            (NeededChange::Repair, live) => diff::drift(live.as_ref(), after, &self.set.manager())
-                .map_or(ObjectAction::Unchanged, ObjectAction::Repaired),
-            (_, None) => ObjectAction::Created,
-            (_, Some(live)) if diff::paths(live, after).is_empty() => ObjectAction::Unchanged,
-            _ => ObjectAction::Configured,
-        }
+    pub(super) async fn action(&self, item: &RunItem, after: &LiveObject) -> ObjectAction {
+        let is_repair = item.change == NeededChange::Repair;
+        let (kind, manager, after) = (item.desired.kind.clone(), self.set.manager(), after.text.clone());
+        let before = match &item.live {
+            _ if item.is_replaced => return ObjectAction::Replaced,
+            None if is_repair => return ObjectAction::Repaired("it was deleted".into()),
+            None => return ObjectAction::Created,
+            Some(live) => live.text.clone(),
+        };
+        offload([before.as_str().len() + after.as_str().len()], move || {
+            let (before, after) = (kind.typed(before.parsed()), after.parsed());
+            match is_repair {
+                true => diff::drift(before, after, &manager).map_or(ObjectAction::Unchanged, ObjectAction::Repaired),
+                false if diff::paths(before, after).is_empty() => ObjectAction::Unchanged,
+                false => ObjectAction::Configured,
+            }
+        })
+        .await
     }
 
     /// A CRD that was just applied is served a moment later.
@@ -150,33 +113,10 @@ impl Engine<'_> {
             let Ok(discovery) = self.discovery_cache.fresh().await else { return };
             let is_served =
                 |item: &RunItem| discovery.find(&item.desired.kind.all.api_version(), &item.desired.key.kind).is_ok();
-            if items.iter().filter(|item| item.is_pending()).all(is_served) {
+            if items.iter().filter(|item| item.is_due()).all(is_served) {
                 return;
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-    }
-}
-
-/// A dry run can fail because it needs an object that this set has yet to apply: a namespace, an account, a role, a class.
-fn may_pass_later(error: &ApiError, is_namespace_new: bool) -> bool {
-    if error.status().and_then(|status| status.details.as_ref()).is_some_and(|details| details.kind == "namespaces") {
-        return is_namespace_new && error.code() == 404;
-    }
-    let message = error.status().map_or("", |status| &status.message);
-    let lacks_object = ["not found", "no PriorityClass", "exceeded quota", "status unknown for quota"]
-        .iter()
-        .any(|sign| message.contains(sign));
-    error.code() == 404 || (error.code() == 403 && !error.lacks_right() && lacks_object)
-}
-
-/// The object is named already, so a plain refusal needs only the server's message.
-fn describe_error(error: &ApiError) -> String {
-    match error.status().filter(|_| !error.lacks_right() && error.code() != 401) {
-        Some(status) if status.message.contains("immutable") => {
-            format!("{}; delete the object so that it is created again, or give it a new name", status.message)
-        }
-        Some(status) => status.message.clone(),
-        None => error.to_string(),
     }
 }

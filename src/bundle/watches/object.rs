@@ -29,6 +29,7 @@ pub struct WatchedObject {
     /// Of the fields that its owning set has.
     pub fingerprint: String,
     pub owner: Option<String>,
+    pub has_set_label: bool,
     /// A Job with a TTL that has been deleted. It is kept as it was then.
     pub is_gone: bool,
     expires: bool,
@@ -52,6 +53,7 @@ impl WatchedObject {
             metadata: ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() },
             fingerprint,
             owner: owner.map(|owner| owner.to_string()),
+            has_set_label: object["metadata"]["labels"][keelson_api::marks::SET].is_string(),
             is_gone,
             expires,
             body: JsonText::of(&object),
@@ -62,8 +64,12 @@ impl WatchedObject {
         self.body.parsed()
     }
 
+    pub fn text(&self) -> &JsonText {
+        &self.body
+    }
+
     /// The same as [`Self::of`], but long fields are not parsed.
-    fn of_text(text: &str) -> serde_json::Result<Self> {
+    pub fn of_text(text: &str) -> serde_json::Result<Self> {
         if text.len() <= LONGEST_PARSED_FIELD {
             return serde_json::from_str(text).map(Self::of);
         }

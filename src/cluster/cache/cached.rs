@@ -30,6 +30,7 @@ pub trait Cached: Resource + DeserializeOwned + PartialEq + Send + Sync + 'stati
 }
 
 impl Cached for DynamicObject {}
+impl Cached for k8s_openapi::api::core::v1::ConfigMap {}
 impl Cached for k8s_openapi::api::core::v1::Secret {}
 impl Cached for keelson_api::NodeAgent {
     fn slim(&mut self) {

@@ -149,8 +149,6 @@ mod tests {
 
     use super::*;
 
-    impl Cached for ConfigMap {}
-
     fn map(version: u64, data: serde_json::Value) -> Raw {
         let metadata = json!({"name": "a", "uid": "1", "resourceVersion": version.to_string()});
         serde_json::from_value(json!({"metadata": metadata, "data": data})).unwrap()

@@ -10,12 +10,16 @@ use keelson_testbed::{
     World,
     api::{name, path_of, text},
     process::{ProcessGroup, output_of},
+    tenant::Tenant,
     wait::until,
     workloads::{config_map, deployment, merged, service},
 };
 use serde_json::{Value, json};
 
 use crate::Scores;
+
+const TEAMS: usize = 20;
+const BUNDLES: usize = 1000;
 
 /// As in Flux's own benchmark, the Deployment is scaled to zero.
 fn app(index: usize) -> [Value; 4] {
@@ -30,8 +34,6 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 pub async fn thousand_bundles(binary: &str, scores: &mut Scores) {
-    const TEAMS: usize = 20;
-    const BUNDLES: usize = 1000;
     let mut world = World::new(binary, 0).await;
     world.discard_plane_afterwards();
     let mut tenants = Vec::new();
@@ -61,9 +63,36 @@ pub async fn thousand_bundles(binary: &str, scores: &mut Scores) {
         0.0,
     );
 
+    scores.at_most(
+        "Drift repaired, p99 of 200 among those Bundles",
+        drift_repair(&world, &tenants, 0, Duration::ZERO).await,
+        "s",
+        1.0,
+    );
+    scores.at_most(
+        "Bundle controller with 1,000 Bundles, peak resident",
+        controller.process.memory("VmHWM"),
+        "MiB",
+        64.0,
+    );
+
+    world.add_namespace("hostile").await;
+    hostile_bundles(&world, &world.tenant("hostile").await).await;
+    let beside_hostile = drift_repair(&world, &tenants, 1, Duration::from_millis(150)).await;
+    scores.at_most("Drift repaired, p99 of 200 beside hostile Bundles", beside_hostile, "s", 1.0);
+    scores.at_most(
+        "Bundle controller with hostile Bundles too, peak resident",
+        controller.process.memory("VmHWM"),
+        "MiB",
+        512.0,
+    );
+}
+
+/// The 99th percentile of 200 repairs, in seconds, with this pause after each.
+async fn drift_repair(world: &World, tenants: &[Tenant], first: usize, pause: Duration) -> f64 {
     let mut times = Vec::new();
     let mut maps = world.api.watch("v1", "configmaps");
-    for index in (0..BUNDLES).step_by(5) {
+    for index in (first..BUNDLES).step_by(5) {
         let (map, namespace) = (format!("app-{index}"), &tenants[index % TEAMS].namespace);
         let began = Instant::now();
         let edited = world
@@ -73,15 +102,38 @@ pub async fn thousand_bundles(binary: &str, scores: &mut Scores) {
         let version = |object: &Value| text(&object["metadata"]["resourceVersion"]).parse::<u64>().unwrap();
         while !maps.next().await.is_some_and(|(seen, _)| name(&seen) == map && version(&seen) > version(&edited)) {}
         times.push(began.elapsed().as_secs_f64());
+        tokio::time::sleep(pause).await;
     }
     times.sort_by(f64::total_cmp);
-    scores.at_most("Drift repaired, p99 of 200 among those Bundles", times[times.len() * 99 / 100 - 1], "s", 1.0);
-    scores.at_most(
-        "Bundle controller with 1,000 Bundles, peak resident",
-        controller.process.memory("VmHWM"),
-        "MiB",
-        64.0,
+    times[times.len() * 99 / 100 - 1]
+}
+
+/// Costly rules, 32 MB of sources that are a hundred times that when parsed, and 16 watches of those sources.
+async fn hostile_bundles(world: &World, tenant: &Tenant) {
+    let (mut sources, path) = (Vec::new(), format!("/api/v1/namespaces/{}/configmaps", tenant.namespace));
+    for index in 0..32 {
+        let thing = json!({"apiVersion": "example.com/v1", "kind": "Thing", "metadata": {"name": format!("t{index}")}, "spec": vec![json!({"a": 0}); 120_000]});
+        world.api.try_create(&path, config_map(&format!("source-{index}"), &thing.to_string())).await.unwrap();
+        sources.push(json!({"configMap": format!("source-{index}")}));
+    }
+    let list = json!(Vec::from_iter(0..300));
+    let rule = json!({"group": "", "kind": "ConfigMap", "ready": format!("{list}.all(i, !self.data.key.matches('(a|b)*a(a|b){{20}}c'))")});
+    let selector =
+        |index: usize| json!({"matchExpressions": [{"key": format!("absent-{index}"), "operator": "DoesNotExist"}]});
+    let observe = Vec::from_iter(
+        (0..16).map(|index| json!({"apiVersion": "v1", "kind": "ConfigMap", "selector": selector(index)})),
     );
+    for index in 0..3 {
+        let text = String::from_iter(std::iter::repeat_with(|| if fastrand::bool() { 'a' } else { 'b' }).take(400_000));
+        tenant.bundle(&format!("large-{index}"), json!({"sources": sources})).await;
+        tenant
+            .bundle(
+                &format!("costly-{index}"),
+                json!({"resources": [config_map(&format!("text-{index}"), &text)], "readinessRules": [rule]}),
+            )
+            .await;
+    }
+    tenant.bundle("observer", json!({"observe": observe})).await;
 }
 
 /// Three rounds, each tool in a namespace of its own and each taking its turn to go first.
@@ -124,7 +176,7 @@ pub async fn apply_speed(binary: &str, scores: &mut Scores) {
     println!("1,000 objects, median seconds for {tools:?}: first {first:.2?}, again {again:.2?}");
     // No target: Keelson sends each new object twice, first as a dry run.
     scores.beside("First apply, against a bare concurrent client", first[1] / first[0], "x");
-    scores.at_least("Unchanged apply, speed against kubectl apply --server-side", again[2] / again[1], "x", 2.5);
+    scores.at_least("Unchanged apply, speed against kubectl apply --server-side", again[2] / again[1], "x", 10.0);
 }
 
 /// The controller manager's work on one tool's objects must not be billed to the next tool.

@@ -88,7 +88,7 @@ async fn every_problem_comes_at_once_before_anything_is_written() {
             "did you mean Deployment (apps/v1)?",
             "it serves it in networking.k8s.io/v1",
             "resources: [clusterroles], verbs: [get]",
-            ".spec.replica",
+            "spec.replica is no field of this kind",
             "70000",
             "not valid YAML",
         ],

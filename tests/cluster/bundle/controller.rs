@@ -39,8 +39,11 @@ async fn a_bundle_is_applied_turns_ready_prunes_and_then_rests() {
     tenant.bundle("shop", json!({"resources": [deployment("web", 2), service("web")]})).await;
     assert_says(&world.event("Bundle", "shop", "Pruned").await, &["/old deleted"]);
     until("the unused watch to stop", async || controller.metric("keelson_bundle_watches") == Some(2.0)).await;
-    assert_eq!(reasons(&world, "Bundle", "shop").await, ["Applied", "Ready", "Pruned"]);
     assert_eq!(tenant.reaches("shop", "Ready").await, "2 objects ready");
+    until("an Event for each step", async || {
+        reasons(&world, "Bundle", "shop").await == ["Applied", "Ready", "Pruned", "Ready"]
+    })
+    .await;
 
     // Not even a new controller has anything to write.
     drop(controller);
