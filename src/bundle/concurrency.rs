@@ -1,15 +1,30 @@
 //! Bounds the calls in flight, and keeps work on large objects off the thread that renews the Lease.
 
+use std::sync::LazyLock;
+
 use futures::StreamExt;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::{
+    runtime::{Builder, Runtime},
+    sync::{Semaphore, SemaphorePermit},
+    task::JoinHandle,
+};
 
 /// More would only queue in the API server.
 const CALLS_IN_FLIGHT: usize = 16;
 /// Work on less text than this takes a millisecond or two.
 const QUICK_BYTES: usize = 64 << 10;
 /// How much text may be in parsed form at once. That takes up to a hundred times the memory.
-const PARSED_BYTES: usize = 2 << 20;
+const PARSED_BYTES: usize = 1 << 20;
 
+/// An allocator keeps freed memory for the thread that used it, so larger objects than this are all parsed on one.
+const LARGE_BYTES: usize = 256 << 10;
+
+static FOR_LARGE_OBJECTS: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_current_thread()
+        .max_blocking_threads(1)
+        .build()
+        .expect("a runtime without drivers needs nothing from the system")
+});
 static PARSING: ParseBudget = ParseBudget::new();
 
 /// Makes large objects take turns at being parsed. Small ones never wait for them.
@@ -42,10 +57,17 @@ pub async fn offload<T: Send + 'static>(
     if total <= QUICK_BYTES {
         return work();
     }
+    if largest > LARGE_BYTES {
+        return joined(FOR_LARGE_OBJECTS.spawn_blocking(work)).await;
+    }
     let permit = PARSING.reserve(largest).await;
     on_another_thread(move || (work(), permit).0).await
 }
 
 pub async fn on_another_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+    joined(tokio::task::spawn_blocking(work)).await
+}
+
+async fn joined<T>(task: JoinHandle<T>) -> T {
+    task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

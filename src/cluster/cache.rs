@@ -20,12 +20,13 @@ pub use self::{
     raw::{Raw, Unreadable},
 };
 use self::{
-    budget::{Charge, TOO_LARGE},
+    budget::Charge,
     contents::{CacheKey, Contents},
     follow::follow,
     sink::Sink,
 };
 use super::{
+    answer::TOO_LARGE,
     client::Cluster,
     error::{ApiError, ErrorKind},
     resource_ref::ResourceRef,

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     bundle::{
-        concurrency::{ParseBudget, on_another_thread},
+        concurrency::{ParseBudget, offload, on_another_thread},
         hook,
         reason::BundleReason,
         status::{self, BundleState},
@@ -174,11 +174,7 @@ impl Reconciler<'_> {
             }
             _ => {
                 let (began, _permit, text) = (Instant::now(), JUDGING.reserve(size).await, seen.text().clone());
-                let object = kind.typed(if size > QUICKLY_JUDGED {
-                    on_another_thread(move || text.parsed()).await
-                } else {
-                    text.parsed()
-                });
+                let object = kind.typed(offload([size], move || text.parsed()).await);
                 let (verdict, again) = match hook::verdict(&object) {
                     Some(verdict) => (verdict, None),
                     None => {

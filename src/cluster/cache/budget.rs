@@ -7,12 +7,13 @@ use std::sync::{
 
 use tokio::sync::{Mutex, Semaphore};
 
-use crate::cluster::error::ErrorKind;
+use crate::cluster::{answer::TOO_LARGE, error::ErrorKind};
 
-pub const TOO_LARGE: u16 = 413;
 /// After an outage all caches list again, and what they read comes on top of what they hold.
-const LISTS_AT_ONCE: usize = 4;
+const LISTS_AT_ONCE: usize = 2;
 pub const BYTES_BETWEEN_YIELDS: usize = 128 << 10;
+/// Only yielding would let a call of another task through one hop at a time, and a repair takes dozens of hops.
+const BYTES_PER_SECOND: f64 = (24 << 20) as f64;
 
 pub struct Budget {
     limit: usize,
@@ -39,8 +40,8 @@ impl Budget {
         let mut since_yield = self.bytes_since_yield.lock().await;
         *since_yield += bytes;
         if *since_yield >= BYTES_BETWEEN_YIELDS {
-            *since_yield = 0;
-            tokio::task::yield_now().await;
+            let pause = std::time::Duration::from_secs_f64(std::mem::take(&mut *since_yield) as f64 / BYTES_PER_SECOND);
+            tokio::time::sleep(pause).await;
         }
     }
 }

@@ -11,7 +11,7 @@ use kube::{
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::timeout;
+use tokio::{sync::SemaphorePermit, time::timeout};
 
 use super::{
     budget::{Budget, Charge},
@@ -28,6 +28,7 @@ use crate::{
 const CONNECTION_BYTES: usize = 64 << 10;
 /// hyper's buffer grows up to this with the messages that it carries, and stays so.
 const MOST_BUFFER_BYTES: usize = 400 << 10;
+const PROMPT_ANSWER: Duration = Duration::from_secs(2);
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 
 pub struct BudgetedWatch<'a> {
@@ -37,7 +38,7 @@ pub struct BudgetedWatch<'a> {
     pub sink: &'a mut dyn Sink,
 }
 
-impl BudgetedWatch<'_> {
+impl<'a> BudgetedWatch<'a> {
     pub async fn until_error(mut self) -> Failure {
         match self.list().await {
             Ok(version) => ("watch", self.watch(version).await.unwrap_err()),
@@ -56,9 +57,7 @@ impl BudgetedWatch<'_> {
         self.sink.event(Event::Init)?;
         loop {
             let request = Request::new(self.target.collection_path()).list(&params);
-            let mut answer = self.open(request, Splitter::of_items()).await?;
-            // Taken only now, so that an API that does not answer holds up no other list.
-            let _permit = self.budget.lists.acquire().await;
+            let (_permit, mut answer) = self.open_list(request).await?;
             let read_page = async {
                 while let Some(item) = answer.next_object().await? {
                     self.sink.event(Event::InitApply(parse(&item)?))?;
@@ -72,6 +71,23 @@ impl BudgetedWatch<'_> {
                 return self.sink.event(Event::InitDone).map(|()| version);
             }
         }
+    }
+
+    /// The API server's work begins with the request, so that waits for its turn too. But an API that does not answer
+    /// must hold up no other list.
+    async fn open_list(
+        &mut self,
+        request: Result<http::Request<Vec<u8>>, request::Error>,
+    ) -> Result<(Option<SemaphorePermit<'a>>, Answer), ErrorKind> {
+        let lists = &self.budget.lists;
+        let (permit, mut opening) =
+            (lists.acquire().await.ok(), std::pin::pin!(self.open(request, Splitter::of_items())));
+        if let Ok(answer) = timeout(PROMPT_ANSWER, &mut opening).await {
+            return Ok((permit, answer?));
+        }
+        drop(permit);
+        let answer = opening.await?;
+        Ok((lists.acquire().await.ok(), answer))
     }
 
     async fn watch(&mut self, mut version: String) -> Result<Infallible, ErrorKind> {

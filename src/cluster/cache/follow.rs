@@ -10,12 +10,13 @@ use kube::{
 };
 
 use super::{
-    budget::{BYTES_BETWEEN_YIELDS, Budget, TOO_LARGE},
+    budget::{BYTES_BETWEEN_YIELDS, Budget},
     budgeted::BudgetedWatch,
     raw::Raw,
     sink::{Failure, PAGE_DEADLINE, PAGE_SIZE, Sink, WATCH_SECONDS},
 };
 use crate::cluster::{
+    answer::TOO_LARGE,
     backoff::Backoff,
     client::Cluster,
     error::{ApiError, ErrorKind},
