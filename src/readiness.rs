@@ -26,7 +26,7 @@ use serde_json::Value;
 
 use self::rules::Rules;
 pub use self::{
-    kinds::{group_and_kind, never_has_status},
+    kinds::{group_and_kind, miscased_kind, never_has_status},
     starter::starter_rule,
     verdict::{Ambiguity, SUSPENDED_BY_MANIFEST, Verdict},
 };

@@ -34,8 +34,13 @@ struct VerdictRow<'a> {
 pub fn run(options: CheckOptions) -> Result<(), CliError> {
     let (rules, manifests) = (options.rules.read()?, options.files.read());
     let (mut rule_errors, mut starters) = (0, BTreeMap::new());
-    let lines = manifests.documents.iter().map(|document| {
+    let mut errors = manifests.errors.clone();
+    let lines = manifests.documents.iter().filter_map(|document| {
         let object = document.object.parsed();
+        if let Some(meant) = readiness::miscased_kind(&object) {
+            errors.push(format!("{}: there is no kind {}; write {meant}", document.origin, document.kind));
+            return None;
+        }
         let verdict = readiness::judge(&object, &rules);
         rule_errors += usize::from(verdict.state == State::Unknown && verdict.is_from_user_rule());
         if verdict.state == State::Unknown && !verdict.is_from_user_rule() {
@@ -43,7 +48,7 @@ pub fn run(options: CheckOptions) -> Result<(), CliError> {
             starters.entry(format!("{kind}.{group}")).or_insert_with(|| readiness::starter_rule(&object));
         }
         let (kind, name) = (document.kind.as_str(), crate::json::text(&object["metadata"]["name"]).to_owned());
-        VerdictRow { kind, name, state: verdict.state, rule: verdict.rule, message: verdict.message }
+        Some(VerdictRow { kind, name, state: verdict.state, rule: verdict.rule, message: verdict.message })
     });
     match options.output {
         OutputFormat::Json => output::print_all(
@@ -65,7 +70,7 @@ pub fn run(options: CheckOptions) -> Result<(), CliError> {
             .for_each(output::note);
     }
     match () {
-        () if !manifests.errors.is_empty() => Err(CliError::Usage(manifests.errors.join("\n"))),
+        () if !errors.is_empty() => Err(CliError::Usage(errors.join("\n"))),
         () if manifests.documents.is_empty() => Err(CliError::Usage("the input holds no object".into())),
         () if rule_errors > 0 => Err(CliError::Failed(format!(
             "a rule could not be evaluated on {}",

@@ -30,3 +30,12 @@ pub fn never_has_status(group: &str, kind: &str) -> bool {
         .any(|area| group.strip_suffix(".k8s.io") == Some(area)),
     }
 }
+
+/// The built-in kind that this one differs from only in case. With no cluster to ask, it would pass for a custom kind.
+pub fn miscased_kind(object: &Value) -> Option<&'static str> {
+    const BUILT_IN: &str = "ConfigMap CronJob DaemonSet Deployment Endpoints HorizontalPodAutoscaler Job LimitRange Namespace Node \
+        PersistentVolume PersistentVolumeClaim Pod PodDisruptionBudget PodTemplate ReplicaSet ReplicationController ResourceQuota \
+        Secret Service ServiceAccount StatefulSet";
+    let (group, kind) = group_and_kind(object);
+    BUILT_IN.split(' ').find(|known| !group.contains('.') && *known != kind && known.eq_ignore_ascii_case(kind))
+}

@@ -125,3 +125,12 @@ async fn conventions_agree_with_the_public_corpus() {
             > by_conventions
     );
 }
+
+#[test]
+fn a_built_in_kind_in_the_wrong_case_is_not_judged_as_a_custom_one() {
+    let scratch = keelson_testbed::process::ProcessGroup::new().unwrap();
+    let path = scratch.folder().join("object.yaml");
+    fs::write(&path, "{apiVersion: v1, kind: Configmap, metadata: {name: a}}").unwrap();
+    let (code, lines, error) = check(&[&path]);
+    assert!(code == 2 && lines.is_empty() && error.contains("write ConfigMap"), "{error}");
+}
