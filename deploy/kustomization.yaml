@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
 - namespace.yaml
+- quota.yaml
 - reboot-rights.yaml
 - reboot-limits.yaml
 - reboot.yaml

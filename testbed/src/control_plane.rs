@@ -26,6 +26,18 @@ const AUDIT_POLICY: &str = r#"{
   "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}]
 }"#;
 
+/// As on GKE: a pod of a critical priority class needs a quota for that class in its namespace.
+const CRITICAL_PODS_NEED_QUOTA: &str = r#"{
+  "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration",
+  "plugins": [{"name": "ResourceQuota", "configuration": {
+    "apiVersion": "apiserver.config.k8s.io/v1", "kind": "ResourceQuotaConfiguration",
+    "limitedResources": [{"resource": "pods", "matchScopes": [
+      {"scopeName": "PriorityClass", "operator": "In", "values": ["system-node-critical", "system-cluster-critical"]}
+    ]}]
+  }}]
+}"#;
+const DEFAULT_ADMISSION: &str = r#"{"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration"}"#;
+
 pub struct ControlPlane {
     api_server: Mutex<Option<Process>>,
     /// With their flags.
@@ -43,16 +55,25 @@ pub struct ControlPlane {
 
 impl ControlPlane {
     pub async fn start() -> Result<Self> {
+        Self::start_with("127.0.0.1", "10.96.0", DEFAULT_ADMISSION).await
+    }
+
+    pub async fn start_limiting_critical_pods() -> Result<Self> {
         Self::start_on("127.0.0.1", "10.96.0").await
     }
 
-    /// With the API server on this address of this machine.
+    /// With the API server on this address of this machine. It limits critical pods, so that real nodes test the quota.
     pub async fn start_on(address: &str, services: &str) -> Result<Self> {
+        Self::start_with(address, services, CRITICAL_PODS_NEED_QUOTA).await
+    }
+
+    async fn start_with(address: &str, services: &str, admission: &str) -> Result<Self> {
         let (binaries, processes) = (assets::locate()?, ProcessGroup::new()?);
         let (folder, token) = (processes.folder(), pki::random_token());
         pki::write(folder, &[address.into(), format!("{services}.1")])?;
         fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
         fs::write(folder.join("audit.json"), AUDIT_POLICY)?;
+        fs::write(folder.join("admission.json"), admission)?;
 
         let (etcd_url, peer_url) =
             (format!("http://127.0.0.1:{}", free_port()), format!("http://127.0.0.1:{}", free_port()));
@@ -125,6 +146,7 @@ impl ControlPlane {
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv \
              --authorization-mode=Node,RBAC --service-account-issuer=https://kubernetes.default.svc \
              --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key \
+             --admission-control-config-file=admission.json \
              --audit-policy-file=audit.json --audit-log-path=audit.jsonl --audit-log-maxsize=10000",
             self.etcd_url, self.port, self.address, self.services
         );

@@ -1,10 +1,6 @@
 {{- if .Values.monitoring.dashboard }}
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: keelson-dashboard
-  namespace: {{ .Release.Namespace }}
-  labels: {{ merge (dict "app.kubernetes.io/part-of" "keelson") .Values.monitoring.labels (dict "grafana_dashboard" "1") | toJson }}
-data:
-  keelson.json: {{ .Files.Get "deploy/components/dashboard/keelson.json" | toJson }}
+  {{- $labels := merge dict .Values.monitoring.labels (dict "grafana_dashboard" "1") }}
+  {{- $metadata := dict "name" "keelson-dashboard" "namespace" (include "keelson.namespace" .) "labels" $labels }}
+  {{- $data := dict "keelson.json" (.Files.Get "deploy/components/dashboard/keelson.json") }}
+  {{- include "keelson.print" (list . (dict "apiVersion" "v1" "kind" "ConfigMap" "metadata" $metadata "data" $data)) }}
 {{- end }}

@@ -1,33 +1,36 @@
-{{- /* The objects are those of deploy/, amended by the values, so that there is one copy of them. */}}
+{{- /*
+The objects are those of deploy/, amended by the values, so that there is one copy of them.
+`helm upgrade --reuse-values` brings no new defaults, so every template must work without the newer values.
+*/}}
 {{- $files := list "reboot-rights" "reboot-limits" "reboot" "agent-rights" "agent" "readiness-rights" }}
+{{- if ne (toString .Values.criticalPodsQuota) "false" }}
+  {{- $files = prepend $files "quota" }}
+{{- end }}
 {{- if .Values.bundle.enabled }}
   {{- $files = concat $files (list "bundle-rights" "bundle") }}
 {{- end }}
-{{- range $part := list "cloud" "admission" }}
-  {{- range $file := ternary (list "rights" "limits" "controller") list (get $.Values $part).enabled }}
-    {{- $files = append $files (printf "components/%s/%s" $part $file) }}
+{{- $monitoring := .Values.monitoring }}
+{{- $components := dict "cloud" .Values.cloud.enabled "admission" .Values.admission.enabled "service-monitor" $monitoring.serviceMonitor "alerts" $monitoring.alerts }}
+{{- range $component, $isEnabled := $components }}
+  {{- if $isEnabled }}
+    {{- range ($.Files.Get (printf "deploy/components/%s/kustomization.yaml" $component) | fromYaml).resources }}
+      {{- $files = append $files (printf "components/%s/%s" $component (trimSuffix ".yaml" .)) }}
+    {{- end }}
   {{- end }}
-{{- end }}
-{{- if .Values.monitoring.serviceMonitor }}
-  {{- $files = append $files "components/service-monitor/monitor" }}
-{{- end }}
-{{- if .Values.monitoring.alerts }}
-  {{- $files = append $files "components/alerts/rules" }}
 {{- end }}
 
 {{- range $file := $files }}
   {{- $text := required (printf "the chart lacks deploy/%s.yaml" $file) ($.Files.Get (printf "deploy/%s.yaml" $file)) }}
-  {{- range $text | replace "keelson-system" $.Release.Namespace | splitList "\n---\n" }}
+  {{- range $text | replace "keelson-system" (include "keelson.namespace" $) | splitList "\n---\n" }}
     {{- $object := fromYaml . }}
-    {{- $labels := dict "app.kubernetes.io/part-of" "keelson" }}
+    {{- $values := get $.Values (trimPrefix "keelson-" $object.metadata.name) | default dict }}
     {{- if hasPrefix "monitoring.coreos.com/" $object.apiVersion }}
-      {{- $labels = merge $labels $.Values.monitoring.labels }}
+      {{- include "keelson.annotate" (list $object.metadata $monitoring.labels dict) }}
+    {{- else if eq $object.kind "ServiceAccount" }}
+      {{- include "keelson.annotate" (list $object.metadata dict (dig "serviceAccount" "annotations" dict $values)) }}
+    {{- else if eq $object.kind "Deployment" }}
+      {{- include "keelson.amend" (list $ $object $values) }}
     {{- end }}
-    {{- $_ := merge $object.metadata (dict "labels" $labels) }}
-    {{- if has $object.kind (list "Deployment" "DaemonSet") }}
-      {{- include "keelson.amend" (list $ $object) }}
-    {{- end }}
----
-{{ toYaml $object }}
+    {{- include (ternary "keelson.agents" "keelson.print" (eq $object.kind "DaemonSet")) (list $ $object) }}
   {{- end }}
 {{- end }}

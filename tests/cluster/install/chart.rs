@@ -2,9 +2,17 @@
 
 use std::{collections::BTreeMap, process::Command};
 
-use keelson_testbed::{assets, process::output_of, repository};
+use keelson_testbed::{
+    assets,
+    control_plane::ControlPlane,
+    process::{ProcessGroup, output_of},
+    repository,
+};
 
 use crate::support::*;
+
+const EVERY_VALUE: &str = "--values=tests/cluster/install/values.yaml";
+const WORKLOADS: &str = "/apis/apps/v1/namespaces/keelson-system";
 
 fn by_name(yaml: &str) -> BTreeMap<String, Value> {
     // kustomize adds blank lines to folded expressions.
@@ -18,16 +26,19 @@ fn by_name(yaml: &str) -> BTreeMap<String, Value> {
 }
 
 fn render(settings: &[&str]) -> Result<BTreeMap<String, Value>, String> {
+    render_chart("charts/keelson", settings)
+}
+
+fn render_chart(chart: &str, settings: &[&str]) -> Result<BTreeMap<String, Value>, String> {
     let mut helm = assets::helm();
-    helm.args(["template", "keelson", "charts/keelson", "--namespace=keelson-system", "--kube-version=1.32.0"])
-        .args(settings);
+    helm.args(["template", "keelson", chart, "--namespace=keelson-system", "--kube-version=1.32.0"]).args(settings);
     output_of(&mut helm)
         .map(|yaml| by_name(&yaml))
         .map_err(|error| error.to_string().rsplit("failed: ").next().unwrap().into())
 }
 
 fn kustomize(components: &[&str]) -> BTreeMap<String, Value> {
-    let processes = keelson_testbed::process::ProcessGroup::new().unwrap();
+    let processes = ProcessGroup::new().unwrap();
     output_of(Command::new("cp").arg("-r").arg(repository().join("deploy")).arg(processes.folder())).unwrap();
     let components = Vec::from_iter(components.iter().map(|name| format!("deploy/components/{name}")));
     std::fs::write(
@@ -48,7 +59,10 @@ fn it_renders_the_same_objects_as_deploy_with_and_without_the_components() {
     let flatcar = "--set=agent.flags={--sentinel=/host/run/reboot-required,--update-engine,--os-root=/host}";
     for (settings, components) in [
         (&[][..], &[][..]),
-        (&[all, flatcar], &["cloud", "admission", "alerts", "service-monitor", "dashboard", "flatcar"]),
+        (
+            &[all, flatcar, "--set=admission.port=10250"],
+            &["cloud", "admission", "gke", "alerts", "service-monitor", "dashboard", "flatcar"],
+        ),
     ] {
         let [chart, deploy] = [render(settings).unwrap(), kustomize(components)].map(|mut objects| {
             let agent = objects.values_mut().find(|object| object["kind"] == "DaemonSet").unwrap();
@@ -92,8 +106,165 @@ fn a_wrong_value_is_refused_by_name() {
         ("agent.flags={--check-interval=soon}", "flags"),
         ("agent.flags={--log-level=verbose}", "flags"),
         ("cloud.enable=true", "enable"),
+        ("image.digest=abc", "digest"),
+        ("admission.port=8080", "port"),
+        ("reboot.podLabels.a=true", "podLabels"),
+        ("agent.replicas=2", "replicas"),
+        ("agent.pools[0].name=a", "nodeSelector"),
+        ("agent.pools[0].name=a,agent.pools[0].nodeSelector.a=b,agent.pools[0].flags={--sentinal=/a}", "flags"),
     ] {
         let error = render(&[&format!("--set={setting}")]).unwrap_err();
         assert!(error.contains("schema") && error.contains(name), "{error}");
     }
+    let pool = json!({"name": "a", "nodeSelector": {"a": "b"}});
+    assert_says(&render(&[&format!("--set-json=agent.pools=[{pool},{pool}]")]).unwrap_err(), &["two pools named a"]);
+}
+
+/// Whether `whole` has all that `part` says, which is how GitOps tools compare.
+fn holds(whole: &Value, part: &Value) -> bool {
+    match part {
+        Value::Object(fields) => fields.iter().all(|(key, field)| holds(&whole[key], field)),
+        Value::Array(parts) => {
+            items(whole).len() == parts.len() && items(whole).iter().zip(parts).all(|(whole, part)| holds(whole, part))
+        }
+        _ => whole == part,
+    }
+}
+
+#[test]
+#[ignore = "needs helm, from the PATH or conda-forge"]
+fn every_workload_takes_every_value_and_keeps_its_selector() {
+    let objects = render(&[EVERY_VALUE]).unwrap();
+    let workloads = Vec::from_iter(objects.values().filter(|object| object["apiVersion"] == "apps/v1"));
+    assert_eq!(workloads.len(), 7);
+    for workload in workloads {
+        let (selector, pod) = (&workload["spec"]["selector"], &workload["spec"]["template"]["spec"]);
+        let container = json!({
+            "envFrom": [{"configMapRef": {"name": "proxy"}}],
+            "securityContext": {"readOnlyRootFilesystem": false, "allowPrivilegeEscalation": false},
+        });
+        let expected = json!({
+            "metadata": {"labels": {"team": "platform", "tier": "ops"}, "annotations": {"example.com/owner": "ops"}},
+            "spec": {"template": {
+                "metadata": {
+                    "labels": merged(json!({"team": "platform", "azure.workload.identity/use": "true"}), selector["matchLabels"].clone()),
+                    "annotations": {"example.com/owner": "platform", "example.com/scrape": "true"},
+                },
+                "spec": {
+                    "priorityClassName": "system-node-critical",
+                    "securityContext": {"fsGroup": 1_000_680_000, "seccompProfile": {"type": "RuntimeDefault"}},
+                    "topologySpreadConstraints": [{"topologyKey": "zone", "labelSelector": selector}],
+                    "containers": [container],
+                },
+            }},
+        });
+        assert!(holds(workload, &expected), "{workload}");
+        assert_says(&pod.to_string(), &["NO_PROXY", "fieldRef", "/roots", "configMap\"", "not-ready", "excluded"]);
+        let account = format!("/api/v1/namespaces/keelson-system/serviceaccounts/{}", text(&pod["serviceAccountName"]));
+        assert_eq!(objects[&account]["metadata"]["annotations"]["example.com/role"], "keelson");
+    }
+    let says = |path: &str, parts: &[&str]| assert_says(&objects[path].to_string(), parts);
+    says(
+        &format!("{WORKLOADS}/deployments/keelson-reboot"),
+        &["unschedulable", "exclude-from-external-load-balancers"],
+    );
+    says(&format!("{WORKLOADS}/daemonsets/keelson-agent-flatcar"), &["--update-engine", "/host/usr", "fargate"]);
+    says(&format!("{POLICIES}/gpus"), &["Observe"]);
+    says("/api/v1/namespaces/keelson-system/configmaps/roots", &["{{ kept }}"]);
+    says("/api/v1/namespaces/keelson-system/configmaps/proxy", &[r#""RELEASE":"keelson""#]);
+
+    let plain = render(&["--set=reboot.priorityClassName=,agent.priorityClassName=,criticalPodsQuota=false"]).unwrap();
+    assert!(!json!(plain).to_string().contains("-critical"));
+}
+
+#[test]
+#[ignore = "needs helm, from the PATH or conda-forge"]
+fn a_tag_of_digits_and_a_digest_reach_the_image() {
+    let digest = format!("sha256:{}", "a".repeat(64));
+    for (setting, image) in [
+        ("--set=image.tag=20261229".into(), "keelson:20261229".into()),
+        ("--set-json=image.tag=20261229".into(), "keelson:20261229".into()),
+        ("--set=image.tag=0".into(), "keelson:0".into()),
+        (format!("--set=image.tag=v1,image.digest={digest}"), format!("keelson:v1@{digest}")),
+    ] {
+        let agent = &render(&[&setting]).unwrap()[&format!("{WORKLOADS}/daemonsets/keelson-agent")];
+        assert_eq!(agent["spec"]["template"]["spec"]["containers"][0]["image"], json!(image));
+    }
+}
+
+#[test]
+#[ignore = "needs helm, from the PATH or conda-forge"]
+fn it_works_as_a_subchart_and_for_a_newer_kubernetes() {
+    let scratch = ProcessGroup::new().unwrap();
+    let parent = scratch.folder().join("parent");
+    output_of(assets::helm().args(["package", "charts/keelson", "--destination"]).arg(parent.join("charts"))).unwrap();
+    let dependency = json!({"name": "keelson", "version": "*", "alias": "nodes", "condition": "nodes.enabled"});
+    let chart = json!({"apiVersion": "v2", "name": "parent", "version": "1.0.0", "dependencies": [dependency]});
+    let values = json!({"global": {"site": "a"}, "nodes": {"enabled": true, "namespaceOverride": "keelson-system"}});
+    std::fs::write(parent.join("Chart.yaml"), chart.to_string()).unwrap();
+    std::fs::write(parent.join("values.yaml"), values.to_string()).unwrap();
+
+    let parent = parent.to_str().unwrap();
+    assert_eq!(render_chart(parent, &["--namespace=other", "--kube-version=1.40.0-gke.1"]), render(&[]));
+    assert_eq!(render_chart(parent, &["--set=nodes.enabled=false"]), Ok(BTreeMap::new()));
+}
+
+#[tokio::test]
+#[ignore = "needs helm, from the PATH or conda-forge"]
+async fn behind_a_quota_rule_each_node_gets_one_agent_and_a_second_sync_changes_nothing() {
+    let plane = ControlPlane::start_limiting_critical_pods().await.unwrap();
+    let api = plane.api().await;
+    let nodes = [
+        ("both", json!({"os": "flatcar", "vendor": "suse", "gpu": "true"}), "flatcar"),
+        ("flatcar", json!({"os": "flatcar"}), "flatcar"),
+        ("gpu", json!({"gpu": "true"}), ""),
+        ("plain", json!({}), ""),
+        ("suse-gpu", json!({"vendor": "suse", "gpu": "true"}), "suse-gpu"),
+    ];
+    let left_out = [("fargate", json!({"os": "flatcar", "eks.amazonaws.com/compute-type": "fargate"}), "")];
+    for (name, labels, _) in nodes.iter().chain(&left_out) {
+        let labels = merged(json!({"kubernetes.io/os": "linux"}), labels.clone());
+        api.apply(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}})).await;
+    }
+    // These nodes have no kubelet, and so get taints.
+    let values = [EVERY_VALUE, r#"--set-json=agent.tolerations=[{"operator":"Exists"}]"#];
+    let helm = |command: &[&str]| {
+        let mut helm = assets::helm();
+        helm.env("KUBECONFIG", plane.kubeconfig()).env("KUBECACHEDIR", plane.kubeconfig().with_file_name("helm-cache"));
+        output_of(helm.args(command).args(["keelson", "charts/keelson", "--namespace=keelson-system"]).args(values))
+            .unwrap()
+    };
+    plane.kubectl(&["apply", "-f", "deploy/namespace.yaml"]).unwrap();
+    helm(&["install"]);
+
+    let expected = Vec::from_iter(nodes.iter().map(|(node, _, pool)| format!("{node} {pool}")));
+    let placement = |pod: &Value| {
+        let required = &pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let node = &required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0];
+        format!("{} {}", text(node), text(&pod["metadata"]["labels"]["keelson.dev/agent-pool"]))
+    };
+    until("one agent for each node, from its pool", async || {
+        let agents = api.list("/api/v1/pods?labelSelector=app.kubernetes.io/name%3Dkeelson-agent").await;
+        let mut placed = Vec::from_iter(agents.iter().map(placement));
+        placed.sort();
+        placed == expected
+    })
+    .await;
+
+    let objects = render(&values).unwrap();
+    let generations = async || {
+        let mut generations = BTreeMap::new();
+        for (path, object) in &objects {
+            let live = api.get(path).await;
+            assert!(holds(&live, object), "{object} became {live}");
+            generations.insert(path, live["metadata"]["generation"].clone());
+        }
+        generations
+    };
+    let before = generations().await;
+    helm(&["upgrade"]);
+    let file = plane.kubeconfig().with_file_name("rendered.yaml");
+    std::fs::write(&file, helm(&["template"])).unwrap();
+    plane.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", file.to_str().unwrap()]).unwrap();
+    assert_eq!(generations().await, before);
 }

@@ -1,0 +1,7 @@
+{{- range $name, $spec := .Values.policies }}
+  {{- /* A later values file takes a policy away by setting it to null. */}}
+  {{- if kindIs "map" $spec }}
+    {{- $policy := dict "apiVersion" "keelson.dev/v1alpha1" "kind" "RebootPolicy" "metadata" (dict "name" $name) "spec" $spec }}
+    {{- include "keelson.print" (list $ $policy) }}
+  {{- end }}
+{{- end }}
