@@ -1,17 +1,19 @@
 #!/usr/bin/env bash
-# Fills dist/ with what a release holds. Usage: dist.sh BINARY VERSION IMAGE_NAME IMAGE_TAG
+# Fills dist/ with what a release holds. Usage: dist.sh BINARY VERSION IMAGE_NAME IMAGE_TAG [PLATFORM]
+# It runs on Linux. PLATFORM names the archive of a binary that was built elsewhere, as in darwin-arm64.
 set -euo pipefail
-binary=$(realpath "$1") version=$2 image=$3 tag=$4
+binary=$(realpath "$1") version=$2 image=$3 tag=$4 platform=${5:-linux-$(uname -m)}
 cd "$(dirname "$0")/.."
 helm=$(packaging/tool.sh helm kubernetes-helm)
 kubectl=$(packaging/tool.sh kubectl kubernetes-client)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-name=keelson-$version-linux-$(uname -m)
+name=keelson-$version-$platform
 root=$scratch/$name
 mkdir -p dist "$root"
-cp -rL "$binary" README.md CONTRIBUTING.md LICENSE charts crds deploy docs examples "$root"
+install -m 755 "$binary" "$root/keelson"
+cp -rL README.md CONTRIBUTING.md LICENSE charts crds deploy docs examples "$root"
 ln -s keelson "$root/kubectl-keelson"
 find "$root/deploy" -name kustomization.yaml -exec sed -i "s|^  newTag: .*|  newName: \"$image\"\n  newTag: \"$tag\"|" {} +
 sed -i "s|^  repository: .*|  repository: \"$image\"|; s|^  tag: .*|  tag: \"$tag\"|" "$root/charts/keelson/values.yaml"
