@@ -1,9 +1,16 @@
 //! `keelson doctor`. A check that cannot be made is a finding too, and stops no other.
 
+mod platform;
+mod quota;
+
 use std::sync::Arc;
 
 use k8s_openapi::{
-    api::{apps::v1::Deployment, coordination::v1::Lease},
+    api::{
+        apps::v1::{DaemonSet, Deployment},
+        coordination::v1::Lease,
+        core::v1::{Node, ResourceQuota},
+    },
     apimachinery::pkg::version::Info,
 };
 use keelson_api::{AdmissionStep, Bundle, CloudProvider, NodeAgent};
@@ -62,13 +69,15 @@ pub struct DoctorOptions {
 struct Check {
     check: &'static str,
     findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
 }
 
 type Findings = Result<Vec<Finding>, ApiError>;
 
 pub async fn run(cluster_options: &ClusterOptions, options: DoctorOptions) -> Result<(), CliError> {
     let (cluster, namespace) = (&cluster_options.connect().await?, cluster_options.operator_namespace());
-    let kubernetes = kubernetes(cluster).await?;
+    let version: Info = cluster.get_as(&ResourceRef::discovery("version"), "application/json").await?;
     let (crds, controllers, fleet, budgets) =
         futures::join!(crds(cluster), controllers(cluster, namespace), Fleet::read_cached(cluster), budgets(cluster));
     let pass = fleet.as_ref().map(|fleet| Pass::new(fleet, jiff::Timestamp::now()));
@@ -80,7 +89,7 @@ pub async fn run(cluster_options: &ClusterOptions, options: DoctorOptions) -> Re
         Err(error) => (Err(error.clone()), Err(error.clone())),
     };
     let checks = [
-        ("Kubernetes", Ok(kubernetes)),
+        ("Kubernetes", Ok(kubernetes(&version))),
         ("CRDs", crds),
         ("rights", rights),
         ("leaders", leaders),
@@ -89,8 +98,12 @@ pub async fn run(cluster_options: &ClusterOptions, options: DoctorOptions) -> Re
         ("budgets", budgets),
         ("rival tools", other_tool_watch::read(cluster).await.map(|other_tools| doctor::other_tools(&other_tools))),
     ];
-    let unchecked = |error| vec![Finding::new(format!("not checked: {error}"), "fix that, and run this again")];
-    let checks = checks.map(|(check, findings)| Check { check, findings: findings.unwrap_or_else(unchecked) });
+    let checks = checks.map(|(check, findings)| Check {
+        check,
+        findings: findings.unwrap_or_else(unchecked),
+        notes: Vec::new(),
+    });
+    let checks = Vec::from_iter(checks.into_iter().chain(platforms(cluster, namespace, &version).await));
     match options.output {
         OutputFormat::Json => output::print_json(&checks),
         OutputFormat::Table => checks.iter().for_each(print),
@@ -101,21 +114,57 @@ pub async fn run(cluster_options: &ClusterOptions, options: DoctorOptions) -> Re
     }
 }
 
-fn print(Check { check, findings }: &Check) {
-    if findings.is_empty() {
+fn unchecked(error: ApiError) -> Vec<Finding> {
+    vec![Finding::new(format!("not checked: {error}"), "fix that, and run this again")]
+}
+
+fn print(Check { check, findings, notes }: &Check) {
+    if findings.is_empty() && notes.is_empty() {
         output::print(format!("ok       {check}"));
     }
     for Finding { problem, fix } in findings {
         output::print_all([format!("PROBLEM  {check}: {problem}"), format!("         fix: {fix}")]);
     }
+    for note in notes {
+        output::print(format!("note     {note}"));
+    }
 }
 
-async fn kubernetes(cluster: &Cluster) -> Findings {
-    let Info { minor, git_version, .. } =
-        cluster.get_as(&ResourceRef::discovery("version"), "application/json").await?;
+fn kubernetes(Info { minor, git_version, .. }: &Info) -> Vec<Finding> {
     let is_old = minor.trim_end_matches('+').parse().is_ok_and(|minor: u32| minor < OLDEST_KUBERNETES);
     let problem = format!("Kubernetes {git_version} is too old");
-    Ok(Vec::from_iter(is_old.then(|| Finding::new(problem, format!("upgrade to 1.{OLDEST_KUBERNETES} or later")))))
+    Vec::from_iter(is_old.then(|| Finding::new(problem, format!("upgrade to 1.{OLDEST_KUBERNETES} or later"))))
+}
+
+/// None on a cluster that is no known platform.
+async fn platforms(cluster: &Cluster, namespace: &str, version: &Info) -> Option<Check> {
+    let (nodes, mut findings) = match cluster.list_quickly(&ResourceRef::all::<Node>()).await {
+        Ok(nodes) => (nodes, Vec::new()),
+        Err(error) => (Vec::new(), unchecked(error)),
+    };
+    let platforms = platform::recognise(&version.git_version, &nodes);
+    if platforms.iter().any(|it| it.name == platform::GKE) {
+        findings.extend(critical_pods_quota(cluster, namespace).await.unwrap_or_else(unchecked));
+    }
+    let notes = platforms.iter().flat_map(|it| it.notes.iter().map(|note| format!("{}: {note}", it.name))).collect();
+    (!platforms.is_empty() || !findings.is_empty()).then_some(Check { check: "platform", findings, notes })
+}
+
+async fn critical_pods_quota(cluster: &Cluster, namespace: &str) -> Findings {
+    let mut workloads = Vec::new();
+    for kind in [ResourceRef::all::<Deployment>(), ResourceRef::all::<DaemonSet>()] {
+        workloads.extend(
+            cluster.list::<Value>(&kind.within(namespace).labelled("app.kubernetes.io/part-of=keelson")).await?,
+        );
+    }
+    let quotas = cluster.list(&ResourceRef::all::<ResourceQuota>().within(namespace)).await?;
+    let finding = |class| {
+        Finding::new(
+            format!("GKE creates no pod of the class {class}, since no ResourceQuota in {namespace} covers it"),
+            "apply Keelson's manifests again, or run `helm upgrade` with criticalPodsQuota=true",
+        )
+    };
+    Ok(quota::uncovered_classes(&workloads, &quotas).into_iter().map(finding).collect())
 }
 
 /// A field of `ours` that the other schema lacks, and that the API server would therefore drop.
@@ -209,4 +258,16 @@ async fn budgets(cluster: &Cluster) -> Findings {
         pods.extend(cluster.list_quickly::<Pod>(&ResourceRef::all::<Pod>().within(constraints[0].namespace())).await?);
     }
     Ok(doctor::pdbs(&budgets, &pods))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_can_be_too_old_but_never_too_new() {
+        for (minor, problems) in [("9", 1), ("31+", 1), ("32", 0), ("35", 0), ("37+", 0), ("100", 0)] {
+            assert_eq!(kubernetes(&Info { minor: minor.into(), ..Info::default() }).len(), problems, "{minor}");
+        }
+    }
 }

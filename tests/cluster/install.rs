@@ -5,4 +5,5 @@ mod leadership;
 mod manifests;
 mod monitoring;
 mod overload;
+mod platforms;
 mod upgrade;
