@@ -16,8 +16,10 @@ mod location;
 mod names;
 mod operation;
 mod pool;
+mod probe;
 mod resource;
 mod security;
 mod sync;
+mod zones;
 
 pub use self::client::Azure;

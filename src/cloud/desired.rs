@@ -80,6 +80,7 @@ fn request(service: &CloudService) -> Result<BalancerRequest, ServiceSpecError> 
         ports: spec.ports.iter().map(port).collect::<Result<_, _>>()?,
         address: asked.map(address).transpose().map_err(ServiceSpecError::LoadBalancerIp)?,
         source_ranges,
+        do_nodes_enforce_ranges: !spec.load_balancer_source_ranges.is_empty(),
         has_client_affinity: spec.session_affinity == "ClientIP",
         health_check_port: spec.health_check_node_port,
         settings,
@@ -93,10 +94,11 @@ fn port(port: &ServicePort) -> Result<FrontendPort, ServiceSpecError> {
         Some(other) => return Err(ServiceSpecError::Protocol { port: port.port, protocol: other.into() }),
     };
     Ok(FrontendPort {
+        name: port.name.clone(),
         protocol,
         port: port.port as u16,
         node_port: port.node_port.map(|port| port as u16),
-        is_https: port.app_protocol.as_deref().is_some_and(|protocol| protocol.eq_ignore_ascii_case("https")),
+        app_protocol: port.app_protocol.clone(),
     })
 }
 

@@ -59,6 +59,8 @@ pub struct BalancerRequest {
     pub address: Option<Ipv4Addr>,
     /// Empty: from anywhere.
     pub source_ranges: Vec<Ipv4Net>,
+    /// The ranges are those of `loadBalancerSourceRanges`, outside which kube-proxy drops everything.
+    pub do_nodes_enforce_ranges: bool,
     pub has_client_affinity: bool,
     /// With `externalTrafficPolicy: Local`.
     pub health_check_port: Option<u16>,
@@ -68,10 +70,18 @@ pub struct BalancerRequest {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FrontendPort {
+    pub name: Option<String>,
     pub protocol: Protocol,
     pub port: u16,
     pub node_port: Option<u16>,
-    pub is_https: bool,
+    pub app_protocol: Option<String>,
+}
+
+#[cfg(test)]
+impl FrontendPort {
+    pub fn bare(protocol: Protocol, port: u16) -> Self {
+        Self { name: None, protocol, port, node_port: None, app_protocol: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,6 +107,8 @@ pub enum ProviderReport {
     Removed(Uid),
     /// This Service cannot be served until the error is gone.
     Failed(Uid, CloudError),
+    /// This Service is served, but not quite as it asks. Each cause is posted once for each version of its request.
+    Warning(Uid, CloudError),
     /// Something shared failed. These Services go on with what they have.
     SharedFailure(Vec<Uid>, CloudError),
     NodeLeftOut {

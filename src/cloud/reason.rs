@@ -21,6 +21,7 @@ pub enum CloudReason {
     GetLoadBalancer,
     GetPublicIPAddress,
     GetSecurityGroup,
+    GetZones,
     ListPublicIPAddresses,
     SignIn,
 
@@ -33,6 +34,10 @@ pub enum CloudReason {
     UnAvailableLoadBalancer,
     UnsupportedConfiguration,
     WaitingForCloud,
+
+    // Warnings on a Service that is served all the same.
+    ConflictConfiguration,
+    ProbePathUnused,
 }
 
 impl CloudReason {

@@ -1,6 +1,6 @@
 //! The progress of one Service's load balancer, and the status that shows it. Pure.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, LoadBalancerStatus, ServiceStatus};
@@ -49,6 +49,8 @@ pub struct ServiceProgress {
     /// The last address that the cloud confirmed.
     pub address: Option<String>,
     pub retry: Retry,
+    /// The causes of the Warnings that did not stop it, so that a pass at rest posts none again.
+    pub warned_of: BTreeSet<String>,
 }
 
 impl ServiceProgress {
@@ -62,7 +64,13 @@ impl ServiceProgress {
         // What was removed since is no longer its address, and the API server has cleared it.
         let confirmed =
             earlier.filter(|earlier| earlier.desired != DesiredService::Removal).and_then(|earlier| earlier.address);
-        Self { desired, phase, address: confirmed.or(service.address().map(Into::into)), retry: Retry::default() }
+        Self {
+            desired,
+            phase,
+            address: confirmed.or(service.address().map(Into::into)),
+            retry: Retry::default(),
+            warned_of: BTreeSet::new(),
+        }
     }
 
     pub fn error(&self) -> Option<&CloudError> {

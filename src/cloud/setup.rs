@@ -33,6 +33,8 @@ enum SetupError {
     NoSecret { namespace: String, name: String },
     #[error("the Secret {namespace}/{name} has no key azure.json; make it again with {}", create_command(.namespace, .name))]
     NoKey { namespace: String, name: String },
+    #[error("the cloud controller may not read the Secret {namespace}/{name}; allow it with {}", grant_commands(.namespace, .name))]
+    NoRight { namespace: String, name: String },
     #[error("resyncInterval: {0}")]
     ResyncInterval(ValueError),
     #[error("resyncInterval: it must be at least 1s")]
@@ -43,6 +45,15 @@ enum SetupError {
 
 fn create_command(namespace: &str, name: &str) -> String {
     format!("`kubectl -n {namespace} create secret generic {name} --from-file=azure.json`")
+}
+
+/// A Role of its own, since an upgrade would undo an edit of the shipped one.
+fn grant_commands(namespace: &str, name: &str) -> String {
+    let (create, role) = (format!("kubectl -n {namespace} create"), format!("keelson-cloud-{name}"));
+    format!(
+        "`{create} role {role} --verb=list,watch --resource=secrets --resource-name={name}` and \
+         `{create} rolebinding {role} --role={role} --serviceaccount={namespace}:keelson-cloud`"
+    )
 }
 
 /// Watches the one Secret that the provider names.
@@ -67,7 +78,10 @@ impl SetupWatch {
             (secret.clone(), Cache::watch(context.cluster, &target, &context.caches.signal))
         });
         match cache.error() {
-            Some(error) if error.lacks_right() => Some(Err(CloudError::misconfigured(error))),
+            Some(error) if error.lacks_right() => {
+                let refusal = SetupError::NoRight { namespace: context.namespace.into(), name: secret.clone() };
+                Some(Err(CloudError::misconfigured(refusal)))
+            }
             _ if !cache.is_current() => None,
             _ => Some(
                 setup(&provider, cache.get_in(context.namespace, secret).as_deref(), context.namespace)

@@ -212,6 +212,13 @@ impl Reporter for StatusTracker<'_> {
                 });
             }
             ProviderReport::Failed(service, error) => self.report_failure(&service, error),
+            ProviderReport::Warning(service, warning) => {
+                self.update_service(&service, |about, progress| {
+                    if progress.warned_of.insert(warning.cause()) {
+                        self.warn(about, &warning);
+                    }
+                });
+            }
             ProviderReport::SharedFailure(services, error) => {
                 self.warn(self.references(&services), &error);
                 self.warn_provider(&error);

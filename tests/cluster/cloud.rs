@@ -6,4 +6,7 @@ mod azure_subscription;
 mod controller;
 mod errors;
 mod faults;
+mod probes;
 mod regressions;
+mod rights;
+mod zones;

@@ -15,7 +15,7 @@ rules:
 - apiGroups: [keelson.dev]
   resources: [cloudproviders/status]
   verbs: [patch]
-# limits.yaml narrows these two patches to the controller's own marks.
+# limits.yaml narrows these three patches to the controller's own marks, and the status of its own Services.
 - apiGroups: [""]
   resources: [services]
   verbs: [get, list, watch, patch]
@@ -48,8 +48,10 @@ metadata:
   name: keelson-cloud
   namespace: keelson-system
 rules:
+# A CloudProvider that names another Secret needs a Role for it. Its Ready condition gives the commands.
 - apiGroups: [""]
   resources: [secrets]
+  resourceNames: [azure-config]
   verbs: [list, watch]
 - apiGroups: [coordination.k8s.io]
   resources: [leases]

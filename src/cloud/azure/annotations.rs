@@ -8,11 +8,14 @@ use keelson_api::marks::SERVICE_SETTING_PREFIX;
 use super::{
     location::AzureLocation,
     names::{Side, is_reserved_tag},
+    probe::{Probe, ProbeProtocol, ProbeSettings, tcp_node_port},
     resource::is_name,
 };
 use crate::cloud::{
     desired::{self, AddressError},
-    provider::BalancerRequest,
+    error::{CloudError, CloudErrorKind},
+    provider::{BalancerRequest, FrontendPort},
+    reason::CloudReason,
 };
 
 const INTERNAL: &str = "azure-load-balancer-internal";
@@ -23,11 +26,12 @@ const ADDRESS_NAME: &str = "azure-pip-name";
 const ADDRESS: &str = "azure-load-balancer-ipv4";
 const ADDRESS_TAGS: &str = "azure-pip-tags";
 const PROBE_PATH: &str = "azure-load-balancer-health-probe-request-path";
+const PROBE_PROTOCOL: &str = "azure-load-balancer-health-probe-protocol";
 const IDLE_TIMEOUT: &str = "azure-load-balancer-tcp-idle-timeout";
 const RANGES: &str = "azure-allowed-ip-ranges";
 const SERVICE_TAGS: &str = "azure-allowed-service-tags";
 const DENY_OTHERS: &str = "azure-deny-all-except-load-balancer-source-ranges";
-const SUPPORTED: [&str; 12] = [
+const SUPPORTED: [&str; 13] = [
     INTERNAL,
     SUBNET,
     DNS_LABEL,
@@ -36,11 +40,19 @@ const SUPPORTED: [&str; 12] = [
     ADDRESS,
     ADDRESS_TAGS,
     PROBE_PATH,
+    PROBE_PROTOCOL,
     IDLE_TIMEOUT,
     RANGES,
     SERVICE_TAGS,
     DENY_OTHERS,
 ];
+
+// These follow `port_<number>_`.
+const PORT_NO_PROBE: &str = "no_probe_rule";
+const PORT_PROBE_PORT: &str = "health-probe_port";
+const PORT_PROBE_PROTOCOL: &str = "health-probe_protocol";
+const PORT_PROBE_PATH: &str = "health-probe_request-path";
+const SUPPORTED_FOR_PORTS: [&str; 4] = [PORT_NO_PROBE, PORT_PROBE_PORT, PORT_PROBE_PROTOCOL, PORT_PROBE_PATH];
 
 #[derive(Clone, Debug)]
 pub struct AzureSettings<'a> {
@@ -52,7 +64,8 @@ pub struct AzureSettings<'a> {
     pub address_group: Option<String>,
     pub address_tags: BTreeMap<String, String>,
     pub dns_label: Option<String>,
-    pub probe_path: Option<String>,
+    /// One for each of the request's ports.
+    pub probes: Vec<Option<Probe>>,
     pub idle_minutes: u32,
     /// With no overlaps, which Azure refuses. If this and `service_tags` are empty, anyone may connect.
     pub ranges: Vec<Ipv4Net>,
@@ -84,6 +97,14 @@ pub enum AnnotationProblem {
     NotAName(String),
     #[error("it must be a path of at most 256 characters, such as /healthz")]
     NotAPath,
+    #[error("{0:?} must be tcp, http or https")]
+    NotAProbeProtocol(String),
+    #[error("the Service has no port {0}; correct the number, or remove the annotation")]
+    NoSuchPort(String),
+    #[error("{0:?} must be the name of one of the Service's ports, or a number from 1 to 65535")]
+    NotAPort(String),
+    #[error("the Service's port {0} has no TCP node port to probe; choose another")]
+    NoNodePort(String),
     #[error("it must be 4 to 100 minutes")]
     MinutesOutOfRange,
     #[error("write them as key=value,key=value")]
@@ -127,6 +148,35 @@ fn path(text: &str) -> Result<String, AnnotationProblem> {
     is_path.then_some(rooted).ok_or(AnnotationProblem::NotAPath)
 }
 
+fn probe_protocol(text: &str) -> Result<ProbeProtocol, AnnotationProblem> {
+    ProbeProtocol::parse(text).ok_or_else(|| AnnotationProblem::NotAProbeProtocol(text.into()))
+}
+
+/// One of the Service's ports stands for its node port. Any other number is a port of the nodes.
+fn probe_port(text: &str, ports: &[FrontendPort]) -> Result<u16, AnnotationProblem> {
+    let number = text.parse().ok().filter(|number| *number != 0);
+    let is_meant = |port: &&FrontendPort| {
+        Some(port.port) == number || port.name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(text))
+    };
+    let mut meant = ports.iter().filter(is_meant).peekable();
+    match meant.peek() {
+        Some(_) => meant.find_map(tcp_node_port).ok_or_else(|| AnnotationProblem::NoNodePort(text.into())),
+        None => number.ok_or_else(|| AnnotationProblem::NotAPort(text.into())),
+    }
+}
+
+fn probe(request: &BalancerRequest, port: &FrontendPort) -> Result<Option<Probe>, AnnotationError> {
+    let key = |suffix: &str| format!("port_{}_{suffix}", port.port);
+    let settings = ProbeSettings {
+        is_off: setting(request, &key(PORT_NO_PROBE), boolean)?.unwrap_or(false),
+        moved_to: setting(request, &key(PORT_PROBE_PORT), |text| probe_port(text, &request.ports))?,
+        port_protocol: setting(request, &key(PORT_PROBE_PROTOCOL), probe_protocol)?,
+        service_protocol: setting(request, PROBE_PROTOCOL, probe_protocol)?,
+        path: setting(request, &key(PORT_PROBE_PATH), path)?.or(setting(request, PROBE_PATH, path)?),
+    };
+    Ok(Probe::choose(port, request.health_check_port, &settings))
+}
+
 fn minutes(text: &str) -> Result<u32, AnnotationProblem> {
     text.parse().ok().filter(|minutes| (4..=100).contains(minutes)).ok_or(AnnotationProblem::MinutesOutOfRange)
 }
@@ -148,9 +198,21 @@ fn address_tags(text: &str) -> Result<BTreeMap<String, String>, AnnotationProble
     }
 }
 
+/// The port's number, as written, in a supported annotation for one port.
+fn port_in(key: &str) -> Option<&str> {
+    let (number, suffix) = key.strip_prefix("port_")?.split_once('_')?;
+    SUPPORTED_FOR_PORTS.contains(&suffix).then_some(number)
+}
+
 fn refuse_unknown(request: &BalancerRequest) -> Result<(), AnnotationError> {
+    for (key, number) in request.settings.keys().filter_map(|key| Some((key, port_in(key)?))) {
+        if !request.ports.iter().any(|port| port.port.to_string() == number) {
+            return Err(refuse(key, AnnotationProblem::NoSuchPort(number.into())));
+        }
+    }
+    let is_supported = |key: &str| SUPPORTED.contains(&key) || port_in(key).is_some();
     let is_for_azure = |key: &str| key.to_lowercase().starts_with("azure") || key.starts_with("port_");
-    let Some(key) = request.settings.keys().find(|key| is_for_azure(key) && !SUPPORTED.contains(&key.as_str())) else {
+    let Some(key) = request.settings.keys().find(|key| is_for_azure(key) && !is_supported(key)) else {
         return Ok(());
     };
     let is_close = |known: &&str| strsim::levenshtein(known, &key.to_lowercase()) <= 2 && !key.contains("ipv6");
@@ -197,7 +259,7 @@ pub fn read<'a>(request: &'a BalancerRequest, placement: &AzureLocation) -> Resu
         address_group: setting(request, GROUP, name)?,
         address_tags: setting(request, ADDRESS_TAGS, address_tags)?.unwrap_or_default(),
         dns_label: setting(request, DNS_LABEL, |label| Ok::<_, AnnotationProblem>(label.to_owned()))?,
-        probe_path: setting(request, PROBE_PATH, path)?,
+        probes: request.ports.iter().map(|port| probe(request, port)).collect::<Result<_, _>>()?,
         idle_minutes: setting(request, IDLE_TIMEOUT, minutes)?.unwrap_or(4),
         denies_others: (setting(request, DENY_OTHERS, boolean)?.unwrap_or(false) || is_internal) && is_restricted,
         ranges,
@@ -205,15 +267,40 @@ pub fn read<'a>(request: &'a BalancerRequest, placement: &AzureLocation) -> Resu
     })
 }
 
+impl AzureSettings<'_> {
+    /// What is accepted, as by the stock provider, but cannot have the effect that its author expects.
+    pub fn warnings(&self) -> Vec<CloudError> {
+        let (request, mut warnings) = (self.request, Vec::new());
+        let admits_all = self.ranges.iter().any(|range| range.prefix_len() == 0);
+        if request.do_nodes_enforce_ranges && !admits_all && !self.service_tags.is_empty() {
+            let why = format!(
+                "{SERVICE_SETTING_PREFIX}{SERVICE_TAGS} admits nobody more, because kube-proxy drops what is outside \
+                 loadBalancerSourceRanges; move the ranges to {SERVICE_SETTING_PREFIX}{RANGES}"
+            );
+            warnings.push(CloudError::new(CloudReason::ConflictConfiguration, CloudErrorKind::Invalid, why));
+        }
+        let has_path = request.settings.get(PROBE_PATH).is_some_and(|path| !path.is_empty());
+        if has_path && self.probes.iter().flatten().all(|probe| probe.path.is_none()) {
+            let why = format!(
+                "{SERVICE_SETTING_PREFIX}{PROBE_PATH} has no effect, because no port is probed by HTTP; \
+                 set appProtocol to http or https on the ports that serve that path"
+            );
+            warnings.push(CloudError::new(CloudReason::ProbePathUnused, CloudErrorKind::Invalid, why));
+        }
+        warnings
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{collection::btree_map, prelude::*, sample::select};
 
     use super::*;
-    use crate::cloud::azure::names::example;
+    use crate::cloud::{azure::names::example, provider::Protocol};
 
     fn asking(settings: &[(&str, &str)]) -> BalancerRequest {
         BalancerRequest {
+            ports: vec![FrontendPort::bare(Protocol::Tcp, 80)],
             settings: settings.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect(),
             ..BalancerRequest::default()
         }
@@ -224,6 +311,16 @@ mod tests {
         for settings in [
             &[("azure-load-balancer-internl", "true")][..],
             &[("port_80_health-probe_interval", "5")],
+            &[("port_81_no_probe_rule", "true")],
+            &[("port_080_no_probe_rule", "true")],
+            &[("port_80_no_probe_rule", "yes")],
+            &[("port_80_health-probe_port", "0")],
+            &[("port_80_health-probe_port", "65536")],
+            &[("port_80_health-probe_port", "absent")],
+            &[("port_80_health-probe_port", "80")],
+            &[("port_80_health-probe_protocol", "udp")],
+            &[("port_80_health-probe_request-path", "/a b")],
+            &[(PROBE_PROTOCOL, "grpc")],
             &[(INTERNAL, "yes")],
             &[(INTERNAL, "")],
             &[(DNS_LABEL, "shop"), (INTERNAL, "true")],
@@ -244,6 +341,18 @@ mod tests {
     fn overlapping_ranges_are_joined_and_other_clouds_annotations_pass() {
         let request = asking(&[(RANGES, "10.1.2.3/16, 10.0.0.0/8,"), ("aws-load-balancer-type", "nlb")]);
         assert_eq!(read(&request, &example().placement).unwrap().ranges, ["10.0.0.0/8".parse().unwrap()]);
+    }
+
+    #[test]
+    fn service_tags_conflict_only_with_ranges_that_the_nodes_enforce() {
+        for (range, do_nodes_enforce_ranges, warnings) in
+            [("10.0.0.0/8", true, 1), ("10.0.0.0/8", false, 0), ("0.0.0.0/0", true, 0)]
+        {
+            let source_ranges = vec![range.parse().unwrap()];
+            let request =
+                BalancerRequest { source_ranges, do_nodes_enforce_ranges, ..asking(&[(SERVICE_TAGS, "Tag")]) };
+            assert_eq!(read(&request, &example().placement).unwrap().warnings().len(), warnings, "{range}");
+        }
     }
 
     proptest! {

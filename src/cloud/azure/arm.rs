@@ -26,6 +26,8 @@ use crate::{
 };
 
 const API_VERSION: &str = "2025-05-01";
+/// A resource provider is described by ARM itself, which has its own versions.
+const PROVIDERS_API_VERSION: &str = "2021-04-01";
 /// ARM gives a resource provider 60 s and 8 MB.
 const LIMITS: Limits = Limits { time: Duration::from_secs(70), bytes: 16 << 20 };
 const MAX_PAGES: usize = 1000;
@@ -80,8 +82,12 @@ impl Arm {
     }
 
     fn url(&self, id: &str) -> String {
+        self.url_in(API_VERSION, id)
+    }
+
+    fn url_in(&self, version: &str, id: &str) -> String {
         let path: Vec<_> = id.split('/').map(escape).collect();
-        format!("{}{}?api-version={API_VERSION}", self.sign_in.resource_manager(), path.join("/"))
+        format!("{}{}?api-version={version}", self.sign_in.resource_manager(), path.join("/"))
     }
 
     fn error_from(&self, operation: CloudReason, reply: &Reply) -> CloudError {
@@ -95,6 +101,12 @@ impl Arm {
             return Ok(Value::Null);
         }
         self.read(operation, &reply, |body| body["properties"].is_object())
+    }
+
+    /// The description of a resource provider: its types, and where each is offered.
+    pub async fn get_provider(&self, operation: CloudReason, id: &str) -> Result<Value, CloudError> {
+        let reply = self.call(operation, Method::GET, &self.url_in(PROVIDERS_API_VERSION, id), None).await?;
+        self.read(operation, &reply, |body| body["resourceTypes"].is_array())
     }
 
     pub async fn list(&self, operation: CloudReason, collection: &str) -> Result<Vec<Value>, CloudError> {

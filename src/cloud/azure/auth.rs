@@ -113,14 +113,12 @@ impl SignIn {
         })?;
         if !reply.is_success() {
             let error = error::from_reply(OPERATION, &self.redacted(&reply));
-            return Err(CloudError {
-                kind: if error.kind == CloudErrorKind::Transient {
-                    CloudErrorKind::Transient
-                } else {
-                    CloudErrorKind::Account
-                },
-                ..error
-            });
+            // The metadata service answers so while it is updated, or does not know a new identity yet.
+            let is_metadata_not_ready =
+                matches!(self.access.credential, Credential::Managed { .. }) && matches!(reply.status, 404 | 410);
+            let is_transient = is_metadata_not_ready || error.kind == CloudErrorKind::Transient;
+            let kind = if is_transient { CloudErrorKind::Transient } else { CloudErrorKind::Account };
+            return Err(CloudError { kind, ..error });
         }
         let body = TokenReply::deserialize(reply.json()).unwrap_or_default();
         let token = body.access_token.as_str();

@@ -13,11 +13,12 @@ use serde_json::{Value, json};
 use super::{
     annotations::AzureSettings,
     names::{Names, POOL, PREFIX, Side, service_in},
+    probe::Probe,
     resource::{Provisioning, add_tags, child, children, envelope, has_tags, name, provisioning, satisfies, writable},
 };
 use crate::{
     cloud::provider::{FrontendPort, Protocol, Uid},
-    json::text,
+    json::{items, text},
     text::digest,
 };
 
@@ -27,7 +28,6 @@ const PROBES: &str = "probes";
 pub const POOLS: &str = "backendAddressPools";
 /// What people may have added that refers to a frontend.
 const FOREIGN: [&str; 3] = ["inboundNatRules", "inboundNatPools", "outboundRules"];
-const KUBE_PROXY_HEALTH_PORT: u16 = 10256;
 
 /// One Service's frontend, rules and probes on a balancer.
 #[derive(Clone, Debug)]
@@ -93,22 +93,6 @@ fn is_ours(child: &Value) -> bool {
     name(child).to_lowercase().starts_with(PREFIX)
 }
 
-/// `appProtocol` alone never turns a probe into HTTP: few applications answer `/` with a 200.
-fn probe(settings: &AzureSettings, port: &FrontendPort) -> Value {
-    let node_port = port.node_port.filter(|_| port.protocol == Protocol::Tcp);
-    let (protocol, port, path) = match (settings.request.health_check_port, node_port, settings.probe_path.as_deref()) {
-        (Some(local), ..) => ("Http", local, Some("/healthz")),
-        (None, None, _) => ("Http", KUBE_PROXY_HEALTH_PORT, Some("/healthz")),
-        (None, Some(node_port), None) => ("Tcp", node_port, None),
-        (None, Some(node_port), path) => (if port.is_https { "Https" } else { "Http" }, node_port, path),
-    };
-    let mut properties = json!({"protocol": protocol, "port": port, "intervalInSeconds": 5, "probeThreshold": 2});
-    if let Some(path) = path {
-        properties["requestPath"] = json!(path);
-    }
-    json!({"name": format!("{PREFIX}{}-{port}", protocol.to_lowercase()), "properties": properties})
-}
-
 pub fn protocol_name(protocol: Protocol) -> &'static str {
     if protocol == Protocol::Tcp { "Tcp" } else { "Udp" }
 }
@@ -116,8 +100,8 @@ pub fn protocol_name(protocol: Protocol) -> &'static str {
 impl ServiceEntries {
     pub fn new(names: &Names, service: &str, settings: &AzureSettings, frontend: Value) -> Self {
         let reference = |list: &str, child: &Value| json!({"id": format!("{}/{list}/{}", names.balancer(settings.side), name(child))});
-        let probes: Vec<_> = settings.request.ports.iter().map(|port| probe(settings, port)).collect();
-        let rule = |(port, probe): (&FrontendPort, &Value)| {
+        let probes: Vec<_> = settings.probes.iter().map(|probe| probe.as_ref().map(Probe::resource)).collect();
+        let rule = |(port, probe): (&FrontendPort, &Option<Value>)| {
             let protocol = protocol_name(port.protocol);
             let mut properties = json!({
                 "protocol": protocol,
@@ -129,29 +113,48 @@ impl ServiceEntries {
                 "loadDistribution": if settings.request.has_client_affinity { "SourceIP" } else { "Default" },
                 "frontendIPConfiguration": reference(FRONTENDS, &frontend),
                 "backendAddressPool": {"id": names.pool(settings.side)},
-                "probe": reference(PROBES, probe),
             });
+            if let Some(probe) = probe {
+                properties["probe"] = reference(PROBES, probe);
+            }
             if port.protocol == Protocol::Tcp {
                 properties["enableTcpReset"] = json!(true);
                 properties["idleTimeoutInMinutes"] = json!(settings.idle_minutes);
             }
             json!({"name": format!("{PREFIX}{service}-{}-{}", protocol.to_lowercase(), port.port), "properties": properties})
         };
-        Self { rules: settings.request.ports.iter().zip(&probes).map(rule).collect(), probes, frontend }
+        let rules = settings.request.ports.iter().zip(&probes).map(rule).collect();
+        Self { rules, probes: probes.into_iter().flatten().collect(), frontend }
     }
 
     pub fn are_in(&self, live: &Value, service: &str) -> bool {
         let is_in =
             |list: &str, wanted: &Value| child(live, list, name(wanted)).is_some_and(|live| satisfies(live, wanted));
+        // `satisfies` lets a live rule have more than is wanted.
+        let has_probe = |rule: &Value| !rule["properties"]["probe"].is_null();
+        let has_unwanted_probe =
+            |rule: &Value| !has_probe(rule) && child(live, RULES, name(rule)).is_some_and(has_probe);
         is_in(FRONTENDS, &self.frontend)
             && self.probes.iter().all(|probe| is_in(PROBES, probe))
-            && self.rules.iter().all(|rule| is_in(RULES, rule))
+            && self.rules.iter().all(|rule| is_in(RULES, rule) && !has_unwanted_probe(rule))
             && children(live, RULES).iter().filter(|rule| owner(rule).as_deref() == Some(service)).count()
                 == self.rules.len()
     }
 
     fn live_frontend<'a>(&self, live: &'a Value) -> Option<&'a Value> {
         child(live, FRONTENDS, name(&self.frontend))
+    }
+
+    pub fn has_new_frontend(&self, live: &Value) -> bool {
+        self.live_frontend(live).is_none()
+    }
+
+    /// A frontend's zones cannot change, so only a new one gets the region's.
+    pub fn set_zones(&mut self, live: &Value, of_region: &[String]) {
+        let zones = self.live_frontend(live).map_or_else(|| json!(of_region), |frontend| frontend["zones"].clone());
+        if !items(&zones).is_empty() {
+            self.frontend["zones"] = zones;
+        }
     }
 
     pub fn private_ip(&self, live: &Value) -> Option<Ipv4Addr> {
@@ -214,7 +217,7 @@ pub fn compose(names: &Names, side: Side, live: &Value, changes: &EntryChanges) 
     let new_pool = child(live, POOLS, POOL).is_none().then(|| json!({"name": POOL, "properties": {}}));
     properties[POOLS] = echo(POOLS).chain(new_pool).collect();
 
-    let mut all = [FRONTENDS, PROBES, POOLS].into_iter().flat_map(|list| crate::json::items(&properties[list]));
+    let mut all = [FRONTENDS, PROBES, POOLS].into_iter().flat_map(|list| items(&properties[list]));
     if all.all(|child| name(child).eq_ignore_ascii_case(POOL)) {
         return None;
     }
@@ -265,7 +268,7 @@ mod tests {
     }
 
     fn entries(service: usize, address: usize, ports: &[u16]) -> ServiceEntries {
-        let port = |port: &u16| FrontendPort { protocol: Protocol::Udp, port: *port, node_port: None, is_https: false };
+        let port = |port: &u16| FrontendPort::bare(Protocol::Udp, *port);
         let (request, names) =
             (BalancerRequest { ports: ports.iter().map(port).collect(), ..BalancerRequest::default() }, example());
         ServiceEntries::new(

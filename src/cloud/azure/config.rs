@@ -75,6 +75,11 @@ pub enum AzureJsonError {
     UnknownCloud(&'static str),
     #[error("loadBalancerSku must be standard, or absent")]
     Sku,
+    #[error(
+        "networkResourceTenantID differs from tenantId, and a second tenant is not supported; \
+         remove it, and sign in with an identity of the network's tenant"
+    )]
+    SecondTenant,
     #[error("tags: {0}")]
     Tags(AnnotationProblem),
     #[error("workload identity needs aadFederatedTokenFile, or AZURE_FEDERATED_TOKEN_FILE on the pod")]
@@ -137,6 +142,7 @@ pub fn read(
     let resource_manager =
         endpoint("resourceManagerEndpoint", spec.resource_manager_endpoint.clone(), cloud.map(|cloud| cloud.1))?;
     let placement = placement(&file).map_err(in_file)?;
+    refuse_second_tenant(&file, &environment).map_err(in_file)?;
 
     let token_file = token_file(&file, &environment).map_err(in_file)?;
     let credential = if token_file.is_none() && file.is_on("useManagedIdentityExtension").map_err(in_file)? {
@@ -155,6 +161,14 @@ fn checked(field: &'static str, url: &str) -> Result<String, AzureConfigError> {
     match Origin::of(url) {
         Some(origin) if origin.is_private() && !url.contains(['?', '#']) => Ok(url.trim_end_matches('/').into()),
         _ => Err(AzureConfigError::Endpoint(field)),
+    }
+}
+
+fn refuse_second_tenant(file: &AzureJson, environment: &impl Fn(&str) -> Option<String>) -> Result<(), AzureJsonError> {
+    let Some(of_network) = file.text("networkResourceTenantID")? else { return Ok(()) };
+    match environment("AZURE_TENANT_ID").or(file.text("tenantId")?) {
+        Some(tenant) if tenant.eq_ignore_ascii_case(&of_network) => Ok(()),
+        _ => Err(AzureJsonError::SecondTenant),
     }
 }
 
@@ -189,6 +203,8 @@ fn placement(file: &AzureJson) -> Result<AzureLocation, AzureJsonError> {
         return Err(AzureJsonError::Sku);
     }
     let (subscription, group) = (file.required("subscriptionId")?, file.required("resourceGroup")?);
+    // All that Keelson reads or makes is a network resource.
+    let subscription = file.name("networkResourceSubscriptionID")?.unwrap_or(subscription);
     let group_of = |key| file.name(key).map(|named| named.unwrap_or_else(|| group.clone()));
     let location = file.text("location")?.ok_or(AzureJsonError::Missing("location"))?;
     let mut all_tags = tags(&file.text("tags")?.unwrap_or_default()).map_err(AzureJsonError::Tags)?;
@@ -278,6 +294,8 @@ mod tests {
             ("loadBalancerSku", json!("basic")),
             ("aadClientSecret", json!(5)),
             ("tags", json!("no-value")),
+            ("networkResourceSubscriptionID", json!("../s")),
+            ("networkResourceTenantID", json!("another")),
         ] {
             assert!(parsed(file(json!({key: value}))).err().unwrap().to_string().contains(key), "{key}");
         }

@@ -53,6 +53,10 @@ impl Names {
         )
     }
 
+    pub fn network_provider(&self) -> String {
+        format!("/subscriptions/{}/providers/Microsoft.Network", self.placement.subscription)
+    }
+
     pub fn balancer(&self, side: Side) -> String {
         let side = if side == Side::Public { "public" } else { "internal" };
         format!("{}/{}{side}", self.collection(&self.placement.balancer_group, "loadBalancers"), self.owner_prefix)

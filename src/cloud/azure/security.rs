@@ -133,7 +133,7 @@ mod tests {
         #[test]
         fn rules_settle_on_free_priorities_and_leave_others_alone(taken in btree_set(498..506u64, 0..6), ports in btree_set(1..6u16, 1..4), internal: bool) {
             let (names, service) = (example(), "00000000-0000-0000-0000-000000000001");
-            let port = |port: &u16| FrontendPort { protocol: [Protocol::Tcp, Protocol::Udp][*port as usize % 2], port: *port, node_port: None, is_https: false };
+            let port = |port: &u16| FrontendPort::bare([Protocol::Tcp, Protocol::Udp][*port as usize % 2], *port);
             let request = BalancerRequest {
                 ports: ports.iter().map(port).collect(),
                 source_ranges: vec!["10.0.0.0/8".parse().unwrap()],

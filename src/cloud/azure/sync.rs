@@ -8,6 +8,7 @@ mod balancers;
 mod pass;
 mod pools;
 mod rules;
+mod zones;
 
 use std::time::Duration;
 
@@ -15,7 +16,13 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use self::pass::{ServicePlan, ServicePlans, SyncPass};
-use super::{annotations, balancer, client::Azure, names::SIDES, security};
+use super::{
+    annotations::{self, AzureSettings},
+    balancer,
+    client::Azure,
+    names::SIDES,
+    security,
+};
 use crate::cloud::{
     error::CloudError,
     provider::{DesiredState, Provider, ProviderReport, Reporter, ServiceAction, Uid},
@@ -74,7 +81,10 @@ impl<'a, K: Reporter> SyncPass<'a, K> {
             };
             match settings {
                 Ok(settings) => {
-                    drop(plans.insert(service.clone(), ServicePlan { settings, public_ip: None, address: None }))
+                    for warning in settings.iter().flat_map(AzureSettings::warnings) {
+                        self.reporter.report(ProviderReport::Warning(service.clone(), warning));
+                    }
+                    plans.insert(service.clone(), ServicePlan { settings, public_ip: None, address: None });
                 }
                 Err(why) => self.fail(service, CloudError::unsupported(why)),
             }

@@ -78,6 +78,14 @@ impl Cloud {
 
     fn frontend(&mut self, balancer: &Value, old: &Value, frontend: Value) -> Result<Value, Reply> {
         let mut frontend = merged(json!({"properties": {"privateIPAllocationMethod": "Dynamic"}}), frontend);
+        let (name, zones) = (text(&frontend["name"]), items(&frontend["zones"]));
+        if !old.is_null() && items(&old["zones"]) != zones {
+            return refuse("ResourceAvailabilityZonesCannotBeModified", format!("The zones of {name} cannot change."));
+        }
+        let is_public = !frontend["properties"]["publicIPAddress"].is_null();
+        if old.is_null() && zones.iter().any(|zone| is_public || !self.zones.contains(&text(zone))) {
+            return refuse("InvalidAvailabilityZone", format!("{name} cannot be in these zones."));
+        }
         let properties = &mut frontend["properties"];
         if let Some(id) = properties["publicIPAddress"]["id"].as_str().map(String::from) {
             let Some(address) = self.resources.get(&id.to_lowercase()) else {
@@ -137,7 +145,7 @@ impl Cloud {
             .clone()
     }
 
-    /// The rule that takes this address and port on a balancer that works, with its probe and its pool's members.
+    /// The rule that takes this address and port on a balancer that works, with its probe (or null) and its pool's members.
     pub fn route_to(&self, ip: &str, protocol: &str, port: u16) -> Option<(Value, Value, Vec<String>)> {
         let working =
             self.resources.values().filter(|resource| resource["properties"]["provisioningState"] != "Failed");
@@ -147,7 +155,8 @@ impl Cloud {
                 let frontend = named(balancer, FRONTENDS, &rule["frontendIPConfiguration"]["id"])?;
                 let members = children(named(balancer, POOLS, &rule["backendAddressPool"]["id"])?, MEMBERS);
                 let members = members.iter().map(|member| text(&member["properties"]["ipAddress"]).into()).collect();
-                let probe = named(balancer, "probes", &rule["probe"]["id"])?["properties"].clone();
+                let probe = named(balancer, "probes", &rule["probe"]["id"])
+                    .map_or(Value::Null, |probe| probe["properties"].clone());
                 (self.address_of(frontend) == ip && rule["protocol"] == protocol && rule["frontendPort"] == port)
                     .then(|| (rule.clone(), probe, members))
             })
@@ -202,7 +211,8 @@ fn check_rules(balancer: &Value) -> Result<(), Reply> {
         for (list, reference) in
             [(FRONTENDS, "frontendIPConfiguration"), (POOLS, "backendAddressPool"), ("probes", "probe")]
         {
-            if named(balancer, list, &rule[reference]["id"]).is_none() {
+            let is_left_out = reference == "probe" && rule[reference].is_null();
+            if !is_left_out && named(balancer, list, &rule[reference]["id"]).is_none() {
                 return refuse(
                     "InvalidResourceReference",
                     format!("Rule {name} refers to a {reference} that is absent."),

@@ -63,6 +63,8 @@ pub struct Cloud {
     pub unjoinable: BTreeSet<String>,
     /// Actions that the role lacks, such as `publicIPAddresses/write`.
     pub denied: BTreeSet<String>,
+    /// Those of West Europe.
+    pub zones: Vec<&'static str>,
     pub checks_schema: bool,
     pub schema_violations: Vec<String>,
     /// Operations that another write cancelled.
@@ -94,6 +96,7 @@ impl Cloud {
             locked: BTreeSet::new(),
             unjoinable: BTreeSet::new(),
             denied: BTreeSet::new(),
+            zones: vec!["2", "3", "1"],
             checks_schema: true,
             schema_violations: Vec::new(),
             superseded: 0,
@@ -173,6 +176,9 @@ impl Cloud {
         {
             return self.poll(kind, id, call);
         }
+        if call.path == format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Network") {
+            return self.describe_provider(call);
+        }
         let Some(address) = Address::parse(&call.path) else {
             return Reply::error(404, "InvalidResourceType", format!("Nothing is simulated at {}.", call.path));
         };
@@ -180,6 +186,23 @@ impl Cloud {
             Ok(()) => self.carry_out(&address, call, effect),
             Err(refusal) => refusal,
         }
+    }
+
+    fn describe_provider(&self, call: &Call) -> Reply {
+        if call.query["api-version"] != "2021-04-01" {
+            return Reply::error(400, "InvalidApiVersionParameter", "That is no version of the Resource Manager.");
+        }
+        if self.denied.contains("subscriptions/providers/read") {
+            let message = "The client may not perform action 'Microsoft.Resources/subscriptions/providers/read'.";
+            return Reply::error(403, "AuthorizationFailed", message);
+        }
+        let mapping = |location: &str, zones: &[&str]| json!({"location": location, "zones": zones});
+        let types = json!([
+            {"resourceType": "loadBalancers"},
+            {"resourceType": "natGateways", "zoneMappings": [mapping("West Europe", &["4"])]},
+            {"resourceType": "publicIPAddresses", "zoneMappings": [mapping("East US 2", &["5"]), mapping("West Europe", &self.zones)]},
+        ]);
+        Reply::new(200, &json!({"namespace": "Microsoft.Network", "resourceTypes": types}))
     }
 
     fn admit(&mut self, address: &Address, call: &Call) -> Result<(), Reply> {

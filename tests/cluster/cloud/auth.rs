@@ -127,3 +127,51 @@ async fn managed_identity_is_asked_only_when_configured() {
     plain_service(&world, "second").await;
     assert_eq!(asked()[0].query["client_id"], "mine");
 }
+
+/// Refuses the first renewal of a managed identity's token, which comes at half of its life.
+async fn a_valid_token_outlasts_a_refusal_by_the_metadata_service(status: u16) {
+    let (world, azure) = (world(1).await, Azure::start(None).await);
+    let is_sign_in = |call: &azure::Call| call.path.starts_with("/metadata/");
+    let mut sign_ins = 0;
+    azure.cloud().token_life = Duration::from_secs(16);
+    azure.cloud().inject(move |call| {
+        sign_ins += usize::from(is_sign_in(call));
+        (is_sign_in(call) && sign_ins == 2).then(|| Effect::Reply(Reply::new(status, &Value::Null)))
+    });
+    world.set_azure_config(merged(azure.config(), json!({"useManagedIdentityExtension": true}))).await;
+    world.use_azure(&azure, json!({"resyncInterval": "1s"})).await;
+    let _operator = world.start_cloud_controller().await;
+
+    until("another try", async || azure.calls(is_sign_in).len() > 2).await;
+    let calls = azure.calls(|_| true);
+    let refused = calls.iter().position(|call| is_sign_in(call) && call.status == status).unwrap();
+    assert!(!is_sign_in(&calls[refused + 1]) && calls[refused + 1].status != 401, "the old token is used meanwhile");
+}
+
+#[tokio::test]
+async fn a_404_from_the_metadata_service_passes() {
+    a_valid_token_outlasts_a_refusal_by_the_metadata_service(404).await;
+}
+
+#[tokio::test]
+async fn a_410_from_the_metadata_service_passes() {
+    a_valid_token_outlasts_a_refusal_by_the_metadata_service(410).await;
+}
+
+#[tokio::test]
+async fn every_call_goes_to_the_networks_subscription_but_not_to_another_tenant() {
+    let (world, azure) = (world(1).await, Azure::start(None).await);
+    let split = json!({"subscriptionId": "of-the-machines", "networkResourceSubscriptionID": azure::SUBSCRIPTION});
+    let config = |tenant| merged(merged(azure.config(), split.clone()), json!({"networkResourceTenantID": tenant}));
+    world.set_azure_config(config("another")).await;
+    world.use_azure(&azure, json!({})).await;
+    let _operator = world.start_cloud_controller().await;
+    world.balance("public", json!({}), json!({})).await;
+    held_by(&world, "public", "a second tenant is not supported").await;
+
+    world.set_azure_config(config(azure::TENANT)).await;
+    world.balance("internal", json!({"azure-load-balancer-internal": "true"}), json!({})).await;
+    world.address("public").await;
+    world.address("internal").await;
+    assert!(azure.calls(|call| format!("{}{}", call.path, call.body).contains("of-the-machines")).is_empty());
+}

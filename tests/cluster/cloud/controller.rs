@@ -86,12 +86,29 @@ async fn local_policy_source_ranges_and_probe_paths_reach_the_cloud() {
         .balance(
             "shop",
             json!({"azure-load-balancer-health-probe-request-path": "/ready"}),
-            json!({"externalTrafficPolicy": "Cluster"}),
+            json!({"externalTrafficPolicy": "Cluster", "ports": [{"port": 80, "appProtocol": "http"}]}),
         )
         .await;
     until("the wider rule", async || azure.cloud().gates_to(&ip, "Tcp", 80) == ["Allow Internet"]).await;
     assert_eq!(azure.cloud().route_to(&ip, "Tcp", 80).unwrap().1["requestPath"], "/ready");
     assert_eq!(children(&azure.cloud().all("loadBalancers")[0], "probes").len(), 1);
+}
+
+#[tokio::test]
+async fn service_tags_beside_source_ranges_are_served_with_one_warning() {
+    let (world, azure, _operator) = world_with_cloud(1).await;
+    let tags = json!({"azure-allowed-service-tags": "AzureFrontDoor.Backend"});
+    world.balance("field", tags.clone(), json!({"loadBalancerSourceRanges": ["192.0.2.0/24"]})).await;
+    world.balance("annotated", merged(tags, json!({"azure-allowed-ip-ranges": "192.0.2.0/24"})), json!({})).await;
+    for service in ["field", "annotated"] {
+        let ip = world.address(service).await;
+        assert_eq!(azure.cloud().gates_to(&ip, "Tcp", 80), ["Allow 192.0.2.0/24", "Allow AzureFrontDoor.Backend"]);
+    }
+    until_full_sync(&azure).await;
+    let event = warning(&world, "Service", "field", "ConflictConfiguration").await;
+    assert_says(text(&event["message"]), &["kube-proxy drops", "azure-allowed-ip-ranges"]);
+    assert!(event["count"].as_u64().unwrap_or(1) == 1 && event["series"].is_null(), "{event}");
+    assert!(world.events("Service", "annotated").await.iter().all(|event| event["type"] == "Normal"));
 }
 
 #[tokio::test]
@@ -245,24 +262,6 @@ async fn cleanup_removes_the_finalizers_of_services_and_leaves_them_serving() {
         assert!(world.api.get(&path).await["metadata"]["finalizers"].is_null());
     }
     assert!(azure.cloud().route_to(&ip, "Tcp", 80).is_some());
-}
-
-#[tokio::test]
-async fn the_controllers_token_changes_only_its_finalizers_and_annotations_and_reads_no_other_secrets() {
-    let world = world(1).await;
-    world.balance("shop", json!({}), json!({})).await;
-    let controller = Api::connect(&world.account("cloud").await).await;
-    for (path, patch) in [
-        (world.service_path("shop"), json!({"spec": {"selector": {"app": "mine"}}})),
-        (world.service_path("shop"), json!({"metadata": {"finalizers": ["example.com/x"]}})),
-        (world.node(1).path(), json!({"spec": {"unschedulable": true}})),
-        (world.node(1).path(), json!({"metadata": {"annotations": {"keelson.dev/hold": "true"}}})),
-    ] {
-        assert_says(&controller.try_patch(&path, patch).await.unwrap_err().message, &["the cloud controller may"]);
-    }
-    assert_eq!(controller.try_get("/api/v1/namespaces/kube-system/secrets").await.unwrap_err().code, 403);
-    let rendered = world.plane().kubectl(&["kustomize", "deploy/components/cloud"]).unwrap();
-    assert!(!rendered.contains("kube-system"));
 }
 
 #[tokio::test]

@@ -61,7 +61,11 @@ impl<'a, K: Reporter> SyncPass<'a, K> {
         // A Service that changes sides leaves the old one only once the new one holds it.
         let mut changing_side = BTreeSet::new();
         for side in SIDES {
-            let entries_by_service = self.entries_by_service(side, plans, &mut changing_side);
+            let mut entries_by_service = self.entries_by_service(side, plans, &mut changing_side);
+            // A public frontend has the zones of its IP.
+            if side == Side::Internal {
+                self.add_zones(&mut entries_by_service).await;
+            }
             self.write_balancer(side, &entries_by_service).await;
             self.finish(side, &entries_by_service, plans).await;
         }
