@@ -18,6 +18,7 @@ pub mod readiness_check;
 pub mod request;
 pub mod resource_ref;
 pub mod root_cause;
+pub mod throttling;
 pub mod write;
 
 pub use self::{client::Cluster, error::ApiError, resource_ref::ResourceRef};

@@ -23,8 +23,10 @@ impl JsonText {
         Self(serde_json::value::to_raw_value(value).unwrap_or_default().into())
     }
 
+    /// What nests too deep to parse reads as null, and the metadata and status beside it are kept.
     pub fn parsed(&self) -> Value {
-        serde_json::from_str(self.as_str()).unwrap_or_default()
+        let shallow = |_| keelson_api::shallow::read(&mut serde_json::Deserializer::from_str(self.as_str()));
+        serde_json::from_str(self.as_str()).or_else(|error| shallow(error).map(|(value, _)| value)).unwrap_or_default()
     }
 
     pub fn as_str(&self) -> &str {

@@ -17,12 +17,16 @@ use serde_json::{Value, value::RawValue};
 
 use self::{
     encoding::decode,
-    error::{LineError, ParseError},
+    error::LineError,
     hints::Hints,
     limits::{DEEPEST, Limits, MOST_ERRORS, MOST_OBJECT_BYTES, MOST_OBJECTS, Size},
     parsed::{Fields, Parsed, Receiver},
 };
-pub use self::{error::SettingsError, limits::MOST_BYTES, parsed::depth};
+pub use self::{
+    error::{ParseError, SettingsError},
+    limits::MOST_BYTES,
+    parsed::depth,
+};
 use crate::json::JsonText;
 
 /// A typed list's kind and apiVersion are copied into each of its items. No real ones come near this.

@@ -80,9 +80,17 @@ fn yes() -> bool {
 }
 
 /// An object held as JSON text, which takes a tenth of the memory of a parsed one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Value", into = "Value")]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(into = "Value")]
 pub struct Inline(Box<str>);
+
+/// An object that is too deep to read is left empty, so that the rest of its Bundle can be read.
+impl<'de> Deserialize<'de> for Inline {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (object, is_cut) = crate::shallow::read(deserializer)?;
+        Ok(if is_cut { Self("".into()) } else { object.into() })
+    }
+}
 
 impl From<Value> for Inline {
     fn from(object: Value) -> Self {
@@ -97,6 +105,11 @@ impl From<Inline> for Value {
 }
 
 impl Inline {
+    /// If so, it parses as null.
+    pub fn is_too_deep(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// In bytes, as JSON.
     pub fn size(&self) -> usize {
         self.0.len()

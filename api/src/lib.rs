@@ -27,6 +27,7 @@ pub mod reboot_gates;
 pub mod reboot_ledger;
 pub mod reboot_policy;
 pub mod revision;
+pub mod shallow;
 pub mod values;
 pub mod workload;
 

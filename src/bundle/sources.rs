@@ -10,7 +10,7 @@ use super::set_id::digest;
 use crate::{
     cluster::{Cluster, ResourceRef},
     json::JsonText,
-    manifest::{Manifests, SourceLocation},
+    manifest::{Manifests, ParseError, SourceLocation},
 };
 
 /// The contents of a ConfigMap or a Secret.
@@ -70,11 +70,12 @@ pub async fn are_newer_than_status(cluster: &Cluster, bundle: &Bundle) -> bool {
 pub fn manifests(bundle: &Bundle, objects: &[JsonText], most_bytes: usize) -> Manifests {
     let mut manifests = Manifests::with_limit(most_bytes);
     for (index, inline) in bundle.spec.resources.iter().enumerate() {
-        manifests.add(
-            SourceLocation { source: format!("spec.resources[{index}]").into(), line: 0 },
-            inline.parsed(),
-            &[],
-        );
+        let origin = SourceLocation { source: format!("spec.resources[{index}]").into(), line: 0 };
+        if inline.is_too_deep() {
+            manifests.add_error(&origin, ParseError::TooDeep);
+        } else {
+            manifests.add(origin, inline.parsed(), &[]);
+        }
     }
     for (source, object) in bundle.spec.sources.iter().zip(objects) {
         if manifests.is_full() {

@@ -2,7 +2,9 @@
 
 use std::io::{IsTerminal, Write};
 
-use crate::text::{escaped, one_line, printable_lines};
+use unicode_width::UnicodeWidthStr;
+
+use crate::text::{escaped, is_unprintable, one_line, printable_lines};
 
 /// A longer cell is printed whole, but widens no other row.
 const WIDEST_COLUMN: usize = 512;
@@ -61,15 +63,35 @@ pub fn exit_with_usage(error: &clap::Error) -> ! {
 
 /// Aligned columns. The first row is the heading.
 pub fn table(rows: &[Vec<String>]) -> Vec<String> {
+    // Measured as it is printed: a Chinese character takes two columns, and a combining accent none.
+    let printed = |cell: &String| cell.replace(is_unprintable, " ");
     let mut widths: Vec<usize> = Vec::new();
     for row in rows {
         widths.resize(widths.len().max(row.len()), 0);
-        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().clamp(*width, WIDEST_COLUMN));
+        widths
+            .iter_mut()
+            .zip(row)
+            .for_each(|(width, cell)| *width = printed(cell).width().clamp(*width, WIDEST_COLUMN));
     }
-    let line = |row: &Vec<String>| {
-        one_line(&row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect::<String>())
+    let padded = |(cell, width): (String, &usize)| {
+        let gap = " ".repeat(width.saturating_sub(cell.width()) + 3);
+        cell + &gap
     };
+    let line = |row: &Vec<String>| one_line(&row.iter().map(printed).zip(&widths).map(padded).collect::<String>());
     rows.iter().map(line).collect()
+}
+
+/// At most so many columns of a terminal, marked if it is cut.
+fn fit(line: &str, columns: usize) -> String {
+    // Terminals differ on whether joined emoji are drawn as one, so each character is counted too.
+    let width = |text: &str| text.width().max(text.split_inclusive(|_: char| true).map(str::width).sum());
+    if width(line) <= columns {
+        return line.into();
+    }
+    let mark = &"..."[..columns.min(3)];
+    let ends = Vec::from_iter(line.char_indices().map(|(index, _)| index));
+    let fitting = ends.partition_point(|end| width(&line[..*end]) + mark.len() <= columns);
+    format!("{}{mark}", &line[..ends[fitting.saturating_sub(1)]])
 }
 
 pub fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
@@ -119,7 +141,7 @@ impl ProgressTable {
         let mut frame = if self.lines_drawn > 0 { format!("\x1b[{}F\x1b[J", self.lines_drawn) } else { String::new() };
         for line in &lines {
             // A line that wrapped would throw off the count of lines to erase.
-            frame += &crate::text::clip(line, width - 1);
+            frame += &fit(line, width - 1);
             frame.push('\n');
         }
         write_unescaped(&frame);
@@ -131,6 +153,21 @@ fn terminal_size() -> Option<(usize, usize)> {
     let capable = std::io::stdout().is_terminal() && std::env::var("TERM").map_or(true, |term| term != "dumb");
     let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|_| capable)?;
     Some(if size.ws_col == 0 || size.ws_row == 0 { (80, 24) } else { (size.ws_col.into(), size.ws_row.into()) })
+}
+
+#[test]
+fn columns_line_up_whatever_the_characters() {
+    let cells = ["abcde", "日本", "e\u{301}", "🚀", "a\tb\u{202e}", "\u{200b}"];
+    let expected = ["abcde   x", "日本    x", "e\u{301}       x", "🚀      x", "a b     x", "\u{200b}        x"];
+    assert_eq!(table(&cells.map(|cell| row([cell, "x"]))), expected);
+}
+
+#[test]
+fn a_redrawn_line_fills_the_terminal_and_never_wraps() {
+    assert_eq!(
+        [fit("日本語です", 10), fit("日本語です", 8), fit("abc", 2), fit("abc", 0)],
+        ["日本語です", "日本...", "..", ""]
+    );
 }
 
 #[test]

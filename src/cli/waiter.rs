@@ -91,6 +91,14 @@ struct Checked {
     pods: Option<PodSelector>,
 }
 
+/// A cache leaves out what it cannot read, which would otherwise pass for a deletion.
+fn require_readable(key: &Key, cache: &Cache<WatchedObject>) -> Result<(), CliError> {
+    match cache.unreadable().into_iter().find(|it| it.object.metadata.name.as_ref() == Some(&key.name)) {
+        Some(it) => Err(CliError::Failed(format!("{key} cannot be watched: {}", it.error))),
+        None => Ok(()),
+    }
+}
+
 impl Waiter<'_> {
     fn is_done(&self, verdict: &Verdict) -> bool {
         if self.accepts_suspended { verdict.is_as_asked() } else { verdict.state == State::Ready }
@@ -115,6 +123,7 @@ impl Waiter<'_> {
         loop {
             changes.mark_unchanged();
             for (subject, checked) in subjects.iter_mut().zip(&mut checked) {
+                caches.get(&subject.watch).map_or(Ok(()), |cache| require_readable(&subject.key, cache))?;
                 self.update(subject, caches.get(&subject.watch), checked, &check, began).await;
             }
             let all = || subjects.iter().zip(checked.iter().flatten());

@@ -1,27 +1,29 @@
-//! Calls to the API server. Each has a deadline, none is retried here, and every error says what was tried.
+//! Calls to the API server. Each has a deadline, only a throttled one is retried here, and every error says what was tried.
 
 use std::{
     sync::{Arc, atomic::AtomicUsize},
     time::Duration,
 };
 
-use http::{HeaderValue, Request, header::ACCEPT};
+use http::{HeaderValue, Request, StatusCode, header::ACCEPT};
+use hyper::body::Bytes;
 use kube::{
     Resource,
     api::{DeleteParams, ListParams, LogParams, PatchParams, Preconditions, PropagationPolicy},
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     answer::{self, ApiAnswer},
     error::{ApiError, ErrorKind},
     request::ApiCall,
     resource_ref::ResourceRef,
+    throttling,
     write::{Verb, Write},
 };
-use crate::json::JsonText;
+use crate::{http::retry_after::retry_after, json::JsonText};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -273,10 +275,35 @@ impl Cluster {
             request.headers_mut().extend(accept.map(|accept| (ACCEPT, HeaderValue::from_static(accept))));
             let _permit = futures::future::OptionFuture::from(self.permits.as_deref().map(Semaphore::acquire)).await;
             let answer = async {
-                answer::read(self.client.send(request.map(Into::into)).await?, self.bytes_left.as_deref()).await
+                let response = self.send_with_retries(verb, target, request.map(Bytes::from)).await?;
+                answer::read(response, self.bytes_left.as_deref()).await
             };
             tokio::time::timeout(DEADLINE, answer).await.map_err(|_| ErrorKind::timeout(DEADLINE))?
         };
         exchange.await.map_err(|cause| ApiError::new(verb, target, cause))
+    }
+
+    /// The last 429 is returned as it is, so that the caller sees the server's reason and not a timeout.
+    async fn send_with_retries(
+        &self,
+        verb: &str,
+        target: &ResourceRef,
+        request: Request<Bytes>,
+    ) -> Result<http::Response<kube::client::Body>, kube::Error> {
+        let (began, mut retries) = (Instant::now(), 0);
+        loop {
+            let response = self.client.send(request.clone().map(Into::into)).await?;
+            if response.status() != StatusCode::TOO_MANY_REQUESTS {
+                return Ok(response);
+            }
+            let asked = retry_after(response.headers(), jiff::Timestamp::now());
+            let wait = throttling::wait(asked, retries, DEADLINE.saturating_sub(began.elapsed()));
+            let Some(wait) = wait.filter(|_| throttling::may_repeat(verb, target, request.body())) else {
+                return Ok(response);
+            };
+            drop(response);
+            tokio::time::sleep(wait).await;
+            retries += 1;
+        }
     }
 }

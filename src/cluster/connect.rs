@@ -1,18 +1,18 @@
 //! Finds the cluster as kubectl does: `--kubeconfig`, then `KUBECONFIG` or the home folder, then the pod's account.
 
+mod credentials;
+mod error;
+mod identity;
+mod kubeconfig;
+mod oidc;
+mod plugin;
+mod transport;
+
 use std::path::PathBuf;
 
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
-
+pub use self::error::ConnectError;
+use self::kubeconfig::Selected;
 use super::client::Cluster;
-use crate::text::causes;
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConnectError(String);
 
 /// Whom to act as, in place of the kubeconfig's user.
 pub struct Impersonation {
@@ -25,23 +25,21 @@ pub async fn connect(
     context: Option<String>,
     impersonation: Option<Impersonation>,
 ) -> Result<Cluster, ConnectError> {
-    let unusable = |error: &dyn std::error::Error| {
-        ConnectError(format!("no usable kubeconfig: {}; check --kubeconfig, --context and KUBECONFIG", causes(error)))
+    let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
+    let named = kubeconfig.is_some() || context.is_some() || listed.is_some();
+    let paths = match (kubeconfig, listed) {
+        (Some(path), _) => vec![path],
+        (None, Some(list)) => std::env::split_paths(&list).collect(),
+        (None, None) => Vec::from_iter(std::env::home_dir().map(|home| home.join(".kube/config"))),
     };
-    let named = kubeconfig.is_some() || context.is_some() || std::env::var("KUBECONFIG").is_ok_and(|v| !v.is_empty());
-    let mut config = match kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
-        Ok(file) => {
-            let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-            Config::from_custom_kubeconfig(file, &options).await.map_err(|error| unusable(&error))?
-        }
+    let mut selected = match kubeconfig::read(&paths) {
+        Ok(files) => kubeconfig::select(files, context.as_deref())?,
         // A kubeconfig that was asked for and is broken must not fall back to another cluster.
-        Err(error) if named => return Err(unusable(&error)),
-        Err(error) => Config::incluster().map_err(|_| unusable(&error))?,
+        Err(error) if named => return Err(error.into()),
+        Err(error) => Selected::in_cluster().ok_or(error)?,
     };
     if let Some(Impersonation { user, groups }) = impersonation {
-        (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (Some(user), Some(groups));
+        (selected.user.impersonate, selected.user.impersonate_groups) = (Some(user), Some(groups));
     }
-    // kube would silently retry a 429 for minutes, and a budget's refusal is a 429.
-    config.default_retry = false;
-    Ok(Cluster::new(Client::try_from(config).map_err(|error| unusable(&error))?))
+    Ok(Cluster::new(transport::client(selected).await?))
 }

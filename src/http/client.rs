@@ -2,19 +2,25 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use http::{HeaderMap, Request, Uri, header::USER_AGENT};
+use http::{
+    HeaderMap, Request, Uri,
+    header::{PROXY_AUTHORIZATION, USER_AGENT},
+};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
+    client::legacy::Client,
     rt::{TokioExecutor, TokioTimer},
 };
 use keelson_api::values::show_duration;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use rustls::{ClientConfig, RootCertStore};
 
-use super::trust::Authorities;
+use super::{
+    connector::Connector,
+    proxy::Proxies,
+    trust::{self, Authorities},
+};
 use crate::text::causes;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -22,7 +28,8 @@ const AGENT: &str = concat!("keelson/", env!("CARGO_PKG_VERSION"));
 
 #[derive(Clone)]
 pub struct Http {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    client: Client<HttpsConnector<Connector>, Full<Bytes>>,
+    proxies: Arc<Proxies>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,33 +74,27 @@ impl Reply {
 }
 
 impl Http {
-    /// Trusts the system's certificate authorities, or those in `SSL_CERT_FILE`.
+    /// Trusts the system's certificate authorities, or those in `SSL_CERT_FILE`, and honours the proxy variables.
     pub fn with_system_roots() -> Self {
-        Self::trusting(None, None)
+        Self::new(None, None, Proxies::from_environment())
+    }
+
+    /// For an admission step, which is always called directly.
+    pub fn trusting(authorities: Option<Authorities>, name: Option<&str>) -> Self {
+        Self::new(authorities, name, Proxies::None)
     }
 
     /// Without `authorities`, the system's. With `name`, the certificate must have that instead of the URL's host.
-    pub fn trusting(authorities: Option<Authorities>, name: Option<&str>) -> Self {
-        #[expect(deprecated, reason = "rustls deprecates every way to choose ring, which kube uses too")]
-        let tls = ClientConfig::builder();
-        let tls = match authorities {
-            Some(authorities) => tls.dangerous().with_custom_certificate_verifier(Arc::new(authorities)),
-            None => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-                tls.with_root_certificates(roots)
-            }
-        };
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth()).https_or_http();
+    pub fn new(authorities: Option<Authorities>, name: Option<&str>, proxies: Proxies) -> Self {
+        let tls = authorities.map_or_else(|| trust::system_roots_and(&[]), Authorities::into_config);
+        let tcp = Connector::new(proxies, &[]);
+        let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
         if let Some(name) = name.and_then(|name| name.to_owned().try_into().ok()) {
             connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(Duration::from_secs(30));
-        Self { client: client.build(connector.enable_http1().wrap_connector(tcp)) }
+        Self { proxies: tcp.proxies.clone(), client: client.build(connector.enable_http1().wrap_connector(tcp)) }
     }
 
     pub async fn send(
@@ -102,7 +103,9 @@ impl Http {
         body: Vec<u8>,
         limits: Limits,
     ) -> Result<Reply, HttpError> {
-        let request = request.header(USER_AGENT, AGENT).body(body.into())?;
+        let mut request = request.header(USER_AGENT, AGENT).body(body.into())?;
+        let for_proxy = self.proxies.authorization(request.uri());
+        request.headers_mut().extend(for_proxy.map(|value| (PROXY_AUTHORIZATION, value)));
         let reply = tokio::time::timeout(limits.time, self.exchange(request, limits.bytes)).await;
         reply.map_err(|_| HttpError::Timeout(limits.time))?
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustls::{
-    DigitallySignedStruct, RootCertStore, SignatureScheme,
+    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -30,6 +30,27 @@ impl Authorities {
         let verifier = WebPkiServerVerifier::builder(roots.into()).build().ok()?;
         Some(Self { certificates, verifier })
     }
+
+    pub fn certificates(&self) -> &[CertificateDer<'static>] {
+        &self.certificates
+    }
+
+    pub fn into_config(self) -> ClientConfig {
+        builder().dangerous().with_custom_certificate_verifier(Arc::new(self)).with_no_client_auth()
+    }
+}
+
+/// Trusts the system's certificate authorities, or those in `SSL_CERT_FILE`, and these.
+pub fn system_roots_and(others: &[CertificateDer<'static>]) -> ClientConfig {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots.add_parsable_certificates(others.iter().cloned());
+    builder().with_root_certificates(roots).with_no_client_auth()
+}
+
+#[expect(deprecated, reason = "rustls deprecates every way to choose ring, which kube uses too")]
+fn builder() -> rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier> {
+    ClientConfig::builder()
 }
 
 impl ServerCertVerifier for Authorities {

@@ -2,6 +2,9 @@
 
 mod check;
 mod commands;
+mod extremes;
+mod kubeconfig;
+mod proxies;
 mod readiness;
 mod sets;
 mod terminal;

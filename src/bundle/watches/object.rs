@@ -114,10 +114,16 @@ impl PartialEq for WatchedObject {
 
 impl Cached for WatchedObject {
     fn from_raw(raw: &Raw) -> Result<Self, Unreadable> {
-        if raw.text().len() > LONGEST_PARSED_FIELD && manifest::depth(raw.text()) > DEEPEST {
-            return Err(raw.unreadable(format_args!("it nests deeper than {DEEPEST} levels")));
+        let too_deep = || {
+            (manifest::depth(raw.text()) > DEEPEST)
+                .then(|| raw.unreadable(format_args!("it nests deeper than {DEEPEST} levels")))
+        };
+        if raw.text().len() > LONGEST_PARSED_FIELD
+            && let Some(unreadable) = too_deep()
+        {
+            return Err(unreadable);
         }
-        Self::of_text(raw.text()).map_err(|error| raw.unreadable(error))
+        Self::of_text(raw.text()).map_err(|error| too_deep().unwrap_or_else(|| raw.unreadable(error)))
     }
 
     fn held_bytes(&self) -> usize {

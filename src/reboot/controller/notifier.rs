@@ -18,13 +18,19 @@ use crate::{
         events::{PendingEvent, Recorder, about},
         meta::Meta,
     },
-    http::client::{Http, HttpError, Limits, Origin},
+    http::{
+        client::{Http, HttpError, Limits, Origin},
+        retry_after::retry_after,
+    },
     reboot::model::event_reasons::RebootEventReason,
     text::{clip, one_line},
 };
 
 const QUEUE: usize = 256;
 const ATTEMPTS: usize = 3;
+/// For a receiver that says when to come back, as Slack does past one message a second.
+const THROTTLED_ATTEMPTS: usize = 10;
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const LIMITS: Limits = Limits { time: Duration::from_secs(5), bytes: 4096 };
 const IDLE: Duration = Duration::from_secs(60);
 
@@ -59,6 +65,28 @@ enum DeliveryError {
     Http(#[from] HttpError),
     #[error("the receiver answered HTTP {0}")]
     Status(u16),
+    #[error("the receiver answered HTTP 429")]
+    Throttled(Duration),
+}
+
+/// The failed attempts at one notification.
+#[derive(Default)]
+struct Attempts {
+    failed: usize,
+    throttled: usize,
+    backoff: Backoff,
+}
+
+impl Attempts {
+    /// `None` when it is time to give up.
+    fn wait_after(&mut self, error: &DeliveryError) -> Option<Duration> {
+        if let DeliveryError::Throttled(asked) = error {
+            self.throttled += 1;
+            return (self.throttled < THROTTLED_ATTEMPTS).then_some(LONGEST_WAIT.min(*asked));
+        }
+        self.failed += 1;
+        (self.failed < ATTEMPTS).then(|| self.backoff.next_wait_between(Duration::from_secs(1), LONGEST_WAIT))
+    }
 }
 
 fn occasion(event: &PendingEvent) -> Option<Occasion> {
@@ -122,12 +150,10 @@ impl Sender {
     async fn deliver(self, key: String, mut queued: mpsc::Receiver<QueuedNotification>) {
         let http = Http::with_system_roots();
         while let Ok(Some((body, policy))) = tokio::time::timeout(IDLE, queued.recv()).await {
-            let (mut backoff, mut sent) = (Backoff::default(), self.send(&http, &key, &body).await);
-            for _ in 1..ATTEMPTS {
-                if sent.is_err() {
-                    tokio::time::sleep(backoff.next_wait_between(Duration::from_secs(1), IDLE)).await;
-                    sent = self.send(&http, &key, &body).await;
-                }
+            let (mut attempts, mut sent) = (Attempts::default(), self.send(&http, &key, &body).await);
+            while let Some(wait) = sent.as_ref().err().and_then(|error| attempts.wait_after(error)) {
+                tokio::time::sleep(wait).await;
+                sent = self.send(&http, &key, &body).await;
             }
             if let Err(why) = sent {
                 let place = format!("key {key} of Secret {}/{SECRET}", self.namespace);
@@ -147,13 +173,28 @@ impl Sender {
         Origin::of(url).ok_or(DeliveryError::InvalidUrl)?;
         let request = http::Request::post(url).header(http::header::CONTENT_TYPE, "application/json");
         let reply = http.send(request, body.to_string().into(), LIMITS).await?;
-        if reply.is_success() { Ok(()) } else { Err(DeliveryError::Status(reply.status)) }
+        match (reply.status, retry_after(&reply.headers, jiff::Timestamp::now())) {
+            _ if reply.is_success() => Ok(()),
+            (429, Some(wait)) => Err(DeliveryError::Throttled(wait)),
+            (status, _) => Err(DeliveryError::Status(status)),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_receiver_that_throttles_is_waited_for_as_told_up_to_a_limit() {
+        let waits = |error: DeliveryError| {
+            let mut attempts = Attempts::default();
+            Vec::from_iter(std::iter::from_fn(|| attempts.wait_after(&error)))
+        };
+        assert_eq!(waits(DeliveryError::Throttled(Duration::from_secs(30))), [Duration::from_secs(30); 9]);
+        assert_eq!(waits(DeliveryError::Throttled(Duration::MAX)), [LONGEST_WAIT; 9]);
+        assert_eq!(waits(DeliveryError::Status(500)).len(), 2);
+    }
 
     #[test]
     fn a_hosts_words_cannot_ping_a_slack_channel() {

@@ -3,12 +3,14 @@
 
 use std::time::Duration;
 
-use jiff::{Span, Timestamp, civil, tz::TimeZone};
+use jiff::{Span, Timestamp, civil, fmt::temporal::Pieces, tz::TimeZone};
 use keelson_api::reboot_policy as api;
 
 use super::field_error::FieldError;
 
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+/// The last second that jiff can hold, late on 9999-12-30. People write the day after it to mean "for ever".
+const LAST_SECOND: Timestamp = Timestamp::constant(253_402_207_200, 0);
 
 #[derive(Clone, Debug)]
 pub struct ParsedWindow {
@@ -88,7 +90,7 @@ impl Calendar {
     pub fn next_open(&self, mut time: Timestamp) -> Option<Timestamp> {
         loop {
             time = match self.freeze_at(time) {
-                Some(freeze) => freeze.until,
+                Some(freeze) => freeze.end()?,
                 None if self.in_window(time) => return Some(time),
                 None => self.spans(time).map(|(opens, _)| opens).filter(|opens| *opens > time).min()?,
             };
@@ -126,13 +128,23 @@ impl Calendar {
 
 impl ParsedFreeze {
     pub fn parse(freeze: &api::Freeze) -> Result<Self, FieldError> {
-        let time = |field, text: &str| text.parse().map_err(|_| FieldError::FreezeTime(field, text.into()));
+        let time = |field, text: &str| parse_time(text).ok_or_else(|| FieldError::FreezeTime(field, text.into()));
         let (from, until) = (time("from", &freeze.from)?, time("until", &freeze.until)?);
         if until <= from {
             return Err(FieldError::FreezeOrder);
         }
         Ok(Self { from, until, reason: freeze.reason.clone() })
     }
+
+    /// `None` if it lasts for ever.
+    pub fn end(&self) -> Option<Timestamp> {
+        Some(self.until).filter(|until| *until < LAST_SECOND)
+    }
+}
+
+fn parse_time(text: &str) -> Option<Timestamp> {
+    let is_past_the_last = |time: Pieces| time.date().year() == 9999 && time.offset().is_some();
+    text.parse().ok().or_else(|| Pieces::parse(text).is_ok_and(is_past_the_last).then_some(LAST_SECOND))
 }
 
 #[cfg(test)]
@@ -213,6 +225,29 @@ mod tests {
         let (from, until) = (at("2027-11-25T00:00:00Z"), at("2028-01-10T03:30:00Z"));
         daily.freezes.push(ParsedFreeze { from, until, reason: String::new() });
         assert_eq!(daily.next_open(at("2027-11-24T12:00:00Z")), Some(until));
+    }
+
+    #[test]
+    fn a_freeze_can_last_until_the_year_9999() {
+        let freeze = |until: &str| {
+            ParsedFreeze::parse(&api::Freeze {
+                from: "2020-01-01T00:00:00Z".into(),
+                until: until.into(),
+                reason: "".into(),
+            })
+        };
+        let now = at("2027-01-01T00:00:00Z");
+        for (until, opens) in [
+            ("9999-01-01T00:00:00Z", Some(at("9999-01-01T03:00:00Z"))),
+            ("9999-12-30T21:00:00Z", None),
+            ("9999-12-31T23:59:59Z", None),
+            ("9999-12-31T23:59:59.999-12:00", None),
+        ] {
+            let daily = Calendar { freezes: vec![freeze(until).unwrap()], ..calendar(&[], "03:00", "1h", "UTC") };
+            assert!(daily.freeze_at(now).is_some());
+            assert_eq!(daily.next_open(now), opens, "{until}");
+        }
+        assert!(["9999-12-31", "9999-12-32T00:00:00Z", "10000-01-01T00:00:00Z"].iter().all(|it| freeze(it).is_err()));
     }
 
     /// A window, and a minute within two days of a clock change in its zone.

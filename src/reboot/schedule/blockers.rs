@@ -87,7 +87,8 @@ pub fn on_policy(policy: &Policy, ledger: &Ledger, request: Option<&NodeReboot>,
     if let Some(freeze) = policy.calendar.freeze_at(now).filter(|_| heeds(Ignore::Freeze)) {
         let why = if freeze.reason.is_empty() { String::new() } else { format!(" ({})", freeze.reason) };
         let way_out = format!("`keelson {command} NODE --ignore freeze` does not wait");
-        return blocker(Reason::Frozen, format!("{label} is in a freeze{why} until {}; {way_out}", freeze.until));
+        let end = freeze.end().map_or_else(|| "with no end".into(), |end| format!("until {end}"));
+        return blocker(Reason::Frozen, format!("{label} is in a freeze{why} {end}; {way_out}"));
     }
     if heeds(Ignore::Window) && !policy.calendar.in_window(now) {
         let next = policy.calendar.next_open(now).map_or_else(|| "no later date".into(), |time| time.to_string());
