@@ -64,6 +64,26 @@ spec:
               initializer:
                 description: Holds new Pods or Jobs until a controller of this name has done its work.
                 type: object
+              matchConditions:
+                description: CEL on object, oldObject and request. The step runs only if all are true.
+                items:
+                  properties:
+                    expression:
+                      description: Standard CEL, without authorizer and Kubernetes' own functions.
+                      maxLength: 4000
+                      minLength: 1
+                      type: string
+                    name:
+                      description: What messages call it.
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                  required:
+                  - expression
+                  - name
+                  type: object
+                maxItems: 64
+                type: array
               namespaceSelector:
                 description: "By the labels of the object's namespace. Absent: all."
                 properties:
@@ -150,10 +170,17 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              reinvocationPolicy:
+                description: "IfNeeded calls a webhook once more if a later step changes the object. Absent: Never."
+                enum:
+                - Never
+                - IfNeeded
+                - null
+                type: string
               rules:
                 description: >-
-                  The requests that it is for, as in a webhook configuration. Wildcards are
-                  refused.
+                  The requests that it is for, as in a webhook configuration. Only operations may
+                  have a wildcard.
                 items:
                   properties:
                     apiGroups:
@@ -175,13 +202,14 @@ spec:
                       minItems: 1
                       type: array
                     operations:
-                      description: CREATE, UPDATE, DELETE or CONNECT.
+                      description: CREATE, UPDATE, DELETE, CONNECT, or "*" for all four.
                       items:
                         enum:
                         - CREATE
                         - UPDATE
                         - DELETE
                         - CONNECT
+                        - "*"
                         type: string
                       maxItems: 4
                       minItems: 1
@@ -227,6 +255,59 @@ spec:
                     description: "The authorities to trust, as base64 of PEM. Absent: the system's."
                     maxLength: 262144
                     type: string
+                  caBundleFrom:
+                    description: "In place of caBundle: where the authorities are kept, as PEM. The controller needs list and watch on that object."
+                    properties:
+                      configMap:
+                        description: A key of a ConfigMap.
+                        properties:
+                          key:
+                            description: Such as ca.crt.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9][-a-z0-9.]*$
+                            type: string
+                          namespace:
+                            description: The object's namespace.
+                            maxLength: 63
+                            pattern: ^[a-z0-9][-a-z0-9]*$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        - namespace
+                        type: object
+                      secret:
+                        description: A key of a Secret.
+                        properties:
+                          key:
+                            description: Such as ca.crt.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9][-a-z0-9.]*$
+                            type: string
+                          namespace:
+                            description: The object's namespace.
+                            maxLength: 63
+                            pattern: ^[a-z0-9][-a-z0-9]*$
+                            type: string
+                        required:
+                        - key
+                        - name
+                        - namespace
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set one of secret and configMap
+                      rule: has(self.secret) != has(self.configMap)
                   service:
                     description: Its certificate must name NAME.NAMESPACE.svc.
                     properties:
@@ -264,6 +345,8 @@ spec:
                 x-kubernetes-validations:
                 - message: set one of service and url
                   rule: has(self.service) != has(self.url)
+                - message: set at most one of caBundle and caBundleFrom
+                  rule: "!has(self.caBundle) || !has(self.caBundleFrom)"
             required:
             - failurePolicy
             - rules

@@ -26,7 +26,7 @@ use crate::values::DurationText;
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.webhook) != has(self.initializer)", "message": "set one of webhook and initializer"}]))]
 pub struct AdmissionStepSpec {
-    /// The requests that it is for, as in a webhook configuration. Wildcards are refused.
+    /// The requests that it is for, as in a webhook configuration. Only operations may have a wildcard.
     #[schemars(length(min = 1, max = 32))]
     pub rules: Vec<AdmissionRule>,
     /// By the labels of the object's namespace. Absent: all.
@@ -35,6 +35,13 @@ pub struct AdmissionStepSpec {
     /// By the object's labels, as earlier steps have left them. Absent: all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub object_selector: Option<LabelSelector>,
+    /// CEL on object, oldObject and request. The step runs only if all are true.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub match_conditions: Vec<MatchCondition>,
+    /// IfNeeded calls a webhook once more if a later step changes the object. Absent: Never.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reinvocation_policy: Option<ReinvocationPolicy>,
     /// Steps that run before this one, if they exist.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 253)))]
@@ -72,13 +79,37 @@ pub struct AdmissionRule {
     /// Plurals, such as pods or pods/exec.
     #[schemars(length(min = 1, max = 64), inner(length(max = 127), regex(pattern = "^[-a-z0-9*]+(/[-a-z0-9*]+)?$")))]
     pub resources: Vec<String>,
-    /// CREATE, UPDATE, DELETE or CONNECT.
+    /// CREATE, UPDATE, DELETE, CONNECT, or "*" for all four.
     #[schemars(length(min = 1, max = 4))]
     pub operations: Vec<AdmissionOperation>,
     /// Cluster, Namespaced or, by default, "*" for both.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = "^(Cluster|Namespaced|[*])$"))]
     pub scope: Option<String>,
+}
+
+impl AdmissionRule {
+    /// Its operations, with "*" spelled out.
+    pub fn expanded_operations(&self) -> &[AdmissionOperation] {
+        use AdmissionOperation::*;
+        if self.operations.contains(&All) { &[Create, Update, Delete, Connect] } else { &self.operations }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MatchCondition {
+    /// What messages call it.
+    #[schemars(length(min = 1, max = 317))]
+    pub name: String,
+    /// Standard CEL, without authorizer and Kubernetes' own functions.
+    #[schemars(length(min = 1, max = 4000))]
+    pub expression: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ReinvocationPolicy {
+    Never,
+    IfNeeded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -88,6 +119,8 @@ pub enum AdmissionOperation {
     Update,
     Delete,
     Connect,
+    #[serde(rename = "*")]
+    All,
 }
 
 impl AdmissionOperation {
@@ -98,6 +131,7 @@ impl AdmissionOperation {
             Self::Update => "UPDATE",
             Self::Delete => "DELETE",
             Self::Connect => "CONNECT",
+            Self::All => "*",
         }
     }
 }
@@ -110,7 +144,10 @@ pub enum FailurePolicy {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.service) != has(self.url)", "message": "set one of service and url"}]))]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.service) != has(self.url)", "message": "set one of service and url"},
+    {"rule": "!has(self.caBundle) || !has(self.caBundleFrom)", "message": "set at most one of caBundle and caBundleFrom"},
+]))]
 pub struct Webhook {
     /// Its certificate must name NAME.NAMESPACE.svc.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -123,6 +160,34 @@ pub struct Webhook {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 262_144))]
     pub ca_bundle: Option<String>,
+    /// In place of caBundle: where the authorities are kept, as PEM. The controller needs list and watch on that object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_bundle_from: Option<CaBundleSource>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.secret) != has(self.configMap)", "message": "set one of secret and configMap"}]))]
+pub struct CaBundleSource {
+    /// A key of a Secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<KeyReference>,
+    /// A key of a ConfigMap.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config_map: Option<KeyReference>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct KeyReference {
+    /// The object's namespace.
+    #[schemars(length(max = 63), regex(pattern = "^[a-z0-9][-a-z0-9]*$"))]
+    pub namespace: String,
+    /// The object's name.
+    #[schemars(length(max = 253), regex(pattern = "^[a-z0-9][-a-z0-9.]*$"))]
+    pub name: String,
+    /// Such as ca.crt.
+    #[schemars(length(max = 253), regex(pattern = "^[-._a-zA-Z0-9]+$"))]
+    pub key: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

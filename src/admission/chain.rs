@@ -9,11 +9,12 @@ use tokio::time::Instant;
 
 use super::{
     error::StepError,
-    initializers,
+    initializers, match_conditions,
     matching::{LabelMap, Match, MatchInput},
     plan::{AdmissionPlan, PlannedStep},
     reason::AdmissionEventReason,
     registration::WebhookEntry,
+    reinvocation::Reinvocation,
     replica::{AdmissionReplica, STALE_AFTER},
     response::StepResponse,
     review::{AdmissionRequest, AdmissionResponse, AdmissionReview, Denial},
@@ -103,30 +104,18 @@ async fn run(
         return Err(Denial::new(503, format!("{why}; try again, and check the keelson-admission pods")));
     }
 
-    let mut initializers = Vec::new();
-    for step in &plan.steps {
-        let (matched, began) = (match_step(step, &review.request, &namespace), Instant::now());
-        if !matched.applies() {
-            continue;
-        }
-        if namespace.is_err() && !step.namespaces.requirements.is_empty() {
-            replica.metrics.count_step(step.name(), "failed", began.elapsed());
-            apply_failure_policy(replica, step, &StepError::NamespaceUnreadable, true, response)?;
-            continue;
-        }
-        match call_step(replica, step, matched, review, call.deadline).await {
-            Ok(None) => initializers.push(step.name()),
-            Ok(Some(answer)) => {
-                replica.metrics.count_step(
-                    step.name(),
-                    if answer.denial.is_some() { "denied" } else { "allowed" },
-                    began.elapsed(),
-                );
-                apply_answer(step, answer, &mut review.request, response)?;
+    let (mut initializers, mut reinvocation) = (Vec::new(), Reinvocation::default());
+    for is_first_pass in [true, false] {
+        for step in &plan.steps {
+            if !is_first_pass && !reinvocation.is_due(step.name()) {
+                continue;
             }
-            Err(error) => {
-                replica.metrics.count_step(step.name(), "failed", began.elapsed());
-                apply_failure_policy(replica, step, &error, review.request.dry_run, response)?;
+            match run_step(replica, step, &namespace, call.deadline, review, response).await? {
+                StepOutcome::Skipped => {}
+                StepOutcome::ActsLater => initializers.push(step.name()),
+                StepOutcome::Called { has_changed_object } => {
+                    reinvocation.note_call(step.name(), step.is_reinvocable(), has_changed_object);
+                }
             }
         }
     }
@@ -143,6 +132,61 @@ async fn run(
         add_receipt(request, call.token);
     }
     Ok(())
+}
+
+enum StepOutcome {
+    Skipped,
+    /// An initializer.
+    ActsLater,
+    Called {
+        has_changed_object: bool,
+    },
+}
+
+async fn run_step(
+    replica: &AdmissionReplica,
+    step: &PlannedStep,
+    namespace: &NamespaceLabels,
+    deadline: Instant,
+    review: &mut AdmissionReview,
+    response: &mut AdmissionResponse,
+) -> Result<StepOutcome, Denial> {
+    let (matched, began) = (match_step(step, &review.request, namespace), Instant::now());
+    if !matched.applies() {
+        return Ok(StepOutcome::Skipped);
+    }
+    let mut fail = |error: StepError, is_quiet: bool| {
+        replica.metrics.count_step(step.name(), "failed", began.elapsed());
+        apply_failure_policy(replica, step, &error, is_quiet, response)
+    };
+    match conditions_hold(step, &review.request).await {
+        Ok(true) => {}
+        Ok(false) => return Ok(StepOutcome::Skipped),
+        Err(error) => return fail(error, review.request.dry_run).map(|()| StepOutcome::Skipped),
+    }
+    if namespace.is_err() && !step.namespaces.requirements.is_empty() {
+        return fail(StepError::NamespaceUnreadable, true).map(|()| StepOutcome::Skipped);
+    }
+    match call_step(replica, step, matched, review, deadline).await {
+        Ok(None) => Ok(StepOutcome::ActsLater),
+        Ok(Some(answer)) => {
+            let outcome = if answer.denial.is_some() { "denied" } else { "allowed" };
+            replica.metrics.count_step(step.name(), outcome, began.elapsed());
+            let has_changed_object = answer.patched.is_some();
+            apply_answer(step, answer, &mut review.request, response)?;
+            Ok(StepOutcome::Called { has_changed_object })
+        }
+        Err(error) => fail(error, review.request.dry_run).map(|()| StepOutcome::Called { has_changed_object: false }),
+    }
+}
+
+/// On another thread, since a costly expression must not hold up other requests.
+async fn conditions_hold(step: &PlannedStep, request: &AdmissionRequest) -> Result<bool, StepError> {
+    if step.conditions.is_empty() {
+        return Ok(true);
+    }
+    let (conditions, variables) = (step.conditions.clone(), match_conditions::variables(request));
+    Ok(tokio::task::spawn_blocking(move || conditions.hold(&variables)).await??)
 }
 
 /// `None` for a cluster-scoped object, and an error if they are needed and cannot be read.
@@ -189,7 +233,8 @@ async fn call_step(
     review: &AdmissionReview,
     deadline: Instant,
 ) -> Result<Option<StepResponse>, StepError> {
-    let Some(url) = replica.client.locate(step)? else { return Ok(None) };
+    let _ = tokio::time::timeout_at(deadline, replica.client.ca_bundles.catch_up(step)).await;
+    let Some(endpoint) = replica.client.locate(step)? else { return Ok(None) };
     if matched == Match::OtherVersion {
         return Err(StepError::OtherVersion(review.request.resource.version.clone()));
     }
@@ -197,7 +242,7 @@ async fn call_step(
     if time.is_zero() {
         return Err(StepError::OutOfTime);
     }
-    replica.client.call(step, &url, review, time).await.map(Some)
+    replica.client.call(step, &endpoint, review, time).await.map(Some)
 }
 
 fn apply_answer(

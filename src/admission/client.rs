@@ -1,6 +1,10 @@
 //! Finds a step's server and calls it, once.
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use http::header::{CONTENT_TYPE, HOST};
 use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -8,8 +12,9 @@ use keelson_api::admission_step::ServiceReference;
 use serde::Deserialize;
 
 use super::{
+    ca_bundles::CaBundles,
     error::{StepError, StepProblem},
-    plan::{AdmissionPlan, PlannedStep},
+    plan::{AdmissionPlan, CaBundle, PlannedStep},
     response::{self, StepResponse},
     review::{AdmissionReview, MAX_REVIEW_BYTES},
 };
@@ -77,10 +82,27 @@ fn url_of(reference: &ServiceReference, service: Option<&StepService>) -> Result
     Ok(format!("https://{host}:{port}{}", reference.path.as_deref().filter(|path| !path.is_empty()).unwrap_or("/")))
 }
 
+/// Where a step's server is, and how it proves who it is.
+#[derive(Clone, PartialEq)]
+pub struct StepEndpoint {
+    pub url: String,
+    /// What its certificate must name, if not the URL's host.
+    pub server_name: Option<String>,
+    /// `None`: the system's authorities.
+    pub ca_bundle: Option<Arc<CaBundle>>,
+}
+
+/// It keeps its connections, until the step's authorities change.
+struct PooledClient {
+    ca_bundle: Option<Arc<CaBundle>>,
+    http: Http,
+}
+
 pub struct StepClient {
     pub services: Cache<StepService>,
-    /// By step UID and generation. They keep their connections.
-    clients: Mutex<HashMap<(String, Option<i64>), Http>>,
+    pub ca_bundles: CaBundles,
+    /// By step UID and generation.
+    clients: Mutex<HashMap<(String, Option<i64>), PooledClient>>,
 }
 
 fn key(step: &PlannedStep) -> (String, Option<i64>) {
@@ -88,44 +110,55 @@ fn key(step: &PlannedStep) -> (String, Option<i64>) {
 }
 
 impl StepClient {
-    pub fn start(cluster: &Cluster, signal: &ChangeSignal) -> Self {
-        Self { services: Cache::watch(cluster, &ResourceRef::all::<StepService>(), signal), clients: Mutex::default() }
-    }
-
-    pub fn keep_only(&self, plan: &AdmissionPlan) {
-        lock(&self.clients).retain(|known, _| plan.steps.iter().any(|step| key(step) == *known));
-    }
-
-    /// The step's URL, which is `None` for an initializer, or why it cannot run.
-    pub fn locate(&self, step: &PlannedStep) -> Result<Option<String>, StepProblem> {
-        match (&step.problem, &step.spec().webhook) {
-            (Some(problem), _) => Err(problem.clone()),
-            (None, None) => Ok(None),
-            (None, Some(webhook)) => match &webhook.service {
-                Some(service) => {
-                    url_of(service, self.services.get_in(&service.namespace, &service.name).as_deref()).map(Some)
-                }
-                None => Ok(webhook.url.clone()),
-            },
+    pub fn start(cluster: &Cluster, own_namespace: &str, signal: &ChangeSignal) -> Self {
+        Self {
+            services: Cache::watch(cluster, &ResourceRef::all::<StepService>(), signal),
+            ca_bundles: CaBundles::new(cluster, own_namespace, signal),
+            clients: Mutex::default(),
         }
+    }
+
+    pub fn follow(&self, plan: &AdmissionPlan) {
+        lock(&self.clients).retain(|known, _| plan.steps.iter().any(|step| key(step) == *known));
+        self.ca_bundles.follow(plan);
+    }
+
+    /// The step's endpoint, which is `None` for an initializer, or why it cannot run.
+    pub fn locate(&self, step: &PlannedStep) -> Result<Option<StepEndpoint>, StepProblem> {
+        if let Some(problem) = &step.problem {
+            return Err(problem.clone());
+        }
+        let Some(webhook) = &step.spec().webhook else { return Ok(None) };
+        let url = match &webhook.service {
+            Some(service) => url_of(service, self.services.get_in(&service.namespace, &service.name).as_deref())?,
+            None => webhook.url.clone().ok_or(StepProblem::Url)?,
+        };
+        let server_name = webhook.service.as_ref().map(|service| format!("{}.{}.svc", service.name, service.namespace));
+        Ok(Some(StepEndpoint { url, server_name, ca_bundle: self.ca_bundles.of(step)? }))
+    }
+
+    fn http(&self, step: &PlannedStep, endpoint: &StepEndpoint) -> Http {
+        let (key, mut clients) = (key(step), lock(&self.clients));
+        if let Some(pooled) = clients.get(&key).filter(|pooled| pooled.ca_bundle == endpoint.ca_bundle) {
+            return pooled.http.clone();
+        }
+        let authorities = endpoint.ca_bundle.as_ref().map(|bundle| bundle.authorities.clone());
+        let http = Http::trusting(authorities, endpoint.server_name.as_deref());
+        clients.insert(key, PooledClient { ca_bundle: endpoint.ca_bundle.clone(), http: http.clone() });
+        http
     }
 
     pub async fn call(
         &self,
         step: &PlannedStep,
-        url: &str,
+        endpoint: &StepEndpoint,
         review: &AdmissionReview,
         time: Duration,
     ) -> Result<StepResponse, StepError> {
-        let service = step.spec().webhook.as_ref().and_then(|webhook| webhook.service.as_ref());
-        let name = service.map(|service| format!("{}.{}.svc", service.name, service.namespace));
-        let http = lock(&self.clients)
-            .entry(key(step))
-            .or_insert_with(|| Http::trusting(step.authorities.clone(), name.as_deref()))
-            .clone();
+        let (http, url) = (self.http(step, endpoint), &endpoint.url);
         let mut request = http::Request::post(format!("{url}?timeout={}s", time.as_secs_f64().ceil()))
             .header(CONTENT_TYPE, "application/json");
-        if let Some(name) = name {
+        if let Some(name) = &endpoint.server_name {
             request = request.header(HOST, name);
         }
         let body = serde_json::to_vec(review)?;

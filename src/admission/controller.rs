@@ -15,8 +15,9 @@ use super::{
     NAME,
     chain::probe_answer,
     error::StepProblem,
-    plan::AdmissionPlan,
-    reaper,
+    handshakes::Handshakes,
+    plan::{AdmissionPlan, PlannedStep},
+    platform_edits, reaper,
     reason::{ActiveReason, AdmissionEventReason},
     registration::{PROBE, Registration, registration_target},
     replica::AdmissionReplica,
@@ -48,13 +49,15 @@ struct AdmissionLeader<'a> {
     written: Option<WrittenRegistration>,
     probe: Option<RegistrationProbe>,
     probes: Backoff,
+    handshakes: Handshakes,
 }
 
-/// The webhooks that were last written, and the object and generation that they became.
 struct WrittenRegistration {
-    webhooks: Value,
+    /// The webhooks that Keelson last asked for, without a platform's edits.
+    wanted: Value,
+    /// What the API server made of them, also without.
+    stored: Value,
     uid: String,
-    generation: Option<i64>,
 }
 
 struct RegistrationProbe {
@@ -78,6 +81,7 @@ pub async fn run(replica: &AdmissionReplica, rotate_after: Duration, clock: Serv
         written: None,
         probe: None,
         probes: Backoff::default(),
+        handshakes: Handshakes::default(),
     };
     let lead = async {
         let (mut changes, mut plans, mut backoff) = (signal.subscribe(), replica.plans.subscribe(), Backoff::default());
@@ -200,19 +204,24 @@ impl AdmissionLeader<'_> {
             Registration { plan, namespaces: &namespaces, own_namespace: &replica.namespace, url, token, ca_bundle }
                 .webhooks();
         let stored = self.registered.get(NAME);
-        if let (Some(stored), Some(written)) = (&stored, &self.written)
-            && (&webhooks, stored.uid(), stored.metadata.generation)
-                == (&written.webhooks, written.uid.as_str(), written.generation)
-        {
-            return Ok(());
-        }
+        let stored_webhooks = json!(stored.as_ref().map(|stored| &stored.webhooks));
+        let to_write = match (&stored, &self.written) {
+            (Some(stored), Some(written)) if stored.uid() == written.uid => {
+                if webhooks == written.wanted && platform_edits::without(stored_webhooks.clone()) == written.stored {
+                    return Ok(());
+                }
+                platform_edits::kept(webhooks.clone(), &stored_webhooks, &written.wanted)
+            }
+            // A new leader cannot tell a platform's expressions from a former step's. The platform adds its own again.
+            _ => webhooks.clone(),
+        };
         let written: MutatingWebhookConfiguration = match stored {
             // A merge patch replaces the whole list, and so also what somebody has added to it.
-            Some(stored) => replica.cluster.patch_if_unchanged(&*stored, json!({"webhooks": webhooks})).await?,
-            None => self.create_registration(&webhooks).await?,
+            Some(stored) => replica.cluster.patch_if_unchanged(&*stored, json!({"webhooks": to_write})).await?,
+            None => self.create_registration(&to_write).await?,
         };
-        self.written =
-            Some(WrittenRegistration { webhooks, uid: written.uid().into(), generation: written.metadata.generation });
+        let stored = platform_edits::without(json!(written.webhooks));
+        self.written = Some(WrittenRegistration { wanted: webhooks, stored, uid: written.uid().into() });
         self.registered.remember(written);
         self.probe.take_if(|probe| probe.has_succeeded);
         Ok(())
@@ -266,7 +275,18 @@ impl AdmissionLeader<'_> {
         }
     }
 
-    async fn write_statuses(&self, plan: &AdmissionPlan, probe_state: &ProbeState) -> Result<(), ApiError> {
+    fn problem_of(&mut self, step: &PlannedStep) -> Option<StepProblem> {
+        match self.replica.client.locate(step) {
+            Ok(Some(endpoint)) => self.handshakes.check(step.name(), endpoint, &self.replica.signal).err(),
+            nowhere => {
+                self.handshakes.stop(step.name());
+                nowhere.err()
+            }
+        }
+    }
+
+    async fn write_statuses(&mut self, plan: &AdmissionPlan, probe_state: &ProbeState) -> Result<(), ApiError> {
+        self.handshakes.keep_only(plan);
         for step in &plan.steps {
             let is_same = |stored: &std::sync::Arc<AdmissionStep>| {
                 (stored.uid(), stored.metadata.generation) == (step.source.uid(), step.source.metadata.generation)
@@ -276,7 +296,8 @@ impl AdmissionLeader<'_> {
                 plan,
                 step,
                 &stored,
-                self.replica.client.locate(step).err(),
+                self.problem_of(step),
+                self.replica.client.ca_bundles.lost_right(step),
                 probe_state,
                 Timestamp::now(),
             );

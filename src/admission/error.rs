@@ -2,7 +2,7 @@
 
 use keelson_api::{marks, values::ValueError};
 
-use super::{reason::ActiveReason, response::ResponseError};
+use super::{match_conditions::ConditionError, reason::ActiveReason, response::ResponseError};
 use crate::http::{ca::SECRET, client::HttpError};
 
 const CA_BUNDLE_FORMAT: &str = "it must be base64 of PEM certificates, as from `base64 <ca.crt`";
@@ -16,6 +16,25 @@ pub enum StepProblem {
     CaBundleNotBase64,
     #[error("caBundle holds no usable certificate; {CA_BUNDLE_FORMAT}")]
     CaBundleEmpty,
+    #[error("caBundleFrom has not been read yet")]
+    CaBundleNotReadYet,
+    #[error(
+        "caBundleFrom: the controller may not read {source_object}; in that namespace, bind a Role with the rule {rule} to the ServiceAccount {account}"
+    )]
+    CaBundleForbidden { source_object: String, account: String, rule: String },
+    /// In the words of an `ApiError`.
+    #[error("caBundleFrom: {0}")]
+    CaBundleUnreadable(String),
+    #[error("caBundleFrom: {source_object} does not exist, or has no key {key}")]
+    CaBundleAbsent { source_object: String, key: String },
+    #[error("caBundleFrom: the key {key} of {source_object} holds no usable certificate; it must be PEM")]
+    CaBundleUnusable { source_object: String, key: String },
+    #[error("its server's certificate has not been checked yet")]
+    CertificateNotCheckedYet,
+    #[error("its server's certificate does not verify: {0}")]
+    Certificate(CertificateProblem),
+    #[error(transparent)]
+    Condition(ConditionError),
     #[error("{field}: {source}")]
     Selector { field: &'static str, source: StepSelectorError },
     #[error("timeout: {0}")]
@@ -44,13 +63,28 @@ pub enum StepProblem {
 }
 
 impl StepProblem {
+    /// It ends by itself, in a moment.
+    pub(super) fn is_pending(&self) -> bool {
+        self.reason() == ActiveReason::Registering
+    }
+
     pub(super) fn reason(&self) -> ActiveReason {
         match self {
             Self::Cycle(_) => ActiveReason::Cycle,
-            Self::CaBundleNotBase64 | Self::CaBundleEmpty => ActiveReason::InvalidCABundle,
-            Self::Selector { .. } | Self::Timeout(_) | Self::TimeoutTooLong | Self::Url | Self::InitializerRules => {
-                ActiveReason::InvalidSpec
+            Self::CaBundleNotBase64 | Self::CaBundleEmpty | Self::CaBundleUnusable { .. } => {
+                ActiveReason::InvalidCABundle
             }
+            Self::CaBundleForbidden { .. } | Self::CaBundleUnreadable(_) | Self::CaBundleAbsent { .. } => {
+                ActiveReason::CABundleUnavailable
+            }
+            Self::CaBundleNotReadYet | Self::CertificateNotCheckedYet => ActiveReason::Registering,
+            Self::Certificate(_) => ActiveReason::CertificateNotTrusted,
+            Self::Selector { .. }
+            | Self::Condition(_)
+            | Self::Timeout(_)
+            | Self::TimeoutTooLong
+            | Self::Url
+            | Self::InitializerRules => ActiveReason::InvalidSpec,
             Self::ServiceNotFound { .. } | Self::HeadlessService { .. } => ActiveReason::ServiceNotFound,
             Self::PortNotFound { .. } => ActiveReason::PortNotFound,
             Self::AmbiguousPort { .. } => ActiveReason::AmbiguousPort,
@@ -76,6 +110,21 @@ pub enum StepSelectorError {
     Expression(String),
 }
 
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum CertificateProblem {
+    #[error("it has expired; renew it")]
+    Expired,
+    #[error("it is not valid yet; check the clocks")]
+    NotValidYet,
+    #[error("it does not name {0}; issue one that does")]
+    OtherName(String),
+    #[error("no authority that the step trusts has signed it; correct caBundle or caBundleFrom")]
+    UnknownAuthority,
+    /// In rustls's words.
+    #[error("{0}")]
+    Other(String),
+}
+
 /// Why a step failed for one request. Its failure policy then applies.
 #[derive(Debug, thiserror::Error)]
 pub enum StepError {
@@ -89,6 +138,10 @@ pub enum StepError {
     OtherVersion(String),
     #[error("the steps before it used up the chain's time")]
     OutOfTime,
+    #[error(transparent)]
+    Condition(#[from] ConditionError),
+    #[error("its match conditions were not evaluated: {0}")]
+    Interrupted(#[from] tokio::task::JoinError),
     #[error(transparent)]
     Encode(#[from] serde_json::Error),
     #[error(transparent)]

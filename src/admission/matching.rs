@@ -66,7 +66,7 @@ impl MatchInput<'_> {
         let other_scope = if self.request.object_namespace().is_some() { "Cluster" } else { "Namespaced" };
         rule.resources.iter().any(|listed| listed == resource)
             && rule.api_groups.contains(&self.request.resource.group)
-            && rule.operations.contains(&self.request.operation)
+            && rule.expanded_operations().contains(&self.request.operation)
             && rule.scope.as_deref() != Some(other_scope)
     }
 

@@ -6,13 +6,14 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use keelson_api::{
     AdmissionStep,
-    admission_step::{AdmissionOperation, AdmissionStepSpec, FailurePolicy, Webhook},
+    admission_step::{AdmissionOperation, AdmissionStepSpec, FailurePolicy, KeyReference, ReinvocationPolicy, Webhook},
 };
 use kube::core::Selector;
 
 use super::{
     error::{StepProblem, StepSelectorError},
     initializers,
+    match_conditions::MatchConditions,
     ordering::{self, OrderConstraints},
 };
 use crate::{
@@ -33,12 +34,45 @@ pub struct StepSelector {
     pub selector: Selector,
 }
 
+/// The authorities that a step trusts.
+pub struct CaBundle {
+    pub pem: Vec<u8>,
+    pub authorities: Authorities,
+}
+
+impl CaBundle {
+    /// `None` if it holds no usable certificate.
+    pub fn parse(pem: Vec<u8>) -> Option<Self> {
+        Authorities::from_pem(&pem).map(|authorities| Self { pem, authorities })
+    }
+}
+
+impl PartialEq for CaBundle {
+    fn eq(&self, other: &Self) -> bool {
+        self.pem == other.pem
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CaBundleKind {
+    Secret,
+    ConfigMap,
+}
+
+impl CaBundleKind {
+    pub fn plural(self) -> &'static str {
+        if self == Self::Secret { "secrets" } else { "configmaps" }
+    }
+}
+
 pub struct PlannedStep {
     pub source: Arc<AdmissionStep>,
     pub timeout: Duration,
     pub namespaces: StepSelector,
     pub objects: StepSelector,
-    pub authorities: Option<Authorities>,
+    pub conditions: Arc<MatchConditions>,
+    /// The one that is written in the step.
+    pub ca_bundle: Option<Arc<CaBundle>>,
     pub problem: Option<StepProblem>,
     pub is_in_cycle: bool,
 }
@@ -100,11 +134,11 @@ impl StepSelector {
     }
 }
 
-fn authorities(webhook: &Webhook) -> Result<Option<Authorities>, StepProblem> {
+fn ca_bundle(webhook: &Webhook) -> Result<Option<Arc<CaBundle>>, StepProblem> {
     let Some(bundle) = webhook.ca_bundle.as_deref().filter(|bundle| !bundle.trim().is_empty()) else { return Ok(None) };
     let pem = BASE64_STANDARD.decode(bundle.split_whitespace().collect::<String>());
     let pem = pem.map_err(|_| StepProblem::CaBundleNotBase64)?;
-    Authorities::from_pem(&pem).map(Some).ok_or(StepProblem::CaBundleEmpty)
+    CaBundle::parse(pem).map(Arc::new).map(Some).ok_or(StepProblem::CaBundleEmpty)
 }
 
 fn default_timeout(spec: &AdmissionStepSpec) -> Duration {
@@ -146,11 +180,17 @@ impl PlannedStep {
         };
         let (namespaces, objects) =
             (labels("namespaceSelector", &spec.namespace_selector), labels("objectSelector", &spec.object_selector));
-        let (timeout, authorities) = (timeout(spec), spec.webhook.as_ref().map_or(Ok(None), authorities));
+        let (timeout, ca_bundle) = (timeout(spec), spec.webhook.as_ref().map_or(Ok(None), ca_bundle));
+        let conditions = MatchConditions::compile(&spec.match_conditions).map_err(StepProblem::Condition);
         let in_cycle =
             (!cycle.is_empty()).then(|| StepProblem::Cycle(cycle.iter().copied().map(String::from).collect()));
-        let problems =
-            [namespaces.as_ref().err(), objects.as_ref().err(), timeout.as_ref().err(), authorities.as_ref().err()];
+        let problems = [
+            namespaces.as_ref().err(),
+            objects.as_ref().err(),
+            timeout.as_ref().err(),
+            ca_bundle.as_ref().err(),
+            conditions.as_ref().err(),
+        ];
         let problem = in_cycle.or(problems.into_iter().flatten().next().cloned()).or(check_target(spec).err());
         Self {
             is_in_cycle: !cycle.is_empty(),
@@ -159,7 +199,8 @@ impl PlannedStep {
             // A selector that cannot be read selects everything, so that a fail-closed step stays closed.
             namespaces: namespaces.unwrap_or_default(),
             objects: objects.unwrap_or_default(),
-            authorities: authorities.unwrap_or_default(),
+            conditions: Arc::new(conditions.unwrap_or_default()),
+            ca_bundle: ca_bundle.unwrap_or_default(),
             source,
         }
     }
@@ -174,6 +215,16 @@ impl PlannedStep {
 
     pub fn fails_closed(&self) -> bool {
         self.spec().failure_policy == FailurePolicy::Fail
+    }
+
+    pub fn is_reinvocable(&self) -> bool {
+        self.spec().webhook.is_some() && self.spec().reinvocation_policy == Some(ReinvocationPolicy::IfNeeded)
+    }
+
+    pub fn ca_bundle_source(&self) -> Option<(CaBundleKind, &KeyReference)> {
+        let source = self.spec().webhook.as_ref()?.ca_bundle_from.as_ref()?;
+        let secret = source.secret.as_ref().map(|secret| (CaBundleKind::Secret, secret));
+        secret.or(source.config_map.as_ref().map(|map| (CaBundleKind::ConfigMap, map)))
     }
 }
 
@@ -227,6 +278,7 @@ fn each_problem_names_its_field() {
         (json!({"webhook": {"url": "http://a.example"}}), "webhook.url"),
         (json!({"webhook": {"caBundle": "-----BEGIN CERTIFICATE-----"}}), "not base64"),
         (json!({"webhook": {"caBundle": "aGk="}}), "no usable certificate"),
+        (json!({"matchConditions": [{"name": "odd", "expression": "1 +"}]}), "match condition odd"),
         (json!({"before": ["s"]}), "cycle among s"),
     ] {
         let problem = example(&[("s", extra)]).steps.remove(0).problem.unwrap();

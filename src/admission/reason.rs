@@ -5,6 +5,8 @@
 pub enum ActiveReason {
     Probed,
     AmbiguousPort,
+    CABundleUnavailable,
+    CertificateNotTrusted,
     Cycle,
     InvalidCABundle,
     InvalidSpec,

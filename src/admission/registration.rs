@@ -100,7 +100,8 @@ fn rule_test(rule: &AdmissionRule) -> String {
         Some("Namespaced") => format!(" && {NAMESPACE} != '' && !{IS_NAMESPACE}"),
         _ => String::new(),
     };
-    let (operations, groups, resources) = (json!(rule.operations), json!(rule.api_groups), json!(rule.resources));
+    let (operations, groups, resources) =
+        (json!(rule.expanded_operations()), json!(rule.api_groups), json!(rule.resources));
     format!(
         "request.operation in {operations} && request.resource.?group.orValue('') in {groups} && {RESOURCE} in {resources}{scope}"
     )
@@ -164,8 +165,8 @@ impl Registration<'_> {
              (request.userInfo.username != {account} || request.resource.resource == 'admissionsteps')"
         );
         let exempt = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": exempt_namespaces(self.own_namespace)});
-        let calls: Duration =
-            self.plan.steps.iter().filter(|step| step.spec().webhook.is_some()).map(|step| step.timeout).sum();
+        let webhooks = self.plan.steps.iter().filter(|step| step.spec().webhook.is_some());
+        let calls: Duration = webhooks.map(|step| step.timeout * if step.is_reinvocable() { 2 } else { 1 }).sum();
         let path = format!("/{}/{}/{}", self.token, entry.name(), self.plan.revision);
         let mut client = match self.url {
             Some(url) => json!({"url": format!("{}{path}", url.trim_end_matches('/'))}),
@@ -201,7 +202,7 @@ fn rules<'a>(steps: impl Iterator<Item = &'a PlannedStep>) -> Vec<Value> {
     let native = by_group.filter_map(|(rule, group)| {
         let resources: BTreeSet<_> = rule.resources.iter().filter(|resource| !is_exempt(group, resource)).collect();
         let scope = rule.scope.as_deref().unwrap_or("*");
-        (!resources.is_empty()).then(|| json!({"apiGroups": [group], "apiVersions": rule.api_versions, "resources": resources, "operations": rule.operations, "scope": scope}))
+        (!resources.is_empty()).then(|| json!({"apiGroups": [group], "apiVersions": rule.api_versions, "resources": resources, "operations": rule.expanded_operations(), "scope": scope}))
     });
     native.filter(|rule| seen.insert(rule.to_string())).collect()
 }

@@ -95,7 +95,7 @@ impl AdmissionReplica {
             metrics: metrics.0.clone(),
             controller_metrics: metrics.1.clone(),
             plans: watch::Sender::default(),
-            client: StepClient::start(cluster, &signal),
+            client: StepClient::start(cluster, namespace, &signal),
             namespaces: Cache::watch(cluster, &ResourceRef::all::<NamespaceMeta>(), &signal),
             secret: Cache::watch(cluster, &ResourceRef::all::<core::Secret>().within(namespace).named(SECRET), &signal),
             last_failure_events: Mutex::default(),
@@ -163,7 +163,7 @@ impl AdmissionReplica {
         (reads.latest, reads.errors) = (Some(sent), Backoff::default());
         if AdmissionPlan::revision_of(steps) != old.revision {
             let plan = AdmissionPlan::new(steps);
-            self.client.keep_only(&plan);
+            self.client.follow(&plan);
             lock(&self.last_failure_events).retain(|step, _| plan.step(step).is_some());
             old.steps
                 .iter()

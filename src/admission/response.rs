@@ -3,14 +3,18 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use json_patch::PatchOperation;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{StatusCause, StatusDetails};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::review::{AdmissionRequest, Denial, MAX_REVIEW_BYTES};
+use super::{
+    defaults,
+    patch::{PatchError, PatchOperation},
+    review::{AdmissionRequest, Denial, MAX_REVIEW_BYTES},
+};
 use crate::{
     http::client::Reply,
-    json::text,
+    json::{items, text},
     text::{clip, one_line},
 };
 
@@ -18,6 +22,7 @@ const MAX_OPERATIONS: usize = 10_000;
 /// Each of these can double the object, so it is measured after each.
 const MAX_COPIES: usize = 100;
 const MAX_DEPTH: usize = 120;
+const MAX_CAUSES: usize = 32;
 
 #[derive(Debug)]
 pub struct StepResponse {
@@ -49,7 +54,7 @@ pub enum ResponseError {
     #[error("its patch makes the object larger than {mib} MiB or deeper than {MAX_DEPTH}", mib = MAX_REVIEW_BYTES >> 20)]
     ObjectTooLarge,
     #[error("operation {index} of its patch does not apply at {path}: {cause}")]
-    DoesNotApply { index: usize, path: String, cause: json_patch::PatchErrorKind },
+    DoesNotApply { index: usize, path: String, cause: PatchError },
     #[error("its patch replaces the object or its kind, or the request has no object to patch")]
     ReplacesObject,
 }
@@ -83,6 +88,7 @@ struct WebhookStatus {
     message: String,
     #[serde(deserialize_with = "or_default")]
     reason: Option<String>,
+    details: Value,
 }
 
 fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(deserializer: D) -> Result<T, D::Error> {
@@ -95,7 +101,27 @@ impl WebhookStatus {
         let why =
             [self.message.as_str(), self.reason.as_deref().unwrap_or_default()].into_iter().find(|why| !why.is_empty());
         let message = clip(why.unwrap_or("it gave no reason"), 4096);
-        Denial { code: if (400..600).contains(&self.code) { self.code } else { 400 }, message, reason: self.reason }
+        let code = if (400..600).contains(&self.code) { self.code } else { 400 };
+        let details = self.details.is_object().then(|| Box::new(checked_details(&self.details)));
+        Denial { code, message, reason: self.reason, details }
+    }
+}
+
+fn checked_details(details: &Value) -> StatusDetails {
+    let clipped = |value: &Value| value.as_str().map(|text| clip(text, 1024));
+    let causes = items(&details["causes"]).iter().filter(|cause| cause.is_object()).take(MAX_CAUSES);
+    let causes = Vec::from_iter(causes.map(|cause| StatusCause {
+        field: clipped(&cause["field"]),
+        message: clipped(&cause["message"]),
+        reason: clipped(&cause["reason"]),
+    }));
+    StatusDetails {
+        causes: Some(causes).filter(|causes| !causes.is_empty()),
+        group: clipped(&details["group"]),
+        kind: clipped(&details["kind"]),
+        name: clipped(&details["name"]),
+        retry_after_seconds: details["retryAfterSeconds"].as_u64().and_then(|seconds| seconds.try_into().ok()),
+        uid: clipped(&details["uid"]),
     }
 }
 
@@ -135,29 +161,31 @@ fn patched(object: &Value, response: &WebhookResponse) -> Result<Option<Value>, 
     let operations: Option<Vec<PatchOperation>> =
         serde_json::from_slice(&decoded.ok_or(ResponseError::NotBase64)?).map_err(|_| ResponseError::NotAPatch)?;
     let Some(operations) = operations.filter(|operations| !operations.is_empty()) else { return Ok(None) };
-    let is_copy = |operation: &PatchOperation| matches!(operation, PatchOperation::Copy(_) | PatchOperation::Move(_));
     if operations.len() > MAX_OPERATIONS
-        || operations.iter().filter(|operation| is_copy(operation)).count() > MAX_COPIES
+        || operations.iter().filter(|operation| operation.is_copy_or_move()).count() > MAX_COPIES
     {
         return Err(ResponseError::TooManyOperations);
     }
     let mut patched = object.clone();
     for (index, operation) in operations.iter().enumerate() {
-        if operation.path().count() > MAX_DEPTH {
+        if operation.depth() > MAX_DEPTH {
             return Err(ResponseError::ObjectTooLarge);
         }
-        json_patch::patch_unsafe(&mut patched, std::slice::from_ref(operation)).map_err(|error| {
-            ResponseError::DoesNotApply { index, path: clip(operation.path().as_str(), 200), cause: error.kind }
+        operation.apply(&mut patched).map_err(|cause| ResponseError::DoesNotApply {
+            index,
+            path: clip(&operation.path, 200),
+            cause,
         })?;
-        if (is_copy(operation) || index + 1 == operations.len())
+        if (operation.is_copy_or_move() || index + 1 == operations.len())
             && size(&patched, 0).is_none_or(|size| size > MAX_REVIEW_BYTES)
         {
             return Err(ResponseError::ObjectTooLarge);
         }
     }
+    defaults::fill_in(&mut patched);
     let is_same_kind = object.is_object() && ["apiVersion", "kind"].iter().all(|key| patched[key] == object[key]);
     match is_same_kind && patched.is_object() && (patched["metadata"].is_object() || object["metadata"].is_null()) {
-        true => Ok(Some(patched)),
+        true => Ok(Some(patched).filter(|patched| patched != object)),
         false => Err(ResponseError::ReplacesObject),
     }
 }
@@ -209,6 +237,15 @@ mod tests {
         assert!([json!(null), json!([])].into_iter().all(|nothing| with_patch(nothing).unwrap().patched.is_none()));
     }
 
+    #[test]
+    fn a_denials_details_are_checked_and_cut_to_size() {
+        let causes = vec![json!({"field": "spec", "message": "x".repeat(5000), "reason": 1}); 100];
+        let details = json!({"name": "p", "kind": [], "retryAfterSeconds": 1_u64 << 40, "causes": causes});
+        let denial = answered(json!({"uid": "1", "status": {"details": details}})).unwrap().denial.unwrap();
+        let cause = json!({"field": "spec", "message": clip(&"x".repeat(5000), 1024)});
+        assert_eq!(json!(denial.details), json!({"name": "p", "causes": vec![cause; MAX_CAUSES]}));
+    }
+
     proptest! {
         #![proptest_config(crate::testing::seeded())]
 
@@ -223,7 +260,7 @@ mod tests {
     #[test]
     fn fuzz_admission_reviews() {
         use crate::admission::{initializers, matching::MatchInput, plan::example};
-        let object = json!({"kind": "Pod", "metadata": {"name": "a", "labels": {"a": "b"}, "annotations": {}}, "spec": {"schedulingGates": []}});
+        let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "labels": {"a": "b"}, "annotations": {}}, "spec": {"schedulingGates": []}});
         let request = json!({"uid": "1", "operation": "CREATE", "resource": {"group": "", "version": "v1", "resource": "pods"}, "object": object});
         let patch = json!([{"op": "copy", "from": "/metadata", "path": "/spec/a"}, {"op": "add", "path": "/metadata/labels/c", "value": "d"}]);
         let plan = example(&[("s", json!({}))]);

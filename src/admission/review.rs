@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::StatusDetails;
 use keelson_api::admission_step::AdmissionOperation;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -134,11 +135,13 @@ pub struct Denial {
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub details: Option<Box<StatusDetails>>,
 }
 
 impl Denial {
     pub fn new(code: u16, message: String) -> Self {
-        Self { code, message, reason: None }
+        Self { code, message, reason: None, details: None }
     }
 }
 

@@ -20,17 +20,26 @@ pub enum ProbeState {
     Failed(StepProblem),
 }
 
-/// `stored` is the step as it is now, of the same generation.
+/// `stored` is the step as it is now, of the same generation. `warning` does not keep it from running.
 pub fn status(
     plan: &AdmissionPlan,
     step: &PlannedStep,
     stored: &AdmissionStep,
     problem: Option<StepProblem>,
+    warning: Option<StepProblem>,
     probe_state: &ProbeState,
     now: Timestamp,
 ) -> AdmissionStepStatus {
     let before = stored.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let generation = step.source.metadata.generation;
+    let (pending, problem) = (problem.clone().filter(StepProblem::is_pending), problem.filter(|it| !it.is_pending()));
+    // A new leader has not checked anything yet, and must not undo what the last one found.
+    if pending.is_some()
+        && !matches!(probe_state, ProbeState::Failed(_))
+        && let Some(status) = stored.status.as_ref().filter(|status| status.observed_generation == generation)
+    {
+        return status.clone();
+    }
     let was_active =
         before.iter().any(|condition| condition.status == "True" && condition.observed_generation == generation);
     let consequence = if step.fails_closed() {
@@ -44,6 +53,9 @@ pub fn status(
         (None, ProbeState::Pending) if !was_active => {
             (false, ActiveReason::Registering, "waiting for the API server to load the webhook configuration".into())
         }
+        (None, _) if pending.is_some() => {
+            (false, ActiveReason::Registering, "waiting for the first check of its server's certificate".into())
+        }
         (None, _) => {
             (true, ActiveReason::Probed, "the step runs, as it is now written, on every request that it matches".into())
         }
@@ -54,8 +66,9 @@ pub fn status(
         observed_generation: generation,
         position: placed.position(|placed| placed.name() == step.name()).map(|index| index as i32 + 1),
         problems: problem
-            .map(|problem| problem.to_string())
             .into_iter()
+            .chain(warning)
+            .map(|problem| problem.to_string())
             .chain(absent.map(|name| format!("no step is named {name}, so that constraint has no effect")))
             .collect(),
         conditions: vec![Conditions { before, generation, now }.make("Active", is_active, reason.as_str(), &message)],

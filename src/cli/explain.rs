@@ -169,7 +169,11 @@ fn why_it_runs(plan: &AdmissionPlan, step: &PlannedStep) -> String {
         .flatten()
         .collect::<Vec<_>>();
     let what = if step.spec().initializer.is_some() { "holds the object once it is stored" } else { "is called" };
-    format!("it matches, and {what} {}", if place.is_empty() { "in order of name".into() } else { place.join(" and ") })
+    let place = if place.is_empty() { "in order of name".into() } else { place.join(" and ") };
+    // They may read the user and the older object, which a file does not give.
+    let proviso = if step.conditions.is_empty() { "" } else { ", if its matchConditions hold" };
+    let again = if step.is_reinvocable() { "; and once more if a later step changes the object" } else { "" };
+    format!("it matches, and {what} {place}{proviso}{again}")
 }
 
 fn print(explanation: &Explanation) {

@@ -28,21 +28,31 @@ pub fn creating(resource: &str) -> Value {
     json!([{"apiGroups": [if resource == "jobs" { "batch" } else { "" }], "apiVersions": ["v1"], "resources": [resource], "operations": ["CREATE"]}])
 }
 
-/// The path says what it does: `append/WORD` to the annotation `trail`, `label/KEY/VALUE`, `deny`, `warn`, or one of
-/// `hang`, `reset`, `garbage`, `error`, `wrong-uid`, `huge` and `bad-patch`.
+/// The path says what it does: `append/WORD` to the annotation `trail`, `label/KEY/VALUE`, `script/NAME`,
+/// `deny`, `warn`, or one of `hang`, `reset`, `garbage`, `error`, `wrong-uid`, `huge` and `bad-patch`.
 pub struct StepServer {
     pub port: u16,
     pub url: String,
     pub ca_bundle: String,
     calls: Arc<Mutex<usize>>,
-    _server: JoinSet<std::io::Result<()>>,
+    server: JoinSet<std::io::Result<()>>,
 }
 
 impl StepServer {
     /// Its certificate is for loopback and for `names`.
     pub async fn start(address: &str, names: &[String]) -> Self {
+        Self::start_on(address, 0, names).await
+    }
+
+    /// On the same port of loopback, with a certificate that the former `ca_bundle` does not verify.
+    pub async fn with_new_authority(mut self) -> Self {
+        self.server.shutdown().await;
+        Self::start_on("127.0.0.1", self.port, &[]).await
+    }
+
+    async fn start_on(address: &str, port: u16, names: &[String]) -> Self {
         let (keys, listener) =
-            (tempfile::tempdir().unwrap(), tokio::net::TcpListener::bind((address, 0)).await.unwrap());
+            (tempfile::tempdir().unwrap(), tokio::net::TcpListener::bind((address, port)).await.unwrap());
         let (port, calls, mut server) = (listener.local_addr().unwrap().port(), Arc::default(), JoinSet::new());
         let routes = axum::Router::new()
             .fallback(answer)
@@ -50,7 +60,7 @@ impl StepServer {
             .with_state(Arc::clone(&calls));
         server.spawn(axum::serve(TlsListener::new(listener, keys.path(), names), routes).into_future());
         let ca_bundle = BASE64_STANDARD.encode(std::fs::read(keys.path().join("ca.crt")).unwrap());
-        Self { port, url: format!("https://{address}:{port}"), ca_bundle, calls, _server: server }
+        Self { port, url: format!("https://{address}:{port}"), ca_bundle, calls, server }
     }
 
     /// A step's spec: fail-closed, for new ConfigMaps, with `extra` merged in.
@@ -64,12 +74,36 @@ impl StepServer {
     }
 }
 
+fn patch(operations: Value) -> Value {
+    json!({"patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(operations.to_string())})
+}
+
+/// Follows the JSON in the annotation `script.NAME`. Its `patch` is sent only once for an object. With `records`, each
+/// call adds the labels and the spec that it saw to the annotation `seen`. Its `response` is merged in.
+fn scripted(name: &str, object: &Value) -> Value {
+    let (annotations, done) = (&object["metadata"]["annotations"], format!("done.{name}"));
+    let script: Value = serde_json::from_str(text(&annotations[format!("script.{name}")])).unwrap_or_default();
+    let annotate =
+        |key: &str, value: &str| json!({"op": "add", "path": format!("/metadata/annotations/{key}"), "value": value});
+    let mut operations = Vec::new();
+    if annotations[&done].is_null() && !items(&script["patch"]).is_empty() {
+        operations.extend_from_slice(items(&script["patch"]));
+        operations.push(annotate(&done, ""));
+    }
+    if script["records"] == true {
+        let seen =
+            format!("{} {name}: {} {}", text(&annotations["seen"]), object["metadata"]["labels"], object["spec"]);
+        operations.push(annotate("seen", &seen));
+    }
+    let response = json!(script["response"].as_object().cloned().unwrap_or_default());
+    merged(patch(operations.into()), response)
+}
+
 async fn answer(State(calls): State<Arc<Mutex<usize>>>, uri: http::Uri, body: Bytes) -> (http::StatusCode, Body) {
     let review: Value = serde_json::from_slice(&body).unwrap();
     let metadata = &review["request"]["object"]["metadata"];
     // The controller manager makes one in every namespace, whenever it likes.
     *calls.lock().unwrap() += usize::from(metadata["name"] != "kube-root-ca.crt");
-    let patch = |patch: Value| json!({"patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())});
     let set = |part: &str, entry: Value| {
         patch(
             json!([{"op": "add", "path": format!("/metadata/{part}"), "value": merged(metadata[part].clone(), entry)}]),
@@ -80,6 +114,7 @@ async fn answer(State(calls): State<Arc<Mutex<usize>>>, uri: http::Uri, body: By
             set("annotations", json!({"trail": format!("{} {word}", text(&metadata["annotations"]["trail"])).trim()}))
         }
         ["label", key, value] => set("labels", json!({key: value})),
+        ["script", name] => scripted(name, &review["request"]["object"]),
         ["deny"] => json!({"allowed": false, "status": {"code": 403, "message": "not on my watch"}}),
         ["warn"] => json!({"warnings": ["mind the gap"]}),
         ["wrong-uid"] => json!({"uid": "another"}),
@@ -105,6 +140,16 @@ async fn answer(State(calls): State<Arc<Mutex<usize>>>, uri: http::Uri, body: By
 }
 
 impl Api {
+    /// Creates an object, and returns it or the whole Status of the refusal.
+    pub async fn object_or_status(&self, path: &str, object: &Value) -> Value {
+        let request = http::Request::post(path).header("content-type", "application/json");
+        match self.client.request(request.body(object.to_string().into_bytes()).unwrap()).await {
+            Ok(created) => created,
+            Err(kube::Error::Api(status)) => json!(status),
+            Err(error) => panic!("POST {path}: {error}"),
+        }
+    }
+
     /// Applies a step, and returns its status once that says whether this generation is in force.
     pub async fn step(&self, name: &str, spec: Value) -> Value {
         self.apply(json!({"apiVersion": "keelson.dev/v1alpha1", "kind": "AdmissionStep", "metadata": {"name": name}, "spec": spec})).await;

@@ -1,5 +1,6 @@
 //! Admission steps.
 
+mod certificates;
 mod controller;
 mod initializers;
 mod safety;

@@ -192,8 +192,28 @@ async fn a_service_is_reached_on_its_only_port_and_what_is_wrong_with_a_referenc
     assert_eq!(trail(&world).await.unwrap(), "injected");
 
     let stranger = StepServer::start("127.0.0.1", &[]).await;
-    world.api.active_step("injector", step(&stranger.ca_bundle)).await;
+    let status = world.api.step("injector", step(&stranger.ca_bundle)).await;
+    assert_eq!(status["conditions"][0]["reason"], "CertificateNotTrusted");
     assert_says(&trail(&world).await.unwrap_err(), &["step injector failed", "certificate"]);
+}
+
+#[tokio::test]
+async fn a_match_condition_that_fails_or_cannot_be_compiled_gets_the_failure_policy_by_name() {
+    let (world, server, _operator) = world_with_admission(0).await;
+    let step = |expression: &str| {
+        server.step("append/seen", json!({"matchConditions": [{"name": "wanted", "expression": expression}]}))
+    };
+    world.api.active_step("step", step("object.metadata.labels.wanted == 'yes'")).await;
+    for (wanted, expected) in [("yes", "seen"), ("no", "")] {
+        assert_eq!(trail_in(&world.api, &world.namespace, json!({"wanted": wanted})).await.unwrap(), expected);
+    }
+    assert_says(&trail(&world).await.unwrap_err(), &["step step failed", "match condition wanted: it reads a field"]);
+    let file = world.file(&[config_map("settings", "x")]);
+    assert_says(&keelson(&world, &["explain", "-f", &file]).await, &["if its matchConditions hold"]);
+
+    let status = world.api.step("step", step("authorizer.path('/').check('get').allowed()")).await;
+    assert_eq!(status["conditions"][0]["reason"], "InvalidSpec");
+    assert_says(&trail(&world).await.unwrap_err(), &["match condition wanted", "is not supported"]);
 }
 
 #[tokio::test]
@@ -203,7 +223,6 @@ async fn wildcards_and_a_missing_failure_policy_are_refused() {
         ("/rules/0/resources", json!(["*"]), "wildcards are refused"),
         ("/rules/0/resources", json!(["pods/*"]), "wildcards are refused"),
         ("/rules/0/apiGroups", json!(["*"]), "wildcards are refused"),
-        ("/rules/0/operations", json!(["*"]), "operations"),
         ("/failurePolicy", Value::Null, "failurePolicy"),
         ("/webhook", Value::Null, "one of webhook and initializer"),
     ] {
@@ -220,8 +239,11 @@ async fn the_guides_step_and_commands_work_as_written() {
     let example = include_str!("../../../docs/admission.md").split("```").nth(1).unwrap().strip_prefix("yaml").unwrap();
     let example = example.replace("namespace: mesh", &format!("namespace: {}", world.namespace));
     world.api.apply_text(&format!("{STEPS}/sidecar"), &example).await;
-    let here = json!({"metadata": {"namespace": world.namespace}});
-    world.api.apply(merged(keelson_testbed::workloads::service("injector"), here)).await;
+    // The leader dials it to see its certificate, so it must be on loopback.
+    let ports = [json!({"port": keelson_testbed::process::free_port()})];
+    let spec = json!({"type": "ExternalName", "externalName": "127.0.0.1", "ports": ports});
+    let metadata = json!({"name": "injector", "namespace": world.namespace});
+    world.api.apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec})).await;
     let labels = json!({"metadata": {"labels": {"mesh": "on"}}});
     world.api.patch(&format!("/api/v1/namespaces/{}", world.namespace), labels).await;
 

@@ -161,6 +161,25 @@ async fn a_registration_that_is_edited_or_deleted_is_put_back_and_goes_with_the_
 }
 
 #[tokio::test]
+async fn what_aks_adds_to_the_registration_stays_through_keelsons_own_writes() {
+    let (world, server, _operator) = world_with_admission(0).await;
+    world.api.active_step("first", server.step("append/first", json!({}))).await;
+    let theirs = json!({"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]});
+    let mut webhooks = registration(&world).await["webhooks"].take();
+    for entry in webhooks.as_array_mut().unwrap() {
+        entry["namespaceSelector"]["matchExpressions"].as_array_mut().unwrap().push(theirs.clone());
+    }
+    let edited = world.api.patch(&format!("{WEBHOOKS}/keelson-admission"), json!({"webhooks": webhooks})).await;
+    world.api.active_step("second", server.step("append/second", json!({}))).await;
+
+    let after = registration(&world).await;
+    let has_theirs = |entry: &Value| items(&entry["namespaceSelector"]["matchExpressions"]).contains(&theirs);
+    assert!(items(&after["webhooks"]).iter().all(has_theirs), "{after}");
+    assert_eq!(after["metadata"]["generation"], edited["metadata"]["generation"].as_u64().unwrap() + 1);
+    assert_eq!(trail(&world).await.unwrap(), "first second");
+}
+
+#[tokio::test]
 async fn only_the_secret_path_reaches_the_chain_and_a_huge_body_is_refused_unread() {
     let (world, server, _operator) = world_with_admission(0).await;
     world.api.active_step("step", server.step("append/seen", json!({}))).await;
