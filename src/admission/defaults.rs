@@ -49,8 +49,10 @@ fn set_default(fields: &mut Fields, key: &str, value: impl Into<Value>) {
     }
 }
 
+/// The API server writes `containers` even when it is empty.
 fn drop_unset(fields: &mut Fields) {
-    fields.retain(|_, value| !value.is_null() && !value.as_array().is_some_and(Vec::is_empty));
+    fields
+        .retain(|key, value| key == "containers" || !(value.is_null() || value.as_array().is_some_and(Vec::is_empty)));
 }
 
 /// Go reads a null in such a map as the empty string, and does not write an empty map.

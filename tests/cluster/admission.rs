@@ -2,5 +2,6 @@
 
 mod certificates;
 mod controller;
+mod differential;
 mod initializers;
 mod safety;

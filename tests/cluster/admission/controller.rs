@@ -217,6 +217,22 @@ async fn a_match_condition_that_fails_or_cannot_be_compiled_gets_the_failure_pol
 }
 
 #[tokio::test]
+async fn a_star_stands_for_every_operation() {
+    let (world, server, _operator) = world_with_admission(0).await;
+    let rule = merged(creating("configmaps")[0].take(), json!({"operations": ["*"]}));
+    let guarded = json!({"rules": [rule], "objectSelector": {"matchLabels": {"guard": "yes"}}});
+    let maps = format!("/api/v1/namespaces/{}/configmaps", world.namespace);
+    world.api.try_create(&maps, json!({"metadata": {"name": "m", "labels": {"guard": "yes"}}})).await.unwrap();
+    world.api.active_step("guard", server.step("deny", guarded)).await;
+    let refusals = [
+        trail_in(&world.api, &world.namespace, json!({"guard": "yes"})).await.unwrap_err(),
+        world.api.try_patch(&format!("{maps}/m"), json!({"data": {"a": "b"}})).await.unwrap_err().message,
+        world.api.send(http::Method::DELETE, &format!("{maps}/m"), "", &Value::Null).await.unwrap_err().message,
+    ];
+    refusals.iter().for_each(|refusal| assert_says(refusal, &["step guard denied"]));
+}
+
+#[tokio::test]
 async fn wildcards_and_a_missing_failure_policy_are_refused() {
     let (world, server) = (world(0).await, StepServer::start("127.0.0.1", &[]).await);
     for (field, value, why) in [
