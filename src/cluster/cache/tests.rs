@@ -83,7 +83,7 @@ impl Server {
 
     async fn send(&self, kind: &str, object: &str) {
         while lock(&self.watch).as_ref().is_none_or(mpsc::UnboundedSender::is_closed) {
-            tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+            tokio::time::advance(std::time::Duration::from_millis(1)).await;
         }
         let event = format!("{{\"type\":\"{kind}\",\"object\":{object}}}\n");
         lock(&self.watch).as_ref().unwrap().unbounded_send(event).unwrap();
@@ -145,7 +145,7 @@ async fn other_tasks_run_between_large_objects_however_many_caches_are_busy() {
     };
     while taken_in() < 40 {
         let before = taken_in();
-        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+        tokio::time::advance(std::time::Duration::from_millis(1)).await;
         assert!(taken_in() - before <= 1);
     }
 }
