@@ -177,15 +177,36 @@ pub async fn an_uninstall_leaves_no_mark(cluster: &RealCluster) {
 
 /// On a cluster from which Keelson has been removed.
 pub async fn helm_installs_upgrades_in_a_roll_and_uninstalls(cluster: &RealCluster) {
-    let flags = "--set=agent.flags={--sentinel=/host/run/reboot-required,--boot-id-file=/host/run/stand-ins/boot_id}";
-    cluster.install_chart(&[flags]);
+    // The first two nodes each have a pool whose agent alone knows their sentinel. The third has the default agent.
+    let pools = ["suse", "arch"];
+    let sentinels = ["/run/reboot-needed", "/run/reboot-pending", "/run/reboot-required"];
+    let flags =
+        sentinels.map(|path| json!([format!("--sentinel=/host{path}"), "--boot-id-file=/host/run/stand-ins/boot_id"]));
+    let mut agent = json!({"flags": flags[2], "pools": []});
+    for ((pool, node), flags) in pools.iter().zip(&cluster.nodes).zip(&flags) {
+        cluster.kubectl(&format!("label node {} os={pool}", node.name));
+        agent["pools"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": pool, "nodeSelector": {"os": pool}, "flags": flags}));
+    }
+    cluster.install_chart(&[&format!("--set-json=agent={agent}")]);
+    for node in &cluster.nodes {
+        let agents = format!(
+            "/api/v1/pods?labelSelector=app.kubernetes.io/name%3Dkeelson-agent&fieldSelector=spec.nodeName%3D{}",
+            node.name
+        );
+        assert_eq!(cluster.api.list(&agents).await.len(), 1, "agents on {}", node.name);
+    }
     set_policy(cluster, json!({})).await;
     until("a clean bill of health", async || cluster.keelson("doctor").code == 0).await;
 
     let (before, pods) = (boots(cluster), async || cluster.api.list("/api/v1/namespaces/keelson-system/pods").await);
     let old_pods = pods().await;
     let roll = async {
-        cluster.nodes.iter().for_each(RealNode::need_reboot);
+        for (node, sentinel) in cluster.nodes.iter().zip(sentinels) {
+            node.run(&format!("touch {sentinel}"));
+        }
         until("an order", async || {
             cluster.api.list(REQUESTS).await.iter().any(|it| it["status"]["phase"] == "Rebooting")
         })
