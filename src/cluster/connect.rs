@@ -4,6 +4,7 @@ mod credentials;
 mod error;
 mod identity;
 mod kubeconfig;
+mod kubeconfig_file;
 mod oidc;
 mod plugin;
 mod transport;

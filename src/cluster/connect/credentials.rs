@@ -11,7 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{
     error::{ConnectError, SignInError},
     identity::{self, Identity},
-    kubeconfig::{given, given_path, load},
+    kubeconfig::{given, load},
     oidc::Oidc,
     plugin,
 };
@@ -45,16 +45,16 @@ fn header(scheme: &str, value: &str) -> Result<HeaderValue, SignInError> {
 }
 
 pub fn client_certificate(user: &AuthInfo) -> Result<Option<Identity>, ConnectError> {
-    let chain = load("client-certificate", given(&user.client_certificate_data), given_path(&user.client_certificate))?;
+    let chain = load("client-certificate", given(&user.client_certificate_data), given(&user.client_certificate))?;
     let Some(chain) = chain else { return Ok(None) };
-    let key = load("client-key", secret(&user.client_key_data), given_path(&user.client_key))?;
+    let key = load("client-key", secret(&user.client_key_data), given(&user.client_key))?;
     Ok(Some(identity::from_pem(&chain, &key.unwrap_or_default())?))
 }
 
 impl Source {
     pub fn of(user: &AuthInfo, user_file: Option<PathBuf>, has_certificate: bool) -> Result<Self, ConnectError> {
         let token = secret(&user.token);
-        Ok(if let Some(path) = given_path(&user.token_file) {
+        Ok(if let Some(path) = given(&user.token_file) {
             Self::TokenFile { path: path.into(), last: token.map(String::from) }
         } else if let Some(token) = token {
             Self::Fixed(Some(header("Bearer", token)?))

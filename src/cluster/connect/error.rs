@@ -1,6 +1,8 @@
 //! Why there is no client. No error quotes a credential, or what a plugin or an issuer answered.
 
-use std::{io, path::PathBuf, process::ExitStatus};
+use std::{io, path::PathBuf, process::ExitStatus, time::Duration};
+
+use keelson_api::values::show_duration;
 
 use crate::{
     http::{client::HttpError, proxy::InvalidProxy},
@@ -21,6 +23,9 @@ pub enum ConnectError {
 pub enum KubeconfigError {
     #[error("there is no file {0}")]
     NoFile(String),
+    /// The path, with the line and the column if they are known.
+    #[error("{0}: {1}")]
+    InvalidFile(String, FileFault),
     #[error("no current context is set")]
     NoCurrentContext,
     #[error("it has no {0} named {1:?}")]
@@ -37,6 +42,18 @@ pub enum KubeconfigError {
     NoCertificate(&'static str),
     #[error("{0}")]
     Library(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileFault {
+    #[error("it is not UTF-8, or UTF-16 with a byte order mark")]
+    Encoding,
+    #[error("it is not valid YAML")]
+    Yaml,
+    #[error("a field is missing, or has a value that it cannot take")]
+    Field,
+    #[error("its documents differ in kind or apiVersion")]
+    MixedDocuments,
 }
 
 impl KubeconfigError {
@@ -65,6 +82,8 @@ pub enum SignInError {
     PluginNeedsTerminal(String),
     #[error("the credential plugin {0} failed ({1})")]
     PluginFailed(String, ExitStatus),
+    #[error("the credential plugin {0} was stopped after {time}; run it by hand to see why", time = show_duration(*.1))]
+    PluginTimedOut(String, Duration),
     #[error("the credential plugin {0} printed no ExecCredential with a token or a certificate")]
     PluginOutput(String),
     #[error("the id-token has expired, and the oidc auth-provider has no {0}; sign in again")]

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     fs,
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt, fchown},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -119,13 +119,18 @@ fn store(file: &Path, changes: &[Change]) -> io::Result<()> {
     let lock = file.with_added_extension("lock");
     let mut new = fs::File::options().write(true).create_new(true).mode(0o600).open(&lock)?;
     let mut replace = || {
-        let permissions = fs::metadata(&file)?.permissions();
-        if permissions.readonly() {
+        let old = fs::metadata(&file)?;
+        if old.permissions().readonly() {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let text = changes.iter().try_fold(fs::read_to_string(&file)?, |text, change| with_change(&text, change));
-        new.write_all(text.ok_or_else(|| io::Error::other("the old ones were not found in it"))?.as_bytes())?;
-        new.set_permissions(permissions)?;
+        let text = text.ok_or_else(|| io::Error::other("the old ones were not found in it"))?;
+        // Under sudo the new file is root's. Whoever may not give it away writes in place, as kubectl does.
+        if fchown(&new, Some(old.uid()), Some(old.gid())).is_err() {
+            return fs::write(&file, text).and_then(|()| fs::remove_file(&lock));
+        }
+        new.write_all(text.as_bytes())?;
+        new.set_permissions(old.permissions())?;
         new.sync_all()?;
         fs::rename(&lock, &file)
     };
@@ -155,4 +160,16 @@ fn only_the_value_under_its_key_is_changed() {
     assert_eq!(change(r#"{"id-token":"a","x":"a"}"#).unwrap(), r#"{"id-token":"b: #","x":"a"}"#);
     assert_eq!(change("id-token: 'a'").unwrap(), "id-token: \"b: #\"");
     assert_eq!(change("id-token: ab"), None);
+}
+
+#[test]
+#[ignore = "needs root, to give a file away"]
+fn the_kubeconfig_keeps_its_owner_and_its_group() {
+    let file = std::env::temp_dir().join(format!("keelson-{}.kubeconfig", fastrand::u64(..)));
+    fs::write(&file, "id-token: a").unwrap();
+    std::os::unix::fs::chown(&file, Some(1234), Some(5678)).unwrap();
+    store(&file, &[("id-token", "a".into(), "b".into())]).unwrap();
+    let (text, stored) = (fs::read_to_string(&file).unwrap(), fs::metadata(&file).unwrap());
+    fs::remove_file(&file).unwrap();
+    assert_eq!((text.as_str(), stored.uid(), stored.gid()), ("id-token: \"b\"", 1234, 5678));
 }

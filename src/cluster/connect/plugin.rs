@@ -1,6 +1,6 @@
 //! Runs a kubeconfig's `exec` credential plugin.
 
-use std::{io::IsTerminal, process::Stdio};
+use std::{io::IsTerminal, process::Stdio, time::Duration};
 
 use jiff::Timestamp;
 use kube::config::{ExecConfig, ExecInteractiveMode};
@@ -12,6 +12,9 @@ use super::{
     identity::{self, Identity},
     kubeconfig::given,
 };
+
+/// Every call waits for the plugin. Even with no terminal, it may be waiting for a person at a browser.
+const UNATTENDED_WITHIN: Duration = Duration::from_secs(180);
 
 #[derive(Deserialize)]
 struct ExecCredential {
@@ -55,7 +58,14 @@ pub async fn run(plugin: &ExecConfig) -> Result<Issued, SignInError> {
     command.env("KUBERNETES_EXEC_INFO", request.to_string());
     // Standard error is where a plugin asks its user to sign in.
     command.stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() }).stdout(Stdio::piped());
-    let output = async { command.kill_on_drop(true).spawn()?.wait_with_output().await }.await.map_err(|why| {
+    let running = async { command.kill_on_drop(true).spawn()?.wait_with_output().await };
+    let ended = match is_interactive {
+        true => running.await,
+        false => tokio::time::timeout(UNATTENDED_WITHIN, running)
+            .await
+            .map_err(|_| SignInError::PluginTimedOut(name.clone(), UNATTENDED_WITHIN))?,
+    };
+    let output = ended.map_err(|why| {
         let hint = given(&plugin.install_hint).map(|hint| format!("\n{}", hint.trim())).unwrap_or_default();
         SignInError::PluginNotRun { command: name.clone(), why, hint }
     })?;
@@ -67,4 +77,11 @@ pub async fn run(plugin: &ExecConfig) -> Result<Issued, SignInError> {
         serde_json::from_slice(&output.stdout).ok().or_else(|| serde_saphyr::from_slice(&output.stdout).ok());
     let has_credential = |issued: &Issued| given(&issued.token).or(given(&issued.client_certificate_data)).is_some();
     printed.map(|printed| printed.status).filter(has_credential).ok_or(SignInError::PluginOutput(name))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plugin_that_hangs_with_no_terminal_is_stopped() {
+    let plugin = json!({"command": "sleep", "args": ["20"], "interactiveMode": "Never"});
+    let error = run(&serde_json::from_value(plugin).unwrap()).await.err().unwrap();
+    assert!(error.to_string().contains("sleep was stopped after 3m"), "{error}");
 }

@@ -91,7 +91,11 @@ async fn what_kubectl_accepts_is_accepted() {
     let no_certificate = json!({"client-certificate": "", "client-key": "", "tokenFile": "", "as": "", "username": ""});
     let front = Proxy::start(&world, &world.plane().kubeconfig()).await;
     let bare = text(&cluster_of(&front.kubeconfig)["server"]).replace("http://", "");
+    let once = fs::read_to_string(write(&world, &cluster, &json!({"token": "old"}))).unwrap();
+    let line = once.lines().find(|line| line.ends_with("token: old")).unwrap();
+    let twice = once.replace(line, &format!("{line}\n{}", line.replace("old", &user["token"].to_string())));
     for kubeconfig in [
+        file("repeated", &format!("current-context: gone\n{twice}")),
         list(world.folder().join("gone")),
         list(file("unset", "apiVersion: v1\nkind: Config\ncurrent-context: \"\"\nclusters: null\n")),
         write(&world, &cluster, &json!({"tokenFile": "token"})),
@@ -107,6 +111,45 @@ async fn what_kubectl_accepts_is_accepted() {
     }
     let ran = status(&world.folder().join("gone"), &[]).await;
     assert_says(&ran.stderr, &["no usable kubeconfig: there is no file", "gone"]);
+}
+
+#[tokio::test]
+async fn plain_http_gets_no_credentials_and_runs_no_plugin_as_with_kubectl() {
+    let (world, tcp) = (world(0).await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (url, heard) = (format!("http://{}", tcp.local_addr().unwrap()), Arc::<Mutex<Vec<http::HeaderMap>>>::default());
+    let seen = heard.clone();
+    let answer = async move |headers: http::HeaderMap| {
+        seen.lock().unwrap().push(headers);
+        http::StatusCode::FORBIDDEN
+    };
+    tokio::spawn(axum::serve(tcp, axum::Router::new().fallback(answer)).into_future());
+    let assert_heard = |token: Option<&str>| {
+        let requests = std::mem::take(&mut *heard.lock().unwrap());
+        assert!(!requests.is_empty());
+        for headers in requests {
+            assert_eq!(headers.get("authorization").map(|value| value.to_str().unwrap()), token);
+            assert_eq!(headers["impersonate-user"], "viewer");
+        }
+    };
+    let with_token = json!({"token": "s3cret", "as": "viewer"});
+    // If it ran, it would fail before any request.
+    let exec =
+        json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/false", "interactiveMode": "Never"});
+    for server in ["http://cluster.invalid", url.as_str()] {
+        for user in [&with_token, &json!({"exec": exec, "as": "viewer"})] {
+            let kubeconfig = write(&world, &json!({"server": server, "proxy-url": url}), user);
+            let mut kubectl = world.plane().kubectl_command();
+            kubectl.env("KUBECONFIG", &kubeconfig).args(["get", "--raw=/api"]);
+            tokio::task::spawn_blocking(move || output_of(&mut kubectl)).await.unwrap().unwrap_err();
+            assert_heard(None);
+            status(&kubeconfig, &[]).await;
+            assert_heard(None);
+        }
+    }
+    status(&write(&world, &json!({"server": "http://cluster.invalid"}), &with_token), &[("HTTP_PROXY", &url)]).await;
+    assert_heard(None);
+    status(&write(&world, &json!({"server": url}), &with_token), &[]).await;
+    assert_heard(Some("Bearer s3cret"));
 }
 
 #[tokio::test]
