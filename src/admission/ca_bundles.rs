@@ -10,6 +10,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelson_api::admission_step::KeyReference;
+use tokio::time::Instant;
 
 use super::{
     NAME,
@@ -22,6 +23,8 @@ use crate::cluster::{
 };
 
 const FIRST_READ_WITHIN: Duration = Duration::from_secs(2);
+/// Otherwise each request that a step matches would cost the API server a list.
+const ONE_RESTART_EVERY: Duration = Duration::from_secs(1);
 
 /// Kind, namespace, name and key.
 type SourceKey = (CaBundleKind, String, String, String);
@@ -35,6 +38,7 @@ struct Source {
     cache: SourceCache,
     /// So that a request parses no certificate.
     parsed: Option<Arc<CaBundle>>,
+    restarted: Option<Instant>,
 }
 
 struct WatchHealth {
@@ -95,7 +99,7 @@ impl CaBundles {
             CaBundleKind::Secret => SourceCache::Secret(Cache::watch(&self.cluster, &target, &self.signal)),
             CaBundleKind::ConfigMap => SourceCache::ConfigMap(Cache::watch(&self.cluster, &target, &self.signal)),
         };
-        Source { cache, parsed: None }
+        Source { cache, parsed: None, restarted: None }
     }
 
     pub fn follow(&self, plan: &AdmissionPlan) {
@@ -135,15 +139,20 @@ impl CaBundles {
     pub async fn catch_up(&self, step: &PlannedStep) {
         let Some(key) = step.ca_bundle_source().map(source_key) else { return };
         let mut changes = self.signal.subscribe();
-        if let Some(source) = lock(&self.sources).get_mut(&key)
-            && matches!(source.cache.health(), WatchHealth { has_listed: false, error: Some(_) })
-        {
-            *source = self.watch(&key);
-        }
+        self.restart_failing_watch(&key);
         let first_read = async {
             while matches!(self.of(step), Err(StepProblem::CaBundleNotReadYet)) && changes.changed().await.is_ok() {}
         };
         let _ = tokio::time::timeout(FIRST_READ_WITHIN, first_read).await;
+    }
+
+    fn restart_failing_watch(&self, key: &SourceKey) {
+        if let Some(source) = lock(&self.sources).get_mut(key)
+            && matches!(source.cache.health(), WatchHealth { has_listed: false, error: Some(_) })
+            && source.restarted.is_none_or(|time| time.elapsed() >= ONE_RESTART_EVERY)
+        {
+            *source = Source { restarted: Some(Instant::now()), ..self.watch(key) };
+        }
     }
 
     fn problem(&self, key: &SourceKey, error: &ApiError) -> StepProblem {
@@ -160,4 +169,24 @@ impl CaBundles {
             false => StepProblem::CaBundleUnreadable(error.to_string()),
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_restart_a_failing_watch_at_most_once_a_second() {
+    let refuse = tower::service_fn(|_: http::Request<kube::client::Body>| {
+        std::future::ready(http::Response::builder().status(403).body(kube::client::Body::empty()))
+    });
+    let signal = ChangeSignal::default();
+    let bundles = CaBundles::new(&Cluster::new(kube::Client::new(refuse, "a")), "a", &signal);
+    let key: SourceKey = (CaBundleKind::Secret, "a".into(), "b".into(), "c".into());
+    lock(&bundles.sources).insert(key.clone(), bundles.watch(&key));
+    let has_failed = || lock(&bundles.sources)[&key].cache.health().error.is_some();
+    let mut restarts = Vec::new();
+    for _ in 0..7 {
+        signal.subscribe().wait_for(|()| has_failed()).await.unwrap();
+        bundles.restart_failing_watch(&key);
+        restarts.push(!has_failed());
+        tokio::time::advance(Duration::from_millis(400)).await;
+    }
+    assert_eq!(restarts, [true, false, false, true, false, false, true]);
 }

@@ -1,6 +1,6 @@
 //! One request: the matching steps in order, each seeing the patches so far, and one answer.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use keelson_api::{admission_step::AdmissionOperation, marks, values::show_duration};
@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use super::{
     error::StepError,
-    initializers, match_conditions,
+    initializers,
+    match_conditions::{self, MatchConditions},
     matching::{LabelMap, Match, MatchInput},
     plan::{AdmissionPlan, PlannedStep},
     reason::AdmissionEventReason,
@@ -159,7 +160,7 @@ async fn run_step(
         replica.metrics.count_step(step.name(), "failed", began.elapsed());
         apply_failure_policy(replica, step, &error, is_quiet, response)
     };
-    match conditions_hold(step, &review.request).await {
+    match conditions_hold(&step.conditions, &review.request, deadline).await {
         Ok(true) => {}
         Ok(false) => return Ok(StepOutcome::Skipped),
         Err(error) => return fail(error, review.request.dry_run).map(|()| StepOutcome::Skipped),
@@ -181,12 +182,20 @@ async fn run_step(
 }
 
 /// On another thread, since a costly expression must not hold up other requests.
-async fn conditions_hold(step: &PlannedStep, request: &AdmissionRequest) -> Result<bool, StepError> {
-    if step.conditions.is_empty() {
+async fn conditions_hold(
+    conditions: &Arc<MatchConditions>,
+    request: &AdmissionRequest,
+    deadline: Instant,
+) -> Result<bool, StepError> {
+    if conditions.is_empty() {
         return Ok(true);
     }
-    let (conditions, variables) = (step.conditions.clone(), match_conditions::variables(request));
-    Ok(tokio::task::spawn_blocking(move || conditions.hold(&variables)).await??)
+    let (conditions, variables) = (conditions.clone(), match_conditions::variables(request));
+    // Dropping the set cancels an evaluation that still waits for a thread.
+    let mut evaluation = tokio::task::JoinSet::new();
+    evaluation.spawn_blocking(move || conditions.hold(&variables));
+    let ended = tokio::time::timeout_at(deadline, evaluation.join_next()).await;
+    Ok(ended.ok().flatten().ok_or(StepError::ConditionsOutOfTime)???)
 }
 
 /// `None` for a cluster-scoped object, and an error if they are needed and cannot be read.
@@ -312,4 +321,17 @@ fn remove_receipt(request: &mut AdmissionRequest, token: &str) -> bool {
     let is_genuine = *shown == receipt(request, token);
     json_patch::merge(&mut request.object, &json!({"metadata": {"annotations": {marks::CHAIN_RECEIPT: null}}}));
     is_genuine
+}
+
+#[test]
+fn match_conditions_are_not_waited_for_past_the_deadline() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().max_blocking_threads(1).build().unwrap();
+    let (_release, held) = std::sync::mpsc::channel::<()>();
+    runtime.spawn_blocking(move || held.recv_timeout(Duration::from_secs(10)));
+    let written = keelson_api::admission_step::MatchCondition { name: "c".into(), expression: "true".into() };
+    let conditions = Arc::new(MatchConditions::compile(&[written]).unwrap());
+    let request = json!({"uid": "1", "operation": "CREATE", "resource": {"resource": "pods"}, "userInfo": {}});
+    let (request, deadline) = (serde_json::from_value(request).unwrap(), Instant::now() + Duration::from_millis(20));
+    let outcome = runtime.block_on(conditions_hold(&conditions, &request, deadline));
+    assert!(matches!(outcome, Err(StepError::ConditionsOutOfTime)), "{outcome:?}");
 }

@@ -31,6 +31,9 @@ pub enum StepProblem {
     CaBundleUnusable { source_object: String, key: String },
     #[error("its server's certificate has not been checked yet")]
     CertificateNotCheckedYet,
+    /// It only keeps a stored `CertificateNotTrusted` in place.
+    #[error("its server has not answered a handshake")]
+    CertificateNotSeen,
     #[error("its server's certificate does not verify: {0}")]
     Certificate(CertificateProblem),
     #[error(transparent)]
@@ -77,7 +80,9 @@ impl StepProblem {
             Self::CaBundleForbidden { .. } | Self::CaBundleUnreadable(_) | Self::CaBundleAbsent { .. } => {
                 ActiveReason::CABundleUnavailable
             }
-            Self::CaBundleNotReadYet | Self::CertificateNotCheckedYet => ActiveReason::Registering,
+            Self::CaBundleNotReadYet | Self::CertificateNotCheckedYet | Self::CertificateNotSeen => {
+                ActiveReason::Registering
+            }
             Self::Certificate(_) => ActiveReason::CertificateNotTrusted,
             Self::Selector { .. }
             | Self::Condition(_)
@@ -138,6 +143,8 @@ pub enum StepError {
     OtherVersion(String),
     #[error("the steps before it used up the chain's time")]
     OutOfTime,
+    #[error("the chain's time ran out before its match conditions were evaluated")]
+    ConditionsOutOfTime,
     #[error(transparent)]
     Condition(#[from] ConditionError),
     #[error("its match conditions were not evaluated: {0}")]

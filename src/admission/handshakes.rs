@@ -23,8 +23,7 @@ use crate::cluster::cache::{ChangeSignal, lock};
 const HANDSHAKE_EVERY: Duration = Duration::from_secs(10);
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(3);
 
-/// `None` until the first attempt has ended.
-type Verdict = Option<Result<(), CertificateProblem>>;
+type Verdict = Result<(), StepProblem>;
 
 struct RepeatedHandshake {
     endpoint: StepEndpoint,
@@ -49,12 +48,12 @@ impl Handshakes {
     /// Starts the handshakes if the endpoint is new. `signal` is sent when the verdict changes.
     pub fn check(&mut self, step: &str, endpoint: StepEndpoint, signal: &ChangeSignal) -> Result<(), StepProblem> {
         if self.0.get(step).is_none_or(|known| known.endpoint != endpoint) {
-            let (verdict, mut task) = (Arc::new(Mutex::new(None)), JoinSet::new());
+            let (verdict, mut task) =
+                (Arc::new(Mutex::new(Err(StepProblem::CertificateNotCheckedYet))), JoinSet::new());
             task.spawn(repeat(endpoint.clone(), verdict.clone(), signal.clone()));
             self.0.insert(step.into(), RepeatedHandshake { endpoint, verdict, _task: task });
         }
-        let verdict = lock(&self.0[step].verdict).clone();
-        verdict.ok_or(StepProblem::CertificateNotCheckedYet)?.map_err(StepProblem::Certificate)
+        lock(&self.0[step].verdict).clone()
     }
 }
 
@@ -63,7 +62,11 @@ async fn repeat(endpoint: StepEndpoint, verdict: Arc<Mutex<Verdict>>, signal: Ch
     loop {
         let found = tokio::time::timeout(HANDSHAKE_WITHIN, handshake(&connector, &endpoint)).await.ok().flatten();
         let before = lock(&verdict).clone();
-        let after = found.or(before.clone()).or(Some(Ok(())));
+        let after = match (found, &before) {
+            (Some(found), _) => found.map_err(StepProblem::Certificate),
+            (None, Err(StepProblem::CertificateNotCheckedYet)) => Err(StepProblem::CertificateNotSeen),
+            (None, _) => before.clone(),
+        };
         if after != before {
             *lock(&verdict) = after;
             signal.send_replace(());
@@ -90,7 +93,7 @@ fn connector(endpoint: &StepEndpoint) -> TlsConnector {
 }
 
 /// `None` if no certificate was seen.
-async fn handshake(connector: &TlsConnector, endpoint: &StepEndpoint) -> Verdict {
+async fn handshake(connector: &TlsConnector, endpoint: &StepEndpoint) -> Option<Result<(), CertificateProblem>> {
     let url = endpoint.url.parse::<Uri>().ok().filter(|url| url.scheme_str() == Some("https"))?;
     let host = url.host()?.trim_matches(['[', ']']);
     let name = endpoint.server_name.as_deref().unwrap_or(host);

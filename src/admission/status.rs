@@ -33,12 +33,19 @@ pub fn status(
     let before = stored.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let generation = step.source.metadata.generation;
     let (pending, problem) = (problem.clone().filter(StepProblem::is_pending), problem.filter(|it| !it.is_pending()));
+    let mut placed = plan.steps.iter().filter(|step| !step.is_in_cycle);
+    let position = placed.position(|placed| placed.name() == step.name()).map(|index| index as i32 + 1);
+    let current = stored.status.as_ref().filter(|status| status.observed_generation == generation);
+    let was_distrusted =
+        current.is_some() && before.iter().any(|it| it.reason == ActiveReason::CertificateNotTrusted.as_str());
+    // A server that does not answer keeps no step from being active, but clears none whose certificate was refused.
+    let pending = pending.filter(|it| *it != StepProblem::CertificateNotSeen || was_distrusted);
     // A new leader has not checked anything yet, and must not undo what the last one found.
     if pending.is_some()
-        && !matches!(probe_state, ProbeState::Failed(_))
-        && let Some(status) = stored.status.as_ref().filter(|status| status.observed_generation == generation)
+        && (was_distrusted || !matches!(probe_state, ProbeState::Failed(_)))
+        && let Some(status) = current
     {
-        return status.clone();
+        return AdmissionStepStatus { position, ..status.clone() };
     }
     let was_active =
         before.iter().any(|condition| condition.status == "True" && condition.observed_generation == generation);
@@ -61,10 +68,9 @@ pub fn status(
         }
     };
     let absent = step.spec().after.iter().chain(&step.spec().before).filter(|name| plan.step(name).is_none());
-    let mut placed = plan.steps.iter().filter(|step| !step.is_in_cycle);
     AdmissionStepStatus {
         observed_generation: generation,
-        position: placed.position(|placed| placed.name() == step.name()).map(|index| index as i32 + 1),
+        position,
         problems: problem
             .into_iter()
             .chain(warning)

@@ -107,3 +107,29 @@ metadata:
 spec:
   policyName: keelson-admission-writes
   validationActions: [Deny]
+---
+# RBAC cannot limit a create to one name. Kubernetes would fill a Secret of another type with any account's token.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: keelson-admission-secret
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE]}
+  matchConditions:
+  - name: the-admission-controller
+    expression: request.userInfo.username == 'system:serviceaccount:keelson-system:keelson-admission'
+  validations:
+  - reason: Forbidden
+    message: the admission controller may create only the Secret keelson-admission-tls, of type Opaque
+    expression: object.metadata.name == 'keelson-admission-tls' && object.type == 'Opaque'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: keelson-admission-secret
+spec:
+  policyName: keelson-admission-secret
+  validationActions: [Deny]

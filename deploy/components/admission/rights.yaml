@@ -60,6 +60,7 @@ metadata:
   name: keelson-admission
   namespace: keelson-system
 rules:
+# limits.yaml narrows this to the Secret below.
 - apiGroups: [""]
   resources: [secrets]
   verbs: [create]

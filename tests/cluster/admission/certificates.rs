@@ -66,3 +66,23 @@ async fn a_replica_that_does_not_lead_has_the_config_map_as_soon_as_the_step_is_
     condition_says(&world, &format!("{STEPS}/step"), "Active", "Probed").await;
     assert_eq!(trail(&world).await.unwrap(), "seen");
 }
+
+#[tokio::test]
+async fn a_new_leader_keeps_a_refused_certificate_inactive_while_the_server_is_silent() {
+    let (world, server, operator) = world_with_admission(0).await;
+    let (path, other) = (format!("{STEPS}/step"), StepServer::start("127.0.0.1", &[]).await);
+    let mut step = server.step("append/seen", json!({"failurePolicy": "Ignore"}));
+    step["webhook"]["caBundle"] = json!(other.ca_bundle);
+    world.api.step("step", step.clone()).await;
+    condition_says(&world, &path, "Active", "CertificateNotTrusted").await;
+    let address = server.url.replace("https://", "");
+    drop((operator, server));
+    until("the server to go", async || tokio::net::TcpStream::connect(&address).await.is_err()).await;
+
+    let _operator = world.start_admission(&[]).await;
+    // These start later, so by the time that they are active the first step's handshake has ended too.
+    world.api.active_step("then", step.clone()).await;
+    world.api.active_step("thereafter", step.clone()).await;
+    assert_eq!(world.api.get(&path).await["status"]["conditions"][0]["reason"], "CertificateNotTrusted");
+    world.api.active_step("step", merged(step, json!({"timeout": "7s"}))).await;
+}

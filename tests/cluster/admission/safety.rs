@@ -231,3 +231,21 @@ async fn the_node_controller_can_write_to_nodes_while_a_fail_closed_step_on_them
     assert_says(&world.plane().kubectl(&taint).unwrap_err().to_string(), &["closed.admission.keelson.dev"]);
     world.plane().kubectl(&[&taint[..], &["--as=system:serviceaccount:kube-system:node-controller"]].concat()).unwrap();
 }
+
+#[tokio::test]
+async fn the_controllers_token_creates_only_its_own_opaque_secret() {
+    let world = world(0).await;
+    let controller = Api::connect(&world.account("admission").await).await;
+    let (secrets, own) = SECRET.rsplit_once('/').unwrap();
+    let path = format!("{secrets}?dryRun=All");
+    let of_account = json!({"name": own, "annotations": {"kubernetes.io/service-account.name": "default"}});
+    for secret in [
+        json!({"metadata": {"name": "other"}}),
+        json!({"metadata": {"generateName": own}}),
+        json!({"metadata": of_account, "type": "kubernetes.io/service-account-token"}),
+    ] {
+        let refusal = controller.try_create(&path, secret).await.unwrap_err();
+        assert_says(&refusal.message, &["may create only the Secret keelson-admission-tls"]);
+    }
+    controller.try_create(&path, json!({"metadata": {"name": own}})).await.unwrap();
+}
