@@ -11,7 +11,10 @@ use kube::{
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::{sync::SemaphorePermit, time::timeout};
+use tokio::{
+    sync::SemaphorePermit,
+    time::{Instant, sleep_until, timeout},
+};
 
 use super::{
     budget::{Budget, Charge},
@@ -29,6 +32,8 @@ const CONNECTION_BYTES: usize = 64 << 10;
 /// hyper's buffer grows up to this with the messages that it carries, and stays so.
 const MOST_BUFFER_BYTES: usize = 400 << 10;
 const PROMPT_ANSWER: Duration = Duration::from_secs(2);
+/// A server or a proxy may close every watch at once.
+const ONE_WATCH_EVERY: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 
 pub struct BudgetedWatch<'a> {
@@ -100,6 +105,7 @@ impl<'a> BudgetedWatch<'a> {
         let params = WatchParams { label_selector, field_selector, ..WatchParams::default().timeout(WATCH_SECONDS) };
         loop {
             let request = Request::new(self.target.collection_path()).watch(&params, &version);
+            let next_watch = Instant::now() + ONE_WATCH_EVERY;
             let mut answer = self.open(request, Splitter::of_events()).await?;
             while let Some(event) = timeout(SILENCE, answer.next_object()).await.unwrap_or(Ok(None))? {
                 let WatchEvent { r#type, object } = parse(&event)?;
@@ -114,6 +120,8 @@ impl<'a> BudgetedWatch<'a> {
                     _ => {}
                 }
             }
+            drop(answer);
+            sleep_until(next_watch).await;
         }
     }
 

@@ -126,6 +126,17 @@ async fn the_watch_that_passes_the_budget_is_emptied_and_recovers_when_there_is_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_watch_that_is_closed_at_once_is_opened_once_a_second() {
+    let (server, began) = (Server::with(0), tokio::time::Instant::now());
+    let _cache = server.cache(&Budget::new(LIMIT, "no room".into()));
+    for _ in 0..4 {
+        server.send("BOOKMARK", r#"{"metadata": {"resourceVersion": "100"}}"#).await;
+        *lock(&server.watch) = None;
+    }
+    assert_eq!((began.elapsed().as_secs(), server.lists.load(Relaxed)), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_second_list_is_not_charged_on_top_of_the_first() {
     let (server, budget) = (Server::with(5), Budget::new(LIMIT, "no room".into()));
     let cache = server.cache(&budget);
