@@ -12,7 +12,7 @@ use tokio::{
 /// More would only queue in the API server.
 const CALLS_IN_FLIGHT: usize = 16;
 /// Work on less text than this takes a millisecond or two.
-const QUICK_BYTES: usize = 64 << 10;
+pub const QUICK_BYTES: usize = 64 << 10;
 /// How much text may be in parsed form at once. That takes up to a hundred times the memory.
 const PARSED_BYTES: usize = 1 << 20;
 

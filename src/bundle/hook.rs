@@ -95,7 +95,7 @@ impl Hook {
     }
 }
 
-/// None is for a rollback: the migration of an old version often refuses a newer schema, and would bar the way back.
+/// None is for a rollback: the migration of an old version often refuses a newer schema, and would block the rollback.
 fn own_moments(name: &str) -> Result<Vec<(HookPhase, SetOperation)>, HookError> {
     let applies = |phase| Ok(vec![(phase, SetOperation::Install), (phase, SetOperation::Upgrade)]);
     match name {

@@ -29,6 +29,10 @@ impl ApplyProblem {
         Self::new(ProblemCause::Input, message)
     }
 
+    pub fn conflict() -> Self {
+        Self::new(ProblemCause::Conflict, "the set was changed by someone else during this run; run it again")
+    }
+
     pub fn cluster(message: impl std::fmt::Display) -> Self {
         Self::new(ProblemCause::Cluster, message)
     }

@@ -1,6 +1,7 @@
 //! All that is stored about a set, and how its history moves on. Pure.
 
 use keelson_api::{
+    bundle::BundleStatus,
     inventory::Entry,
     revision::{Revision, RevisionState, SetOperation, SetProgress},
     values::stored_time,
@@ -29,6 +30,10 @@ pub enum NoRollback {
 }
 
 impl SetState {
+    pub fn of_bundle(BundleStatus { inventory, progress, revisions, .. }: &BundleStatus) -> Self {
+        Self { inventory: inventory.clone(), progress: progress.clone(), revisions: revisions.clone() }
+    }
+
     pub fn revision(&self) -> Option<&Revision> {
         self.revisions.last()
     }
@@ -104,10 +109,10 @@ impl SetState {
         if target.checksum.is_empty() { Err(NoRollback::NotKept(target.number)) } else { Ok(target) }
     }
 
-    /// The oldest ones, past `kept`. However many revisions fail in a row, the way back stays.
+    /// The oldest ones, past `kept`. However many revisions fail in a row, the one to roll back to stays.
     pub fn surplus_revisions(&self, kept: usize) -> Vec<Revision> {
-        let way_back = self.rollback_target(None).ok().filter(|_| kept > 1);
-        let others = self.revisions.iter().filter(|it| Some(*it) != way_back);
+        let rollback_target = self.rollback_target(None).ok().filter(|_| kept > 1);
+        let others = self.revisions.iter().filter(|it| Some(*it) != rollback_target);
         others.take(self.revisions.len().saturating_sub(kept)).cloned().collect()
     }
 }

@@ -28,7 +28,6 @@ pub async fn lines(cluster: &Cluster, chain: &[Link]) -> Vec<String> {
         if let Some(rule) =
             readiness::starter_rule(whole).filter(|_| verdict.state == State::Unknown && !verdict.is_from_user_rule())
         {
-            lines.push("# A rule to start from. Pass it as --rules, or apply it.".into());
             lines.extend(rule.lines().map(String::from));
         }
     }

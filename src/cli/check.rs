@@ -63,11 +63,13 @@ pub fn run(options: CheckOptions) -> Result<(), CliError> {
             ));
         }
     }
-    // The heading is a comment, so that all of this can be saved as a file for --rules.
-    for (kind, rule) in starters.into_iter().filter_map(|(kind, rule)| Some((kind, rule?))) {
-        format!("---\n# A rule to start from for {kind}. Pass it as --rules, or apply it.\n{rule}")
-            .lines()
-            .for_each(output::note);
+    for rule in starters.into_values().flatten() {
+        format!(
+            "---
+{rule}"
+        )
+        .lines()
+        .for_each(output::note);
     }
     match () {
         () if !errors.is_empty() => Err(CliError::Usage(errors.join("\n"))),

@@ -26,6 +26,11 @@ pub enum CliError {
 }
 
 impl CliError {
+    /// What is wrong with the files is worth saying even if the cluster cannot be asked about the rest.
+    pub fn or_input_errors(self, errors: &[String]) -> Self {
+        if errors.is_empty() { self } else { Self::Usage(errors.join("\n")) }
+    }
+
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Usage(_) | Self::Connect(_) => 2,

@@ -33,8 +33,10 @@ pub fn starter_rule(object: &Value) -> Option<String> {
     let others: String = tests.map(|test| format!("  # Also true now: {test}\n")).collect();
     let name = format!("{}.{group}", kind.to_lowercase().replace('_', "-"));
     Some(format!(
-        "apiVersion: {}/v1alpha1\nkind: ReadinessRule\nmetadata:\n  name: {:?}\nspec:\n  group: {group:?}\n  kind: {kind:?}\n  \
+        "# A rule to start from for {}. Pass it as --rules, or apply it.\n\
+         apiVersion: {}/v1alpha1\nkind: ReadinessRule\nmetadata:\n  name: {:?}\nspec:\n  group: {group:?}\n  kind: {kind:?}\n  \
          # This describes the object as it is now. Change it to what a ready one has.\n  ready: >-\n    {ready}\n{others}",
+        format!("{kind}.{group}").trim_end_matches('.'),
         keelson_api::GROUP,
         name.trim_end_matches('.'),
     ))

@@ -15,7 +15,7 @@ use crate::{
     bundle::{
         inventory_store::InventoryStore,
         plan::{self, NeededChange},
-        problem::{ApplyProblem, ProblemCause},
+        problem::ApplyProblem,
         revision_store,
     },
     cluster::ResourceRef,
@@ -58,10 +58,7 @@ impl Engine<'_> {
         }
         self.create_own_namespace(run, options).await?;
         store.save(&run.state).await.map_err(|error| match error.code() == 409 {
-            true => ApplyProblem::new(
-                ProblemCause::Conflict,
-                "the set was changed by someone else during this run; run it again",
-            ),
+            true => ApplyProblem::conflict(),
             false
                 if error
                     .status()

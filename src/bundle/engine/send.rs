@@ -26,6 +26,7 @@ impl Engine<'_> {
     /// Returns the object as it is, or would be, afterwards.
     pub(super) async fn send(&self, item: &mut RunItem, dry_run: bool) -> Result<LiveObject, ApiError> {
         let mut backoff = Backoff::default();
+        // The client does not repeat a 429 that has no Retry-After, or one for a write that names a resourceVersion.
         let mut retries = 0..5;
         loop {
             let error = match self.attempt(item, dry_run).await {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     bundle::{
-        concurrency::{ParseBudget, offload, on_another_thread},
+        concurrency::{ParseBudget, QUICK_BYTES, offload, on_another_thread},
         hook,
         reason::BundleReason,
         status::{self, BundleState},
@@ -31,8 +31,6 @@ use crate::{
 const OBSERVED_SHOWN: usize = 200;
 /// After this much time in users' rules, a Bundle gives up its place. It goes on from there in its next reconcile.
 const RULE_TIME: Duration = Duration::from_secs(2);
-/// A verdict on a larger object is remembered, as one by a user's rule is.
-const QUICKLY_JUDGED: usize = 64 << 10;
 
 /// The search for a cause lists pods, and gives up in a namespace that has more than this of them.
 const TRACED_BYTES: usize = 4 << 20;
@@ -164,7 +162,8 @@ impl Reconciler<'_> {
         watched_since: Instant,
     ) -> Result<Verdict, EarlyExit> {
         let (uid, size) = (seen.metadata.uid.clone().unwrap_or_default(), seen.text().as_str().len());
-        let is_slow = size > QUICKLY_JUDGED || self.session.rules.covers(&kind.all.group, &kind.name);
+        // A verdict on a large object is remembered, as one by a user's rule is.
+        let is_slow = size > QUICK_BYTES || self.session.rules.covers(&kind.all.group, &kind.name);
         pass.uids.extend(is_slow.then(|| uid.clone()));
         let verdict = match self.session.remembered_verdicts.get(&uid) {
             Some((version, verdict)) if *version == seen.metadata.resource_version => verdict.clone(),

@@ -40,7 +40,7 @@ impl Reconciler<'_> {
     }
 
     /// Where the latest revision would go back to if it failed.
-    fn way_back(&self) -> Option<u32> {
+    fn rollback_target_on_failure(&self) -> Option<u32> {
         let history = self.history();
         history.revision().filter(|it| {
             self.bundle.spec.rollback_on_failure && it.restores.is_none() && it.state != RevisionState::Ready
@@ -49,7 +49,8 @@ impl Reconciler<'_> {
     }
 
     pub(super) fn rollback_target(&self) -> Option<u32> {
-        self.way_back().filter(|_| self.status.revisions.last().is_some_and(|it| it.state == RevisionState::Failed))
+        self.rollback_target_on_failure()
+            .filter(|_| self.status.revisions.last().is_some_and(|it| it.state == RevisionState::Failed))
     }
 
     /// Whether a run could take an unfinished operation further.
@@ -143,7 +144,7 @@ impl Reconciler<'_> {
         match &own_state {
             BundleState::Ready(_) => self.amend_history(|history| history.conclude(RevisionState::Ready, "")),
             BundleState::Reconciling(_, why) | BundleState::Stalled(_, why)
-                if is_current && self.way_back().is_some() =>
+                if is_current && self.rollback_target_on_failure().is_some() =>
             {
                 let is_failing = matches!(own_state, BundleState::Stalled(BundleReason::ObjectFailed, _));
                 if self.fail_when_due(is_failing, why, timeout) {

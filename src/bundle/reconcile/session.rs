@@ -110,8 +110,7 @@ impl Reconciler<'_> {
 
     /// A copy of that part of the status.
     pub(super) fn set_state(&self) -> SetState {
-        let BundleStatus { inventory, progress, revisions, .. } = &self.status;
-        SetState { inventory: inventory.clone(), progress: progress.clone(), revisions: revisions.clone() }
+        SetState::of_bundle(&self.status)
     }
 
     /// The same without the inventory, which can be long.

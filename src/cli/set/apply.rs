@@ -5,10 +5,10 @@ use serde::de::IgnoredAny;
 
 use super::{
     args::{SetInput, missing_name, set_id},
+    partial_input,
     report::{ReportFormat, SetReport},
     revisions,
     rollout::Rollout,
-    slip,
 };
 use crate::{
     bundle::{engine::RunOptions, inventory_store::ConfigMapStore, set_id::SetId},
@@ -53,22 +53,19 @@ pub async fn run(cluster_options: &ClusterOptions, mut options: ApplyOptions) ->
     options.input.take_name_from_paths();
     let (name, files) = (options.input.name.as_deref().ok_or_else(|| missing_name("apply"))?, &options.input.files);
     let (rules, manifests) = (options.rules.read()?, files.read());
-    // What is wrong with the files is worth saying even if the cluster cannot be asked about the rest.
-    let or_unreadable = |failure: CliError| {
-        if manifests.errors.is_empty() { failure } else { CliError::Usage(manifests.errors.join("\n")) }
-    };
+    let or_unreadable = |failure: CliError| failure.or_input_errors(&manifests.errors);
     let cluster = cluster_options.connect().await.map_err(or_unreadable)?;
     let set = set_id(name, cluster_options, &cluster)?;
     let report = SetReport::new(&set, &options.format, options.dry_run);
     let run_options = RunOptions {
-        requested_by: &slip::folder_digests(files),
+        requested_by: &partial_input::folder_digests(files),
         prune_first: options.prune_first,
         awaits_last_wave: options.wait || options.rollback_on_failure,
         take_over: options.input.take_over,
         keep_going: options.keep_going,
         creates_namespace: options.create_namespace && is_absent(&cluster, &set.namespace).await,
         objection_to_pruning: &|earlier, pruned| {
-            slip::objection(files, &manifests.documents, earlier, pruned).filter(|_| !options.force_prune)
+            partial_input::objection(files, &manifests.documents, earlier, pruned).filter(|_| !options.force_prune)
         },
         ..RunOptions::default()
     };

@@ -34,9 +34,7 @@ pub async fn run(
 ) -> Result<(), CliError> {
     input.take_name_from_paths();
     let manifests = input.files.read();
-    let or_unreadable = |failure: CliError| {
-        if manifests.errors.is_empty() { failure } else { CliError::Usage(manifests.errors.join("\n")) }
-    };
+    let or_unreadable = |failure: CliError| failure.or_input_errors(&manifests.errors);
     let cluster = cluster_options.connect().await.map_err(or_unreadable)?;
     let named = input.name.map(|name| any_id(&name, cluster_options, &cluster));
     let mut bundles = diff_bundle::in_files(&manifests, cluster_options.namespace(&cluster));

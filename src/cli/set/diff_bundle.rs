@@ -94,7 +94,7 @@ pub async fn preview(
         false => files.clone(),
     };
     let status = live.and_then(|live| live.status).unwrap_or_default();
-    let state = SetState { inventory: status.inventory, progress: status.progress, revisions: status.revisions };
+    let state = SetState::of_bundle(&status);
     let options = RunOptions {
         prune: bundle.spec.prune,
         may_be_empty: !bundle.spec.observe.is_empty(),

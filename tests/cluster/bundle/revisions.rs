@@ -1,4 +1,4 @@
-//! Revisions, and the way back to one.
+//! Revisions, and rolling back to one.
 
 use super::{controller::controlled, support::*};
 use crate::support::*;

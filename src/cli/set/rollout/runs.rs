@@ -110,10 +110,7 @@ impl Rollout<'_> {
         };
         result.problems.extend(closed.err().map(|error| {
             match error.is_conflict() && !had_lock && !guard.is_stopped() {
-                true => ApplyProblem::new(
-                    ProblemCause::Conflict,
-                    "the set was changed by someone else during this run; run it again",
-                ),
+                true => ApplyProblem::conflict(),
                 false => ApplyProblem::cluster(format_args!(
                     "the inventory was not brought up to date; run this again: {error}"
                 )),
