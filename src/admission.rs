@@ -18,7 +18,6 @@ pub mod metrics;
 mod ordering;
 mod patch;
 pub mod plan;
-mod platform_edits;
 mod reap_action;
 mod reaper;
 mod reason;

@@ -19,6 +19,7 @@ pub mod request;
 pub mod resource_ref;
 pub mod root_cause;
 pub mod throttling;
+pub mod webhook;
 pub mod write;
 
 pub use self::{client::Cluster, error::ApiError, resource_ref::ResourceRef};

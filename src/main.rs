@@ -17,6 +17,7 @@ mod migrate;
 mod operator;
 mod readiness;
 mod reboot;
+mod surge;
 #[cfg(test)]
 mod testing;
 mod text;

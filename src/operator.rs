@@ -10,6 +10,7 @@ mod leadership;
 pub mod logs;
 pub mod reboot;
 pub mod server;
+pub mod surge;
 
 use std::time::Duration;
 
@@ -23,6 +24,13 @@ pub struct ControllerOptions {
     pub namespace: String,
     pub listen: Option<Listen>,
     pub lease_duration: Duration,
+}
+
+pub struct WebhookOptions {
+    pub listen: Listen,
+    /// `None`: the API server calls the Service.
+    pub url: Option<String>,
+    pub rotate_after: Duration,
 }
 
 fn registry() -> Registry {

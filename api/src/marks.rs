@@ -23,17 +23,24 @@ pub const WAITING_TAINT: &str = "keelson.dev/reboot-pending";
 /// Node annotations that keep cluster-autoscaler and Karpenter from removing a node that looks idle.
 pub const AUTOSCALERS_KEEP_OFF: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
-/// Pod annotation, set by people: with "false", the pod is never surged.
+/// Label or annotation, set by people: with "false", a pod is never surged, nor a namespace's pods for another drainer.
 pub const SURGE: &str = "keelson.dev/surge";
 /// Pod label: the turn that has detached the pod from its ReplicaSet.
 pub const SURGED: &str = "keelson.dev/surged";
 /// Pod annotation: what it takes to undo that, as JSON.
 pub const DETACHMENT: &str = "keelson.dev/detachment";
+/// Pod label, whose value is the pod's own UID: somebody's eviction waits for a surge.
+pub const SURGE_REQUESTED: &str = "keelson.dev/surge-requested";
+/// Pod annotation: that eviction, as JSON.
+pub const SURGE_REQUEST: &str = "keelson.dev/surge-request";
+/// Pod label: when its surge was given up, in Unix seconds. Its evictions pass for an hour.
+pub const SURGE_ABORTED: &str = "keelson.dev/surge-aborted";
 /// Pod annotation through which Argo CD is told not to prune a detached pod.
 pub const ARGO_SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
 /// Label on a Job of system-upgrade-controller: the node that it drains and upgrades.
 pub const UPGRADE_JOB_NODE: &str = "upgrade.cattle.io/node";
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
+pub const ROLLOUT_TEMPLATE_HASH: &str = "rollouts-pod-template-hash";
 /// Node annotation: Keelson keeps an update operator's keys here. It says whose `reboot-needed` is: `agent`, `nobody`,
 /// or a person's, as the boot in which it was seen.
 pub const MIRRORED: &str = "keelson.dev/mirrored";

@@ -1,51 +1,23 @@
 //! Removes the registration and releases every held object. It needs no controller.
 
-use k8s_openapi::api::core::v1::Secret;
-use keelson_api::marks;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{
     NAME,
-    error::resume_command,
     initializers::{HeldKind, HeldObject},
-    registration::registration_target,
 };
-use crate::{
-    cluster::{ApiError, Cluster, ResourceRef, meta::Meta},
-    http::ca::SECRET,
-};
+use crate::cluster::{ApiError, Cluster, meta::Meta, webhook};
 
 /// A release can lose a race with an initializer, or meet the registration that the API server still remembers.
 const ATTEMPTS: usize = 10;
 const BETWEEN_ATTEMPTS: std::time::Duration = std::time::Duration::from_millis(200);
 
 /// Prints what it does, or with `dry_run` what it would.
-pub async fn run(
-    cluster: &Cluster,
-    namespace: &str,
-    is_running: bool,
-    dry_run: bool,
-    print: impl Fn(String),
-) -> Result<(), ApiError> {
+pub async fn run(cluster: &Cluster, namespace: &str, dry_run: bool, print: impl Fn(String)) -> Result<(), ApiError> {
     let verb = |would: &'static str, did: &'static str| if dry_run { would } else { did };
-    let secret = ResourceRef::all::<Secret>().within(namespace).named(SECRET);
-    if is_running && cluster.get::<IgnoredAny>(&secret).await?.is_some() {
-        if !dry_run {
-            cluster.merge::<IgnoredAny>(&secret, json!({"metadata": {"annotations": {marks::PAUSED: "true"}}})).await?;
-        }
-        let resume = resume_command(namespace);
-        print(format!(
-            "{} admission, because its controller is running; `{resume}` undoes that",
-            verb("would pause", "paused")
-        ));
-    }
-    if cluster.get::<IgnoredAny>(&registration_target()).await?.is_some() {
-        if !dry_run {
-            cluster.delete(&registration_target(), json!({})).await?;
-        }
-        print(format!("mutatingwebhookconfiguration/{NAME}: {}", verb("would remove", "removed")));
-    }
+    webhook::cleanup::unregister::<MutatingWebhookConfiguration>(cluster, NAME, namespace, dry_run, &print).await?;
     let mut outcome = Ok(());
     for kind in HeldKind::ALL {
         for attempt in 1..=ATTEMPTS {

@@ -3,7 +3,7 @@
 use keelson_api::{marks, values::ValueError};
 
 use super::{match_conditions::ConditionError, reason::ActiveReason, response::ResponseError};
-use crate::http::{ca::SECRET, client::HttpError};
+use crate::{cluster::webhook, http::client::HttpError};
 
 const CA_BUNDLE_FORMAT: &str = "it must be base64 of PEM certificates, as from `base64 <ca.crt`";
 
@@ -95,8 +95,8 @@ impl StepProblem {
     }
 }
 
-pub fn resume_command(namespace: &str) -> String {
-    format!("kubectl -n {namespace} annotate secret {SECRET} {}-", marks::PAUSED)
+fn resume_command(namespace: &str) -> String {
+    webhook::resume_command(super::NAME, namespace)
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -5,11 +5,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::{
-    api::admissionregistration::v1::MutatingWebhookConfiguration,
-    apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement,
-};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
 use keelson_api::{admission_step::AdmissionRule, marks::initializers::KUEUE_QUEUE};
 use kube::core::SelectorExt;
 use serde_json::{Value, json};
@@ -19,7 +15,7 @@ use super::{
     matching::{LabelMap, exempt_namespaces, is_exempt},
     plan::{AdmissionPlan, PlannedStep},
 };
-use crate::cluster::ResourceRef;
+use crate::cluster::webhook::client_config;
 
 pub const PROBE: &str = "keelson-probe";
 /// For the lists of namespaces of all steps together, well within what CEL parses.
@@ -37,10 +33,6 @@ impl WebhookEntry {
     pub fn name(self) -> &'static str {
         if self == Self::Closed { "closed" } else { "open" }
     }
-}
-
-pub fn registration_target() -> ResourceRef {
-    ResourceRef::all::<MutatingWebhookConfiguration>().named(NAME)
 }
 
 pub struct Registration<'a> {
@@ -168,11 +160,7 @@ impl Registration<'_> {
         let webhooks = self.plan.steps.iter().filter(|step| step.spec().webhook.is_some());
         let calls: Duration = webhooks.map(|step| step.timeout * if step.is_reinvocable() { 2 } else { 1 }).sum();
         let path = format!("/{}/{}/{}", self.token, entry.name(), self.plan.revision);
-        let mut client = match self.url {
-            Some(url) => json!({"url": format!("{}{path}", url.trim_end_matches('/'))}),
-            None => json!({"service": {"namespace": self.own_namespace, "name": NAME, "port": 443, "path": path}}),
-        };
-        client["caBundle"] = json!(BASE64_STANDARD.encode(self.ca_bundle));
+        let client = client_config(NAME, self.own_namespace, self.url, &path, self.ca_bundle);
         json!({
             "name": format!("{}.admission.keelson.dev", entry.name()),
             "clientConfig": client,

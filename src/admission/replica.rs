@@ -10,20 +10,17 @@ use std::{
 use k8s_openapi::api::core::v1 as core;
 use keelson_api::AdmissionStep;
 use kube::api::ObjectMeta;
-use rustls::sign::CertifiedKey;
 use tokio::{sync::watch, time::Instant};
 
 use super::{NAME, client::StepClient, matching::LabelMap, metrics::AdmissionMetrics, plan::AdmissionPlan};
-use crate::{
-    cluster::{
-        ApiError, Cluster, ResourceRef,
-        backoff::Backoff,
-        cache::{Cache, Cached, ChangeSignal, lock},
-        events::Recorder,
-        meta::slim_metadata,
-        metrics::ControllerMetrics,
-    },
-    http::ca::{CaSet, SECRET},
+use crate::cluster::{
+    ApiError, Cluster, ResourceRef,
+    backoff::Backoff,
+    cache::{Cache, Cached, ChangeSignal, lock},
+    events::Recorder,
+    meta::slim_metadata,
+    metrics::ControllerMetrics,
+    webhook::identity::WebhookIdentity,
 };
 
 const READ_EVERY: Duration = Duration::from_secs(1);
@@ -41,13 +38,6 @@ pub struct NamespaceMeta {
 impl Cached for NamespaceMeta {}
 impl Cached for AdmissionStep {}
 
-pub struct ServingCredentials {
-    pub(super) ca_set: CaSet,
-    /// Of the tokens that the API server may have in its path.
-    pub(super) token_digests: [String; 3],
-    pub(super) leaf: Arc<CertifiedKey>,
-}
-
 #[derive(Default)]
 struct StepReads {
     /// When the last good read was sent.
@@ -60,8 +50,7 @@ struct StepReads {
 pub struct AdmissionReplica {
     pub(super) cluster: Cluster,
     pub(super) namespace: String,
-    /// Where the API server reaches it, if not by Service.
-    pub(super) url: Option<String>,
+    pub(super) identity: Arc<WebhookIdentity>,
     pub(super) recorder: Recorder,
     pub(super) metrics: AdmissionMetrics,
     pub(super) controller_metrics: ControllerMetrics,
@@ -70,10 +59,8 @@ pub struct AdmissionReplica {
     pub(super) plans: watch::Sender<Arc<AdmissionPlan>>,
     pub(super) client: StepClient,
     pub(super) namespaces: Cache<NamespaceMeta>,
-    pub(super) secret: Cache<core::Secret>,
     /// By step: when its failure was last an Event.
     pub(super) last_failure_events: Mutex<HashMap<String, Instant>>,
-    credentials: Mutex<Option<Arc<ServingCredentials>>>,
     reads: Mutex<StepReads>,
     reading: tokio::sync::Mutex<()>,
 }
@@ -90,16 +77,14 @@ impl AdmissionReplica {
         Self {
             cluster: cluster.clone(),
             namespace: namespace.into(),
-            url,
+            identity: WebhookIdentity::start(cluster, NAME, namespace, url, &signal),
             recorder: recorder.clone(),
             metrics: metrics.0.clone(),
             controller_metrics: metrics.1.clone(),
             plans: watch::Sender::default(),
             client: StepClient::start(cluster, namespace, &signal),
             namespaces: Cache::watch(cluster, &ResourceRef::all::<NamespaceMeta>(), &signal),
-            secret: Cache::watch(cluster, &ResourceRef::all::<core::Secret>().within(namespace).named(SECRET), &signal),
             last_failure_events: Mutex::default(),
-            credentials: Mutex::default(),
             reads: Mutex::default(),
             reading: tokio::sync::Mutex::default(),
             signal,
@@ -110,16 +95,12 @@ impl AdmissionReplica {
         self.plans.borrow().clone()
     }
 
-    pub(super) fn credentials(&self) -> Option<Arc<ServingCredentials>> {
-        lock(&self.credentials).clone()
-    }
-
     pub(super) fn is_fresh(&self) -> bool {
         lock(&self.reads).latest.is_some_and(|sent| sent.elapsed() < STALE_AFTER)
     }
 
     pub fn is_ready(&self) -> bool {
-        self.is_fresh() && self.credentials().is_some() && self.client.services.has_listed()
+        self.is_fresh() && self.identity.can_serve() && self.client.services.has_listed()
     }
 
     pub async fn run(&self) -> Infallible {
@@ -132,7 +113,7 @@ impl AdmissionReplica {
         };
         tokio::select! {
             never = read_steps => never,
-            never = self.follow_secret() => never,
+            never = self.identity.follow_secret() => never,
         }
     }
 
@@ -203,42 +184,6 @@ impl AdmissionReplica {
         {
             Ok(Ok(live)) => Some(live.as_ref().map(labels).unwrap_or_default()),
             _ => cached.filter(|_| !is_live),
-        }
-    }
-
-    pub(super) fn stored_secret(&self) -> Option<Arc<core::Secret>> {
-        self.secret.get_in(&self.namespace, SECRET)
-    }
-
-    fn names(&self) -> Vec<String> {
-        let host = self
-            .url
-            .as_ref()
-            .and_then(|url| Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned()));
-        [format!("{NAME}.{}.svc", self.namespace)].into_iter().chain(host).collect()
-    }
-
-    /// A Secret that is deleted or damaged takes nothing away: the leader writes it again from memory.
-    async fn follow_secret(&self) -> Infallible {
-        let (mut changes, mut seen) = (self.signal.subscribe(), None);
-        loop {
-            let secret = self.stored_secret();
-            if secret != seen
-                && let Some(ca_set) = secret.as_deref().and_then(CaSet::read)
-            {
-                match ca_set.leaf(&self.names()) {
-                    Ok(leaf) => {
-                        *lock(&self.credentials) =
-                            Some(Arc::new(ServingCredentials { token_digests: ca_set.token_digests(), ca_set, leaf }))
-                    }
-                    Err(error) => tracing::error!(
-                        "the Secret {SECRET} holds no usable key ({error}); delete it to have a new one made"
-                    ),
-                }
-                self.signal.send_replace(());
-            }
-            seen = secret;
-            let _ = changes.changed().await;
         }
     }
 }

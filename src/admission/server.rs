@@ -2,14 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, Request, Response, StatusCode, header::CONTENT_TYPE};
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use keelson_api::values::parse_duration;
-use rustls::{
-    server::{ClientHello, ResolvesServerCert},
-    sign::CertifiedKey,
-};
 use serde_json::json;
 use tokio::{
     net::TcpListener,
@@ -22,31 +18,14 @@ use super::{
     replica::AdmissionReplica,
     review::{AdmissionResponse, AdmissionReview, MAX_REVIEW_BYTES},
 };
-use crate::http::{
-    ca::token_digest,
-    server::{self, Handler, LONGEST_CALL},
-};
+use crate::http::server::{self, Handler, LONGEST_CALL};
 
 /// Of the API server's time, for the answer to get back.
 const RESPONSE_MARGIN: Duration = Duration::from_millis(500);
 
-struct Certificates(Arc<AdmissionReplica>);
-
-impl std::fmt::Debug for Certificates {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Certificates")
-    }
-}
-
-impl ResolvesServerCert for Certificates {
-    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        self.0.credentials().map(|credentials| credentials.leaf.clone())
-    }
-}
-
 /// Serves until `stop`, and then finishes the calls that it has begun.
 pub async fn serve(listener: TcpListener, replica: Arc<AdmissionReplica>, stop: impl Future<Output = ()>) {
-    server::serve(listener, Arc::new(Certificates(replica.clone())), replica, stop).await;
+    server::serve(listener, replica.identity.clone(), replica, stop).await;
 }
 
 impl Handler for AdmissionReplica {
@@ -83,10 +62,7 @@ fn to_http(answer: Result<AdmissionResponse, WebhookRequestError>) -> Response<F
         }
         Err(error) => (error.status(), "text/plain", error.to_string()),
     };
-    let mut response = Response::new(Full::from(body));
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static(kind));
-    response
+    server::response(status, kind, body)
 }
 
 async fn handle(
@@ -98,8 +74,7 @@ async fn handle(
     let [revision, entry, token, ..] = head.uri.path().rsplit('/').collect::<Vec<_>>()[..] else {
         return Err(WebhookRequestError::UnknownPath);
     };
-    let is_api_server = head.method == Method::POST
-        && replica.credentials().is_some_and(|credentials| credentials.token_digests.contains(&token_digest(token)));
+    let is_api_server = head.method == Method::POST && replica.identity.accepts(token);
     let entry = [WebhookEntry::Closed, WebhookEntry::Open]
         .into_iter()
         .find(|known| known.name() == entry)

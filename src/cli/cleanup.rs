@@ -3,7 +3,7 @@
 use keelson_api::{Bundle, marks};
 use serde_json::{Value, json};
 
-use super::{error::CliError, options::ClusterOptions, output, pause::set_paused};
+use super::{error::CliError, installed::has_custom_resources, options::ClusterOptions, output, pause::set_paused};
 use crate::{
     admission,
     bundle::set_id::SetId,
@@ -12,6 +12,7 @@ use crate::{
     disruption::pod::Pod,
     operator,
     reboot::{commands::cleanup, schedule::fleet::Fleet},
+    surge,
     text::some_of,
 };
 
@@ -25,8 +26,12 @@ pub struct CleanupOptions {
 pub async fn run(cluster_options: &ClusterOptions, CleanupOptions { dry_run }: CleanupOptions) -> Result<(), CliError> {
     let cluster = cluster_options.connect().await?;
     // First, because a fail-closed step may be refusing the other writes.
-    let is_running = lease::has_leader(&cluster, cluster_options.operator_namespace(), admission::NAME).await?;
-    admission::cleanup::run(&cluster, cluster_options.operator_namespace(), is_running, dry_run, output::print).await?;
+    admission::cleanup::run(&cluster, cluster_options.operator_namespace(), dry_run, output::print).await?;
+    surge::cleanup::run(&cluster, cluster_options.operator_namespace(), dry_run, output::print).await?;
+    if !has_custom_resources(&cluster).await? {
+        output::print("Keelson's CRDs are not installed, so there is nothing else to undo");
+        return Ok(());
+    }
     let mut fleet = Fleet::read(&cluster).await?;
     // A running operator would start the next turn as soon as this one is undone.
     if lease::has_leader(&cluster, cluster_options.operator_namespace(), operator::reboot::NAME).await? {

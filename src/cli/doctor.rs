@@ -2,6 +2,7 @@
 
 mod platform;
 mod quota;
+mod surge_webhook;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use serde_json::Value;
 
 use super::{
     error::CliError,
+    installed::has_controller,
     options::ClusterOptions,
     output::{self, OutputFormat},
 };
@@ -40,6 +42,7 @@ use crate::{
         controller::{other_tool_watch, preflight},
         schedule::{fleet::Fleet, pass::Pass},
     },
+    surge,
     text::{counted, some_of},
 };
 
@@ -98,12 +101,19 @@ pub async fn run(cluster_options: &ClusterOptions, options: DoctorOptions) -> Re
         ("budgets", budgets),
         ("rival tools", other_tool_watch::read(cluster).await.map(|other_tools| doctor::other_tools(&other_tools))),
     ];
-    let checks = checks.map(|(check, findings)| Check {
+    let mut checks = Vec::from(checks);
+    if controllers.as_ref().is_ok_and(|controllers| *controllers == [surge::NAME]) {
+        checks.retain(|(check, _)| ["Kubernetes", "rights", "leaders", "budgets"].contains(check));
+    }
+    if controllers.is_ok_and(|controllers| controllers.contains(&surge::NAME)) {
+        checks.push(("surge", surge_webhook::findings(cluster, namespace).await));
+    }
+    let checks = checks.into_iter().map(|(check, findings)| Check {
         check,
         findings: findings.unwrap_or_else(unchecked),
         notes: Vec::new(),
     });
-    let checks = Vec::from_iter(checks.into_iter().chain(platforms(cluster, namespace, &version).await));
+    let checks = Vec::from_iter(checks.chain(platforms(cluster, namespace, &version).await));
     match options.output {
         OutputFormat::Json => output::print_json(&checks),
         OutputFormat::Table => checks.iter().for_each(print),
@@ -203,19 +213,24 @@ async fn crds(cluster: &Cluster) -> Findings {
     Ok(findings)
 }
 
-/// The reboot controller, and those others that have a Deployment.
+/// Those that have a Deployment or a leader. The reboot controller is expected too, unless surge is there alone.
 async fn controllers(cluster: &Cluster, namespace: &str) -> Result<Vec<&'static str>, ApiError> {
-    let mut installed = vec![operator::reboot::NAME];
-    for name in [operator::bundle::NAME, operator::cloud::NAME, admission::NAME] {
-        let deployment = cluster.get::<Value>(&ResourceRef::all::<Deployment>().within(namespace).named(name)).await?;
-        installed.extend(deployment.filter(|it| it["spec"]["replicas"] != 0).map(|_| name));
+    let mut installed = Vec::new();
+    for name in [operator::reboot::NAME, operator::bundle::NAME, operator::cloud::NAME, admission::NAME, surge::NAME] {
+        if has_controller(cluster, namespace, name).await? || lease::has_leader(cluster, namespace, name).await? {
+            installed.push(name);
+        }
+    }
+    if installed != [surge::NAME] && !installed.contains(&operator::reboot::NAME) {
+        installed.insert(0, operator::reboot::NAME);
     }
     Ok(installed)
 }
 
 async fn accounts(cluster: &Cluster, namespace: &str, controllers: &[&str]) -> Findings {
     let mut findings = Vec::new();
-    for account in controllers.iter().copied().chain([AGENT]) {
+    let agent = controllers.contains(&operator::reboot::NAME).then_some(AGENT);
+    for account in controllers.iter().copied().chain(agent) {
         let keeping = |kind: ResourceRef| {
             [rights(&["list", "watch"], &kind), rights(&["patch"], &kind.subresource("status"))].concat()
         };
@@ -223,6 +238,7 @@ async fn accounts(cluster: &Cluster, namespace: &str, controllers: &[&str]) -> F
             operator::bundle::NAME => keeping(ResourceRef::all::<Bundle>()),
             operator::cloud::NAME => keeping(ResourceRef::all::<CloudProvider>()),
             admission::NAME => keeping(ResourceRef::all::<AdmissionStep>()),
+            surge::NAME => surge_webhook::needed_rights(),
             AGENT => keeping(ResourceRef::all::<NodeAgent>()),
             _ => preflight::all_rights(),
         };

@@ -3,6 +3,7 @@
 const EXAMPLES: &str = "\
 keelson status
 keelson status -o json
+keelson plan --surge-only
 keelson plan node-1
 keelson reboot node-1 --wait
 keelson reboot -l pool=workers --booted-before 2026-03-01 --reason 'new kernel'
@@ -31,6 +32,7 @@ keelson migrate kured > policy.yaml
 keelson migrate flatcar -f update-operator.yaml update-agent.yaml
 keelson completions bash > ~/.local/share/bash-completion/completions/keelson
 keelson operator reboot --listen :8080
+keelson operator surge --timeout 5m
 keelson agent --node node-1 --sentinel /run/reboot-required";
 
 fn of(commands: &[&str]) -> String {

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     http::client::Origin,
-    operator::{self, admission::WebhookOptions, server::Listen},
+    operator::{self, WebhookOptions, server::Listen},
+    surge,
 };
 
 #[derive(clap::Args)]
@@ -23,15 +24,18 @@ pub struct OperatorArgs {
     /// How long the leader may fail to renew its Lease before a standby takes over, in whole seconds
     #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = whole_seconds)]
     lease_duration: Duration,
-    /// For admission: serve the webhook on HOST:PORT or :PORT
+    /// For admission and surge: serve the webhook on HOST:PORT or :PORT
     #[arg(long, default_value = ":9443", value_name = "ADDR")]
     webhook_listen: Listen,
-    /// For admission: register this https URL, instead of the Service
+    /// For admission and surge: register this https URL, instead of the Service
     #[arg(long, value_name = "URL", value_parser = webhook_url)]
     webhook_url: Option<String>,
-    /// For admission: how often its certificate authority and its secret path change
+    /// For admission and surge: how often its certificate authority and its secret path change
     #[arg(long, default_value = "24h", value_name = "DURATION", value_parser = whole_seconds)]
     rotate_after: Duration,
+    /// For surge: the longest that an eviction waits for its pod's replacement, in whole seconds
+    #[arg(long, default_value = surge::DEFAULT_TIMEOUT, value_name = "DURATION", value_parser = whole_seconds)]
+    timeout: Duration,
     #[command(flatten)]
     logs: LogOptions,
 }
@@ -46,6 +50,8 @@ enum Controller {
     Cloud,
     /// Runs admission steps in their declared order
     Admission,
+    /// Starts a pod's replacement before any other tool evicts the pod
+    Surge,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,19 +77,18 @@ fn whole_seconds(text: &str) -> Result<Duration, OperatorFlagError> {
 
 pub async fn run(
     cluster_options: &ClusterOptions,
-    OperatorArgs { controller, listen, lease_duration, webhook_listen, webhook_url, rotate_after, logs }: OperatorArgs,
+    OperatorArgs { controller, listen, lease_duration, webhook_listen, webhook_url, rotate_after, timeout, logs }: OperatorArgs,
 ) -> Result<(), CliError> {
     logs.init()?;
     let cluster = cluster_options.connect().await?;
     let options =
         operator::ControllerOptions { namespace: cluster_options.operator_namespace().into(), listen, lease_duration };
+    let webhook = WebhookOptions { listen: webhook_listen, url: webhook_url, rotate_after };
     match controller {
         Controller::Reboot => operator::reboot::run(&cluster, &options).await?,
         Controller::Bundle => operator::bundle::run(&cluster, &options).await?,
-        Controller::Admission => {
-            let webhook = WebhookOptions { listen: webhook_listen, url: webhook_url, rotate_after };
-            operator::admission::run(&cluster, &options, webhook).await?;
-        }
+        Controller::Admission => operator::admission::run(&cluster, &options, webhook).await?,
+        Controller::Surge => operator::surge::run(&cluster, &options, webhook, timeout).await?,
         Controller::Cloud => operator::cloud::run(&cluster, &options).await?,
     }
     Ok(())

@@ -45,6 +45,11 @@ impl ClusterOptions {
         self.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or(cluster.namespace())
     }
 
+    /// The one that -n names.
+    pub fn named_namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
     pub fn operator_namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or(api::NAMESPACE)
     }

@@ -40,6 +40,10 @@ pub struct PlanOptions {
     /// The nodes. Default: those that wait for or need a reboot, or else all
     #[arg(value_name = "NODE")]
     nodes: Vec<String>,
+    /// List the workloads that any tool's drain would take down, and which of them surge saves. It needs nothing
+    /// installed. Nodes that are named are drained together, and -n looks at one namespace
+    #[arg(long)]
+    surge_only: bool,
     /// How to print
     #[arg(short, long, value_enum, default_value = "table")]
     output: OutputFormat,
@@ -67,13 +71,16 @@ struct NodePlan {
 }
 
 pub async fn run(cluster_options: &ClusterOptions, options: PlanOptions) -> Result<(), CliError> {
+    let named = Vec::from_iter(options.nodes.iter().map(|name| name.strip_prefix("node/").unwrap_or(name).to_owned()));
+    if options.surge_only {
+        return super::plan_surge::run(cluster_options, &named, options.output).await;
+    }
     let (cluster, namespace) = (cluster_options.connect().await?, cluster_options.operator_namespace());
     let (mut fleet, planner, cluster_pods) = futures::try_join!(
         Fleet::read_cached(&cluster),
         Planner::read(&cluster, namespace),
         ClusterPods::read(&cluster)
     )?;
-    let named = Vec::from_iter(options.nodes.iter().map(|name| name.strip_prefix("node/").unwrap_or(name).to_owned()));
     if let Some(unknown) = named.iter().find(|node| !fleet.nodes.contains_key(*node)) {
         return Err(CliError::Failed(format!("node {unknown} was not found; check the name with `kubectl get nodes`")));
     }

@@ -8,6 +8,7 @@ mod follow;
 mod raw;
 mod sink;
 mod splitter;
+pub mod summaries;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 

@@ -101,6 +101,15 @@ impl Cluster {
 
     /// Server-side apply. An unknown field is an error.
     pub async fn apply(&self, target: &ResourceRef, object: Value, how: Apply<'_>) -> Result<Value, ApiError> {
+        self.apply_as(target, object, how).await
+    }
+
+    pub async fn apply_as<K: DeserializeOwned>(
+        &self,
+        target: &ResourceRef,
+        object: Value,
+        how: Apply<'_>,
+    ) -> Result<K, ApiError> {
         self.call(target, ApiCall::Apply(how.params(), &JsonText::of(&object))).await
     }
 

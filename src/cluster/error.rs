@@ -61,6 +61,14 @@ impl ApiError {
         }
     }
 
+    /// For a refusal that may quote a secret.
+    pub fn without(mut self, secret: &str) -> Self {
+        if let ErrorKind::Refused(status) = &mut self.cause {
+            status.message = status.message.replace(secret, "[redacted]");
+        }
+        self
+    }
+
     pub fn code(&self) -> u16 {
         self.status().map_or(0, |status| status.code)
     }

@@ -4,10 +4,9 @@ use k8s_openapi::api::{
     core::v1::{PersistentVolumeClaim, Service},
     networking::v1::NetworkPolicy,
 };
-use keelson_api::marks;
 use serde_json::json;
 
-use super::{pod::Pod, surge::hash_of};
+use super::{owner_kind::OwnerKind, pod::Pod, veto::Veto};
 use crate::cluster::meta::Meta;
 
 /// What lies in a pod's namespace that may depend on its `pod-template-hash`, or keep two copies of it from running.
@@ -21,21 +20,23 @@ pub struct SurgeConstraints {
 
 impl SurgeConstraints {
     /// Why the pod must not be detached.
-    pub fn veto(&self, pod: &Pod) -> Option<String> {
+    pub fn veto(&self, pod: &Pod, kind: OwnerKind) -> Option<Veto> {
+        let label = kind.hash_label();
         let is_shareable = |claim: &PersistentVolumeClaim| {
             claim.spec.iter().flat_map(|spec| spec.access_modes.iter().flatten()).any(|mode| mode.ends_with("Many"))
         };
         if let Some(claim) = self.claims.iter().find(|claim| !is_shareable(claim)) {
-            return Some(format!("its volume {} is ReadWriteOnce", claim.name()));
+            return Some(Veto::ExclusiveVolume(claim.name().into()));
         }
-        let selected_hash =
-            |service: &'_ Service| service.spec.as_ref()?.selector.as_ref()?.get(marks::TEMPLATE_HASH).cloned();
-        if let Some(service) = self.services.iter().find(|service| selected_hash(service).as_deref() == hash_of(pod)) {
-            return Some(format!("Service {} selects its pod-template-hash", service.name()));
+        let selected_hash = |service: &'_ Service| service.spec.as_ref()?.selector.as_ref()?.get(label).cloned();
+        if let Some(service) =
+            self.services.iter().find(|service| selected_hash(service).as_deref() == kind.hash_of(pod))
+        {
+            return Some(Veto::ServiceSelectsHash(service.name().into(), label));
         }
         // The label can stand in any of a policy's many selectors.
-        let names_hash = |policy: &&NetworkPolicy| json!(policy.spec).to_string().contains(marks::TEMPLATE_HASH);
+        let names_hash = |policy: &&NetworkPolicy| json!(policy.spec).to_string().contains(label);
         let policy = self.network_policies.iter().find(names_hash)?;
-        Some(format!("NetworkPolicy {} selects by pod-template-hash", policy.name()))
+        Some(Veto::NetworkPolicySelectsHash(policy.name().into(), label))
     }
 }

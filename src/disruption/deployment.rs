@@ -1,20 +1,21 @@
-//! A Deployment's own pods, and how far the replacement of a detached one has come. Pure.
+//! A Deployment's or a Rollout's own pods, whether one needs a surge and may have it,
+//! and how far the replacement of a detached one has come. Pure.
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use k8s_openapi::{
-    api::apps::v1::{DeploymentCondition, DeploymentStatus, DeploymentStrategy},
-    apimachinery::pkg::util::intstr::IntOrString,
-};
+use k8s_openapi::{api::apps::v1::DeploymentCondition, apimachinery::pkg::util::intstr::IntOrString};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::pod::{Pod, PodProblem};
-use crate::{
-    cluster::meta::Meta,
-    disruption::surge::{Detachment, hash_of, surged_by},
+use super::{
+    owner_kind::OwnerKind,
+    pdb::{Pdb, covering},
+    pod::{Pod, PodProblem, Present},
+    surge::{Detachment, has_opted_out, has_surge_label},
+    veto::Veto,
 };
+use crate::cluster::meta::Meta;
 
 /// Without a readiness probe, a pod that keeps crashing is ready for a moment after each restart.
 pub const MIN_READY_AFTER_RESTART: Duration = Duration::from_secs(30);
@@ -22,8 +23,11 @@ pub const MIN_READY_AFTER_RESTART: Duration = Duration::from_secs(30);
 /// A Deployment and its own pods. All zero if it is gone.
 #[derive(Clone, Debug, Default)]
 pub struct DeploymentPods {
+    pub kind: OwnerKind,
     pub wanted: i64,
     pub allows_extra_pod: bool,
+    /// A Rollout's Services or mesh choose among its pods by their hash.
+    pub is_routed_by_hash: bool,
     pub min_ready: Duration,
     pub pods: Vec<Arc<Pod>>,
     /// Why the API server refuses its new pods.
@@ -34,8 +38,8 @@ pub struct DeploymentPods {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct StoredDeployment {
+    kind: OwnerKind,
     spec: StoredDeploymentSpec,
-    status: DeploymentStatus,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,15 +47,39 @@ struct StoredDeployment {
 struct StoredDeploymentSpec {
     replicas: Option<i64>,
     min_ready_seconds: u64,
-    strategy: DeploymentStrategy,
+    strategy: StoredStrategy,
+}
+
+/// A Deployment has the first two fields, and a Rollout the third or `blueGreen`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StoredStrategy {
+    r#type: String,
+    rolling_update: Option<StoredUpdate>,
+    canary: Option<StoredUpdate>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StoredUpdate {
+    max_surge: Option<IntOrString>,
+    traffic_routing: Option<Present>,
+}
+
+/// How long a pod must have been ready to stand in for another.
+pub fn min_ready_of(min_ready: Duration, has_restarted: bool) -> Duration {
+    if has_restarted { min_ready.max(MIN_READY_AFTER_RESTART) } else { min_ready }
 }
 
 impl DeploymentPods {
     pub fn of(deployment: Option<&Value>, pods: Vec<Arc<Pod>>) -> Self {
         let Some(deployment) = deployment else { return Self { is_gone: true, ..Self::default() } };
-        let StoredDeployment { spec, status } = StoredDeployment::deserialize(deployment).unwrap_or_default();
+        let StoredDeployment { kind, spec } = StoredDeployment::deserialize(deployment).unwrap_or_default();
         let (wanted, strategy) = (spec.replicas.unwrap_or(1), spec.strategy);
-        let has_no_surge = match strategy.rolling_update.and_then(|update| update.max_surge) {
+        let is_rolling = strategy.r#type == "RollingUpdate" || strategy.canary.is_some();
+        let is_routed_by_hash =
+            kind == OwnerKind::Rollout && strategy.canary.as_ref().is_none_or(|it| it.traffic_routing.is_some());
+        let has_no_surge = match strategy.rolling_update.or(strategy.canary).and_then(|update| update.max_surge) {
             Some(IntOrString::Int(pods)) => pods == 0,
             Some(IntOrString::String(share)) => share.trim_end_matches('%').parse() == Ok(0),
             None => false,
@@ -60,12 +88,13 @@ impl DeploymentPods {
             it.type_ == "ReplicaFailure" && it.status == "True" && it.reason.as_deref() == Some("FailedCreate")
         };
         Self {
+            kind,
             wanted,
-            allows_extra_pod: strategy.type_.as_deref() == Some("RollingUpdate") && wanted > 0 && !has_no_surge,
+            allows_extra_pod: is_rolling && wanted > 0 && !has_no_surge,
+            is_routed_by_hash,
             min_ready: Duration::from_secs(spec.min_ready_seconds),
             pods,
-            create_failure: status
-                .conditions
+            create_failure: Vec::<DeploymentCondition>::deserialize(&deployment["status"]["conditions"])
                 .into_iter()
                 .flatten()
                 .find(is_failure)
@@ -76,22 +105,47 @@ impl DeploymentPods {
 
     /// The ready pods that its ReplicaSets count.
     pub fn serving(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.pods.iter().filter(|pod| pod.is_serving() && hash_of(pod).is_some())
+        self.pods.iter().filter(|pod| pod.is_serving() && self.kind.hash_of(pod).is_some())
     }
 
     pub fn detached(&self) -> Option<&Arc<Pod>> {
-        self.pods.iter().find(|pod| surged_by(pod).is_some() && hash_of(pod).is_none())
+        self.pods.iter().find(|pod| self.is_detached(pod))
+    }
+
+    pub fn is_detached(&self, pod: &Pod) -> bool {
+        has_surge_label(pod) && !pod.is_terminating() && self.kind.hash_of(pod).is_none()
+    }
+
+    /// Whether eviction would leave no available pod that `is_safe`, or its budget refuses it.
+    pub fn needs_surge(&self, pod: &Pod, is_refused: bool, is_safe: impl Fn(&Pod) -> bool, now: Timestamp) -> bool {
+        let stands_in =
+            |other: &Arc<Pod>| is_safe(other) && self.can_stand_in_after(other, now) == Some(Duration::ZERO);
+        pod.is_serving() && self.kind.hash_of(pod).is_some() && (is_refused || !self.serving().any(stands_in))
+    }
+
+    /// Why the pod must not be detached, as far as can be told without reading its namespace.
+    pub fn veto(&self, pod: &Pod, pdbs: &[Arc<Pdb>]) -> Option<Veto> {
+        let label = self.kind.hash_label();
+        let selects_hash = |pdb: &Pdb| pdb.spec.selector.as_ref().is_some_and(|it| it.to_string().contains(label));
+        let vetoes = [
+            (has_opted_out(&pod.metadata), Veto::OptedOut),
+            (self.is_routed_by_hash, Veto::RoutedByHash),
+            (!self.allows_extra_pod, Veto::NoExtraPod(self.kind)),
+            (covering(pod, pdbs).any(selects_hash), Veto::PdbSelectsHash(label)),
+        ];
+        vetoes.into_iter().find_map(|(applies, veto)| applies.then_some(veto))
     }
 
     /// The list may be from before the pod was detached.
     fn others<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> {
-        self.pods.iter().filter(|other| other.is_active() && hash_of(other).is_some() && other.uid() != pod.uid())
+        self.pods
+            .iter()
+            .filter(|other| other.is_active() && self.kind.hash_of(other).is_some() && other.uid() != pod.uid())
     }
 
     /// How long until the pod can stand in for another. `None` if it is not ready.
     pub fn can_stand_in_after(&self, pod: &Pod, now: Timestamp) -> Option<Duration> {
-        let least = if pod.status.has_restarted { MIN_READY_AFTER_RESTART } else { Duration::ZERO };
-        pod.available_in(self.min_ready.max(least), now)
+        pod.available_in(min_ready_of(self.min_ready, pod.status.has_restarted), now)
     }
 
     /// How long until enough others are available, if enough are ready.
@@ -120,7 +174,7 @@ impl DeploymentPods {
         });
         // Until the ReplicaSet has made its pod, an older pod's trouble says nothing about the replacement.
         let is_made = self.others(pod).count() as i64 >= self.wanted;
-        let newest = unready.iter().find(|other| is_made && hash_of(other) == Some(&detachment.hash));
+        let newest = unready.iter().find(|other| is_made && self.kind.hash_of(other) == Some(&detachment.hash));
         match (newest, &self.create_failure) {
             (Some(newest), _) => match &newest.status.problem {
                 Some(PodProblem::Unschedulable(_)) => Replacement::Unschedulable(newest.why_unready()),
@@ -192,8 +246,8 @@ mod tests {
     }
 
     fn detachment() -> Detachment {
-        let (replica_set, deployment, since, sync_options) = Default::default();
-        Detachment { turn: "t".into(), hash: "h".into(), replica_set, deployment, ready: 1, since, sync_options }
+        let (replica_set, deployment, kind, since, sync_options) = Default::default();
+        Detachment { turn: "t".into(), hash: "h".into(), replica_set, deployment, kind, ready: 1, since, sync_options }
     }
 
     #[test]

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use k8s_openapi::{
     api::policy::v1 as policy,
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+    apimachinery::pkg::{
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+        util::intstr::IntOrString,
+    },
 };
 use kube::{Resource, core::Selector};
 use serde::{Deserialize, Deserializer};
@@ -33,6 +36,15 @@ impl Pdb {
             && (pod.is_serving() || (is_running && self.is_short() && self.spec.unhealthy_pods != "AlwaysAllow"))
     }
 
+    pub fn is_exhausted(&self) -> bool {
+        self.status.disruptions_allowed < 1
+    }
+
+    /// `None` if the number that it wants follows from its workloads' replicas.
+    pub fn fixed_minimum(&self) -> Option<i64> {
+        if let Some(IntOrString::Int(pods)) = self.spec.min_available { Some(pods.into()) } else { None }
+    }
+
     pub fn is_short(&self) -> bool {
         self.status.current_healthy < self.status.desired_healthy
     }
@@ -51,6 +63,8 @@ pub struct PdbSpec {
     pub unhealthy_pods: String,
     #[serde(rename = "maxUnavailable", deserialize_with = "is_present")]
     pub has_max_unavailable: bool,
+    #[serde(rename = "minAvailable")]
+    pub min_available: Option<IntOrString>,
     /// `None` covers no pod; an empty one covers the namespace.
     #[serde(deserialize_with = "parsed_selector")]
     pub selector: Option<Selector>,

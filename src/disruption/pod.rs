@@ -180,7 +180,7 @@ impl From<StoredStatus> for PodStatus {
 }
 
 impl Pod {
-    /// Those that a surge has detached.
+    /// Those that a turn has detached.
     pub fn surged() -> ResourceRef {
         ResourceRef::all::<Self>().labelled(marks::SURGED)
     }
@@ -233,6 +233,11 @@ impl Pod {
             None => "it has not started yet",
         };
         format!("pod {} is not ready: {why}", self.path())
+    }
+
+    /// The claims that its replacement would mount too.
+    pub fn named_claims(&self) -> impl Iterator<Item = &str> {
+        self.spec.volumes.iter().filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
     }
 
     /// The names of the PersistentVolumeClaims that it mounts.

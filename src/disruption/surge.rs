@@ -4,12 +4,12 @@
 //! The Deployment becomes its controller, so that `kubectl drain` accepts it and it goes when the Deployment does.
 //! The Deployment is never written, so neither an autoscaler nor a GitOps tool has anything to undo.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use keelson_api::{self, marks, values::Stamp, workload::Workload};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::pod::Pod;
+use super::{owner_kind::OwnerKind, pod::Pod};
 use crate::cluster::meta::Meta;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,8 +19,12 @@ pub struct NameAndUid {
 }
 
 impl NameAndUid {
-    pub fn as_deployment_in(&self, namespace: &str) -> Workload {
-        let (api_version, kind, Self { name, uid }) = ("apps/v1".into(), "Deployment".into(), self.clone());
+    pub fn of(owner: &OwnerReference) -> Self {
+        Self { name: owner.name.clone(), uid: owner.uid.clone() }
+    }
+
+    pub fn as_workload(&self, kind: OwnerKind, namespace: &str) -> Workload {
+        let (api_version, kind, Self { name, uid }) = (kind.api_version().into(), kind.to_string(), self.clone());
         Workload { api_version, kind, namespace: namespace.into(), name, uid, ..Workload::default() }
     }
 }
@@ -28,8 +32,13 @@ impl NameAndUid {
 const NO_PRUNE: &str = "Prune=false";
 
 /// The pod's owners, with this one as its controller. `blockOwnerDeletion` would need a right on the owner.
-fn controlled_by(pod: &Pod, kind: &str, NameAndUid { name, uid }: &NameAndUid) -> Vec<OwnerReference> {
-    let (api_version, kind, name, uid) = ("apps/v1".into(), kind.into(), name.clone(), uid.clone());
+fn controlled_by(
+    pod: &Pod,
+    api_version: &str,
+    kind: &str,
+    NameAndUid { name, uid }: &NameAndUid,
+) -> Vec<OwnerReference> {
+    let (api_version, kind, name, uid) = (api_version.into(), kind.into(), name.clone(), uid.clone());
     let controller =
         OwnerReference { api_version, kind, name, uid, controller: Some(true), block_owner_deletion: None };
     let others = pod.metadata.owner_references.iter().flatten().filter(|owner| owner.controller != Some(true));
@@ -40,10 +49,14 @@ fn controlled_by(pod: &Pod, kind: &str, NameAndUid { name, uid }: &NameAndUid) -
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Detachment {
+    /// Empty: the surge controller detached it.
     pub turn: String,
     pub hash: String,
     pub replica_set: NameAndUid,
+    /// Or the Rollout, as `kind` says.
     pub deployment: NameAndUid,
+    #[serde(default, skip_serializing_if = "OwnerKind::is_deployment")]
+    pub kind: OwnerKind,
     /// The Deployment's ready pods, this one included.
     pub ready: i64,
     pub since: Stamp,
@@ -53,28 +66,55 @@ pub struct Detachment {
 }
 
 impl Detachment {
+    /// One that belongs to no turn. `ready` counts the pod itself.
+    pub fn new(pod: &Pod, kind: OwnerKind, deployment: NameAndUid, ready: usize) -> Option<Self> {
+        Some(Self {
+            turn: String::new(),
+            hash: kind.hash_of(pod)?.into(),
+            replica_set: pod.controller().map(NameAndUid::of)?,
+            deployment,
+            kind,
+            ready: ready.max(1) as i64,
+            since: Stamp::default(),
+            sync_options: Some(marks::annotation(&pod.metadata, marks::ARGO_SYNC_OPTIONS).unwrap_or_default().into()),
+        })
+    }
+
     /// `None` for a pod that only carries a copy of the marks.
     pub fn of(pod: &Pod) -> Option<Self> {
-        marks::label(&pod.metadata, marks::SURGED).filter(|_| hash_of(pod).is_none())?;
-        serde_json::from_str(marks::annotation(&pod.metadata, marks::DETACHMENT)?).ok()
+        let text = marks::annotation(&pod.metadata, marks::DETACHMENT).filter(|_| has_surge_label(pod))?;
+        serde_json::from_str(text).ok().filter(|it: &Self| it.kind.hash_of(pod).is_none())
     }
 
     pub fn patch(&self, pod: &Pod) -> Value {
         let sync_options = self.sync_options.iter().map(String::as_str).filter(|it| !it.is_empty()).chain([NO_PRUNE]);
         json!({"metadata": {
-            "labels": {marks::TEMPLATE_HASH: null, marks::SURGED: self.turn},
+            "labels": {self.kind.hash_label(): null, marks::SURGED: Some(&self.turn).filter(|turn| !turn.is_empty())},
             "annotations": {marks::DETACHMENT: json!(self).to_string(), marks::ARGO_SYNC_OPTIONS: Vec::from_iter(sync_options).join(",")},
-            "ownerReferences": controlled_by(pod, "Deployment", &self.deployment),
+            "ownerReferences": controlled_by(pod, self.kind.api_version(), &self.kind.to_string(), &self.deployment),
         }})
     }
 }
 
 pub fn hash_of(pod: &Pod) -> Option<&str> {
-    marks::label(&pod.metadata, marks::TEMPLATE_HASH)
+    OwnerKind::Deployment.hash_of(pod)
 }
 
-pub fn has_opted_out(pod: &Pod) -> bool {
-    !marks::is_on(marks::annotation(&pod.metadata, marks::SURGE).or(Some("")))
+/// For a pod or a namespace.
+pub fn has_opted_out(object: &ObjectMeta) -> bool {
+    [marks::annotation(object, marks::SURGE), marks::label(object, marks::SURGE)]
+        .into_iter()
+        .any(|value| value.is_some() && !marks::is_on(value))
+}
+
+/// The label names the pod, so that a template which has a copy of it asks for nothing.
+pub fn is_requested(pod: &Pod) -> bool {
+    marks::label(&pod.metadata, marks::SURGE_REQUESTED) == Some(pod.uid())
+}
+
+/// A turn's, or the surge controller's.
+pub fn has_surge_label(pod: &Pod) -> bool {
+    marks::label(&pod.metadata, marks::SURGED).is_some() || is_requested(pod)
 }
 
 /// The turn that has something to undo on this pod.
@@ -86,10 +126,11 @@ pub fn surged_by(pod: &Pod) -> Option<&str> {
 pub fn reattaching_patch(pod: &Pod) -> Value {
     let mut patch = json!({"metadata": {"labels": {marks::SURGED: null}, "annotations": {marks::DETACHMENT: null}}});
     if let Some(detachment) = Detachment::of(pod) {
-        patch["metadata"]["labels"][marks::TEMPLATE_HASH] = json!(detachment.hash);
+        patch["metadata"]["labels"][detachment.kind.hash_label()] = json!(detachment.hash);
         // A ReplicaSet adopts only a pod that has no controller, as those of earlier releases' surges have none.
         if pod.controller().is_some_and(|owner| owner.uid == detachment.deployment.uid) {
-            patch["metadata"]["ownerReferences"] = json!(controlled_by(pod, "ReplicaSet", &detachment.replica_set));
+            patch["metadata"]["ownerReferences"] =
+                json!(controlled_by(pod, "apps/v1", "ReplicaSet", &detachment.replica_set));
         }
         if let Some(earlier) = detachment.sync_options {
             patch["metadata"]["annotations"][marks::ARGO_SYNC_OPTIONS] =

@@ -24,6 +24,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
+    owner_kind::OwnerKind,
     pod::Pod,
     surge::{Detachment, NameAndUid},
     workload::{self, Owner, OwnerLookup, WorkloadSnapshot},
@@ -109,10 +110,15 @@ fn controller_of(object: &Value) -> Option<OwnerReference> {
     owners.into_iter().find(|owner| owner.controller == Some(true))
 }
 
+fn has_replica_sets(workload: &Workload) -> bool {
+    OwnerKind::named(&workload.api_version, &workload.kind).is_some()
+}
+
 /// Where its pods are among others, if it can have any.
 fn pods_target(workload: &Workload, found: &OwnerLookup) -> Option<ResourceRef> {
     let beside = ResourceRef::all::<Pod>().within(&workload.namespace);
-    let selector = found.object().filter(|_| workload::is_built_in(workload)).map(|object| &object["spec"]["selector"]);
+    let selector = found.object().filter(|_| workload::is_built_in(workload) || has_replica_sets(workload));
+    let selector = selector.map(|object| &object["spec"]["selector"]);
     let selector = selector.and_then(|it| Selector::try_from(LabelSelector::deserialize(it).ok()?).ok());
     let has_pods = *found != OwnerLookup::Gone && !workload::is_daemon_set(workload);
     has_pods.then(|| selector.map_or(beside.clone(), |selector| beside.labelled(&selector.to_string())))
@@ -188,7 +194,7 @@ impl<'a> WorkloadReader<'a> {
     async fn own_pods(&self, of: &Workload, selected: Vec<Arc<Pod>>) -> Result<Vec<Arc<Pod>>, ApiError> {
         let mut own = Vec::new();
         for pod in selected {
-            let replica_set = pod.controller().filter(|it| it.kind == "ReplicaSet" && of.kind == "Deployment");
+            let replica_set = pod.controller().filter(|it| it.kind == "ReplicaSet" && has_replica_sets(of));
             if let Some(unknown) = replica_set.filter(|it| !self.parents.borrow().contains_key(&it.uid)) {
                 self.look_up(&workload(pod.namespace(), unknown)).await?;
             }

@@ -56,7 +56,7 @@ pub async fn surge_state(cluster: &Cluster, pod: &Pod) -> Result<SurgeState, Api
         return Ok(SurgeState::Orphaned);
     }
     let (discovery_cache, deployment) =
-        (DiscoveryCache::new(cluster), detachment.deployment.as_deployment_in(pod.namespace()));
+        (DiscoveryCache::new(cluster), detachment.deployment.as_workload(detachment.kind, pod.namespace()));
     let mut reader = WorkloadReader::new(cluster, &discovery_cache);
     reader.read([&deployment], Since::Ever).await;
     // A ReplicaSet that outlives its Deployment gets its pod back.

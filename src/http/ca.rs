@@ -1,4 +1,4 @@
-//! The webhook's certificate authorities, as they are kept in its Secret. Pure but for making keys.
+//! A webhook's certificate authorities, as they are kept in its Secret. Pure but for making keys.
 //!
 //! Three are trusted at once: the one that signs, the one before it and the one after. So a replica that is a rotation
 //! ahead of the API server, or behind it, still works. None expires: a cluster that was off for a year comes back.
@@ -16,7 +16,6 @@ use serde_json::{Value, json};
 
 use crate::text::digest;
 
-pub const SECRET: &str = "keelson-admission-tls";
 const KEY: &str = "authorities.json";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -54,7 +53,7 @@ fn parameters(name: &str) -> CertificateParams {
 
 impl Authority {
     fn new() -> Result<Self, CaError> {
-        let (name, key) = (format!("keelson admission {:016x}", fastrand::u64(..)), KeyPair::generate()?);
+        let (name, key) = (format!("keelson webhook {:016x}", fastrand::u64(..)), KeyPair::generate()?);
         Ok(Self { certificate: parameters(&name).self_signed(&key)?.pem(), key: key.serialize_pem(), name })
     }
 
@@ -86,8 +85,8 @@ impl CaSet {
         serde_json::from_slice(&secret.data.as_ref()?.get(KEY)?.0).ok()
     }
 
-    pub fn secret(&self) -> Value {
-        json!({"metadata": {"name": SECRET}, "stringData": {KEY: json!(self).to_string()}})
+    pub fn secret(&self, name: &str) -> Value {
+        json!({"metadata": {"name": name}, "stringData": {KEY: json!(self).to_string()}})
     }
 
     fn all(&self) -> [&Authority; 3] {

@@ -1,22 +1,15 @@
 //! `keelson operator admission`.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use super::{
-    ControllerOptions, StartError, leadership,
-    server::{self, Endpoints, Listen},
+    ControllerOptions, StartError, WebhookOptions, leadership,
+    server::{self, Endpoints},
 };
 use crate::{
     admission::{self, NAME, controller, metrics::AdmissionMetrics, replica::AdmissionReplica},
     cluster::{Cluster, metrics::ControllerMetrics},
 };
-
-pub struct WebhookOptions {
-    pub listen: Listen,
-    /// `None`: the API server calls the Service.
-    pub url: Option<String>,
-    pub rotate_after: Duration,
-}
 
 pub async fn run(cluster: &Cluster, options: &ControllerOptions, webhook: WebhookOptions) -> Result<(), StartError> {
     let shutdown = std::pin::pin!(super::shutdown()?);

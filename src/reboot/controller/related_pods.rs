@@ -2,10 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use k8s_openapi::api::{
-    core::v1::{PersistentVolumeClaim, Service},
-    networking::v1::NetworkPolicy,
-};
+use k8s_openapi::api::core::v1::Service;
 use keelson_api::node_reboot::Turn;
 use kube::core::Selector;
 use tokio::time::Instant;
@@ -17,8 +14,10 @@ use crate::{
         meta::{Meta, selects, version},
     },
     disruption::{
+        constraint_reader,
         constraints::SurgeConstraints,
         deployment::DeploymentPods,
+        owner_kind::OwnerKind,
         pdb::{Pdb, covering},
         pod::Pod,
         surge::Detachment,
@@ -155,7 +154,9 @@ impl<'a> RelatedPods<'a> {
     ) {
         let members: Vec<_> = going
             .iter()
-            .filter_map(|pod| Some((workloads.deployment(pod)?.as_deployment_in(pod.namespace()), pod)))
+            .filter_map(|pod| {
+                Some((workloads.deployment(pod)?.as_workload(OwnerKind::Deployment, pod.namespace()), pod))
+            })
             .collect();
         reader.read(members.iter().map(|(deployment, _)| deployment), Since::Ever).await;
         for (deployment, pod) in &members {
@@ -198,7 +199,8 @@ impl<'a> RelatedPods<'a> {
             return Ok(Some("its node selector, affinity and tolerations fit no other available node".into()));
         }
         if self.vetoes.get(pod.uid()).is_none_or(|fetched| fetched.value.is_err() && fetched.read.elapsed() >= RETRY) {
-            let veto = self.read_constraints(pod).await.map(|constraints| constraints.veto(pod));
+            let constraints = self.read_constraints(pod).await;
+            let veto = constraints.map(|it| it.veto(pod, OwnerKind::Deployment).map(|veto| veto.to_string()));
             self.vetoes.insert(pod.uid().into(), Fetched::new(veto));
         }
         self.vetoes[pod.uid()].value.clone()
@@ -258,25 +260,10 @@ impl<'a> RelatedPods<'a> {
 
     async fn read_constraints(&mut self, pod: &Pod) -> Result<SurgeConstraints, ApiError> {
         if self.constraints.get(pod.namespace()).is_none_or(|fetched| fetched.read.elapsed() > GOOD_FOR) {
-            let (services, policies) = (
-                ResourceRef::all::<Service>().within(pod.namespace()),
-                ResourceRef::all::<NetworkPolicy>().within(pod.namespace()),
-            );
-            let (services, network_policies) =
-                futures::try_join!(self.cluster.list(&services), self.cluster.list(&policies))?;
-            self.constraints.insert(
-                pod.namespace().into(),
-                Fetched::new(SurgeConstraints { services, network_policies, claims: Vec::new() }),
-            );
+            let constraints = constraint_reader::of_namespace(self.cluster, pod.namespace()).await?;
+            self.constraints.insert(pod.namespace().into(), Fetched::new(constraints));
         }
-        let mut claims = Vec::new();
-        for claim in pod.spec.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref()) {
-            claims.extend(
-                self.cluster
-                    .get(&ResourceRef::all::<PersistentVolumeClaim>().within(pod.namespace()).named(&claim.claim_name))
-                    .await?,
-            );
-        }
+        let claims = constraint_reader::claims(self.cluster, pod).await?;
         Ok(SurgeConstraints { claims, ..self.constraints[pod.namespace()].value.clone() })
     }
 }

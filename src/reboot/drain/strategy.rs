@@ -2,8 +2,6 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use keelson_api::marks;
-
 use super::{
     filter::{PodAction, PodFilter},
     workloads::WebhookBackends,
@@ -13,9 +11,8 @@ use crate::{
     disruption::{
         deployment::{DeploymentPods, SurgeState},
         eviction::Attempts,
-        pdb::{Pdb, covering},
         pod::Pod,
-        surge::{self, Detachment},
+        surge::Detachment,
     },
     reboot::{drain::workloads::NodeWorkloads, model::clock::Clock},
 };
@@ -95,46 +92,30 @@ impl<'a> StrategyPicker<'a> {
 
     /// Whether eviction would leave its Deployment no available pod, or its budget refuses it.
     pub fn needs_surge(&self, pod: &Pod, is_refused: bool) -> bool {
-        let is_alone = |deployment_pods: &DeploymentPods| {
-            !deployment_pods.serving().any(|sibling| {
-                self.is_safe(sibling)
-                    && deployment_pods.can_stand_in_after(sibling, self.clock.now) == Some(Duration::ZERO)
-            })
-        };
-        pod.is_serving()
-            && surge::hash_of(pod).is_some()
-            && self.deployment_pods(pod).is_some_and(|deployment_pods| is_refused || is_alone(deployment_pods))
+        let is_safe = |other: &Pod| self.is_safe(other);
+        self.deployment_pods(pod).is_some_and(|it| it.needs_surge(pod, is_refused, is_safe, self.clock.now))
     }
 
     /// Why it is not surged, as far as can be told without reading its namespace.
-    pub fn own_veto(&self, pod: &Pod) -> Option<&'static str> {
-        let selects_hash = |pdb: &Pdb| {
-            pdb.spec.selector.as_ref().is_some_and(|selector| selector.to_string().contains(marks::TEMPLATE_HASH))
-        };
+    pub fn own_veto(&self, pod: &Pod) -> Option<String> {
+        let Some(deployment_pods) = self.deployment_pods(pod) else { return Some("it has no Deployment".into()) };
+        let shared = deployment_pods.veto(pod, &self.workloads.pdbs).map(|veto| veto.to_string());
         let vetoes = [
             (!self.may_surge, "drain.surge is Never"),
             (!self.has_other_node, "no other node is available"),
-            (surge::has_opted_out(pod), "it is annotated keelson.dev/surge=false"),
-            (
-                !self.deployment_pods(pod).is_some_and(|deployment_pods| deployment_pods.allows_extra_pod),
-                "its Deployment's strategy allows no extra pod",
-            ),
+            (shared.is_some(), shared.as_deref().unwrap_or_default()),
             (self.filter.returns(pod), "its replacement could land on this node"),
-            (
-                covering(pod, &self.workloads.pdbs).any(selects_hash),
-                "its PodDisruptionBudget selects its pod-template-hash",
-            ),
             (self.has_given_up_on(pod), "its surge was given up, as its SurgeAborted Event says"),
             (
                 self.attempts.undetachable.contains(pod.uid()),
                 "the API server refused the patch; the operator's log says why",
             ),
         ];
-        vetoes.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why)
+        vetoes.into_iter().find(|(applies, _)| *applies).map(|(_, why)| why.into())
     }
 
     pub fn veto(&self, pod: &Pod) -> Option<String> {
-        self.own_veto(pod).map(Into::into).or_else(|| self.workloads.vetoes.get(pod.uid()).cloned())
+        self.own_veto(pod).or_else(|| self.workloads.vetoes.get(pod.uid()).cloned())
     }
 
     /// The webhook of which it is the last ready backend. Of several on busy nodes, the first by name that is

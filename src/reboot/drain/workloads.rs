@@ -50,7 +50,8 @@ pub struct NodeWorkloads {
 impl NodeWorkloads {
     pub fn deployment(&self, pod: &Pod) -> Option<NameAndUid> {
         let of_owner = || self.owners.get(&pod.controller()?.uid)?.deployment.clone();
-        Detachment::of(pod).map(|detachment| detachment.deployment).or_else(of_owner)
+        let detachment = Detachment::of(pod).filter(|detachment| detachment.kind.is_deployment());
+        detachment.map(|detachment| detachment.deployment).or_else(of_owner)
     }
 }
 

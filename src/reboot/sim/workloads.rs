@@ -51,6 +51,7 @@ impl Workloads {
             selector: Some([("app", "web")].into_iter().collect()),
             unhealthy_pods: "AlwaysAllow".into(),
             has_max_unavailable: true,
+            min_available: None,
         };
         let status = PdbStatus {
             observed_generation: 0,

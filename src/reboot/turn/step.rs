@@ -14,7 +14,7 @@ use keelson_api::{
 use super::view::NodeView;
 use crate::{
     cluster::{events::PendingEvent, meta::Meta},
-    disruption::{eviction::PdbState, pod::Pod, surge::Detachment},
+    disruption::{eviction::PdbState, owner_kind::OwnerKind, pod::Pod, surge::Detachment},
     reboot::model::objects::Node,
 };
 
@@ -117,12 +117,16 @@ impl Step {
                 let could_be_surged = |pod: &Pod| pod.is_serving() && picker.own_veto(pod).is_none();
                 pods.iter().map(|(pod, _)| pod).filter(|pod| is_detached(pod) || could_be_surged(pod)).collect()
             }
+            // The surge controller may have detached a sibling since the list.
+            Self::Detach { pod, .. } => vec![pod],
             Self::Report { .. } if self.needs_live_view() => {
                 workloads.pods.iter().filter(|pod| is_detached(pod)).collect()
             }
             _ => Vec::new(),
         };
-        pods.into_iter().filter_map(|pod| Some(workloads.deployment(pod)?.as_deployment_in(pod.namespace()))).collect()
+        pods.into_iter()
+            .filter_map(|pod| Some(workloads.deployment(pod)?.as_workload(OwnerKind::Deployment, pod.namespace())))
+            .collect()
     }
 }
 

@@ -16,8 +16,9 @@ use crate::{
     cluster::meta::Meta,
     disruption::{
         deployment::{self, Replacement},
+        owner_kind::OwnerKind,
         pod::Pod,
-        surge::{self, Detachment, NameAndUid},
+        surge::{self, Detachment},
     },
     reboot::{drain::strategy::StrategyPicker, model::reasons::Reason, schedule::events},
 };
@@ -34,18 +35,11 @@ enum Due {
 impl ActiveTurn<'_> {
     pub fn start_surge<'p>(&self, picker: &StrategyPicker, pods: impl Iterator<Item = &'p Arc<Pod>>) -> Option<Step> {
         pods.filter(|pod| self.may_write(pod)).find_map(|pod| {
+            let ready = picker.deployment_pods(pod)?.serving().count();
             let detachment = Detachment {
                 turn: self.turn.id.clone(),
-                hash: surge::hash_of(pod)?.into(),
-                replica_set: pod
-                    .controller()
-                    .map(|owner| NameAndUid { name: owner.name.clone(), uid: owner.uid.clone() })?,
-                deployment: picker.workloads.deployment(pod)?,
-                ready: picker.deployment_pods(pod)?.serving().count().max(1) as i64,
                 since: self.view.clock.served.clone(),
-                sync_options: Some(
-                    marks::annotation(&pod.metadata, marks::ARGO_SYNC_OPTIONS).unwrap_or_default().into(),
-                ),
+                ..Detachment::new(pod, OwnerKind::Deployment, picker.workloads.deployment(pod)?, ready)?
             };
             let event = events::surge_started(self.request, self.status, pod);
             Some(Step::Detach { pod: pod.clone(), detachment: Box::new(detachment), event })
@@ -105,7 +99,9 @@ impl ActiveTurn<'_> {
         let (path, limit) = (pod.path(), show_duration(whole_seconds(limit)));
         let evicted = |why| Due::Evict(format!("pod {path} is evicted as usual, because {why}"));
         let due = match picker.deployment_pods(pod)?.replacement(pod, &detachment, clock.now) {
-            _ if !picker.may_surge || surge::has_opted_out(pod) => evicted("surge has been turned off for it".into()),
+            _ if !picker.may_surge || surge::has_opted_out(&pod.metadata) => {
+                evicted("surge has been turned off for it".into())
+            }
             Replacement::Ready(wait) => Due::Wait(Some(wait)),
             // The quota may have refused only a rollout's larger pod, and this one is about to be made.
             Replacement::OverQuota(_) if age < REPLICA_SET_ACTS_WITHIN => {
