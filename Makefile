@@ -65,13 +65,19 @@ crds:
 # WITH="cloud admission" adds components to dist/deploy. BUILD_BASE and RUNTIME_BASE replace the Dockerfile's bases.
 image:
 	docker build $(DOCKER_FLAGS) $(foreach base,BUILD_BASE RUNTIME_BASE,$(if $($(base)),--build-arg '$(base)=$($(base))')) --tag '$(IMAGE)' .
-	mkdir -p dist/deploy
-	printf '%s\n' 'apiVersion: kustomize.config.k8s.io/v1beta1' 'kind: Kustomization' 'resources: [../../deploy]' \
-		'components:' $(foreach part,$(WITH),'- ../../deploy/components/$(part)') 'images:' \
-		'- {name: keelson, newName: "$(IMAGE_NAME)", newTag: "$(IMAGE_TAG)"}' > dist/deploy/kustomization.yaml
-	@echo "Push $(IMAGE), then install it with: kubectl apply -k dist/deploy/"
+	mkdir -p dist/deploy dist/surge
+	$(call kustomization,deploy,$(WITH)) > dist/deploy/kustomization.yaml
+	$(call kustomization,deploy/surge,$(filter $(SURGE_PARTS),$(WITH))) > dist/surge/kustomization.yaml
+	@echo "Push $(IMAGE), then install it with: kubectl apply -k dist/deploy/ (or dist/surge/, for surge alone)"
 
-# The archive, the single-file manifest and the chart, with IMAGE in both.
+# The components that also apply to surge alone.
+SURGE_PARTS := gke alerts service-monitor dashboard
+# Prints a kustomization of a folder, with these components and IMAGE.
+kustomization = printf '%s\n' 'apiVersion: kustomize.config.k8s.io/v1beta1' 'kind: Kustomization' 'resources: [../../$(1)]' \
+	'components:' $(foreach part,$(2),'- ../../deploy/components/$(part)') 'images:' \
+	'- {name: keelson, newName: "$(IMAGE_NAME)", newTag: "$(IMAGE_TAG)"}'
+
+# The archive, the single-file manifests and the chart, with IMAGE in each.
 dist: release
 	packaging/dist.sh '$(TARGET)/release/keelson' '$(VERSION)' '$(IMAGE_NAME)' '$(IMAGE_TAG)'
 

@@ -118,6 +118,11 @@ spec:
   - message: the reboot controller may only move a pod between its ReplicaSet and that one's Deployment
     reason: Forbidden
     expression: variables.owners[0] == variables.owners[1] || variables.swapsController
+  - message: the reboot controller may not change a pod that the surge controller has detached
+    reason: Forbidden
+    expression: >-
+      !('keelson.dev/surge-requested' in variables.labels[1]) || 'keelson.dev/surged' in variables.labels[1] ||
+      !('keelson.dev/detachment' in variables.annotations[1]) || variables.controllers[1].exists(o, o.kind == 'ReplicaSet')
   - message: the reboot controller may change only the marks of a surge on a pod
     reason: Forbidden
     expression: >-

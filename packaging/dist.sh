@@ -25,9 +25,10 @@ sed -i "s|^  repository: .*|  repository: \"$image\"|; s|^  tag: .*|  tag: \"$ta
   done
   "$kubectl" kustomize "$root/deploy"
 } >dist/install.yaml
-cp dist/install.yaml "$root"
+"$kubectl" kustomize "$root/deploy/surge" >dist/surge.yaml
+cp dist/install.yaml dist/surge.yaml "$root"
 "$helm" package "$root/charts/keelson" --destination dist >/dev/null
 tar -C "$scratch" --sort=name --owner=0 --group=0 -czf "dist/$name.tar.gz" "$name"
 
 cd dist
-sha256sum "$name.tar.gz" install.yaml "keelson-$version.tgz" | tee SHA256SUMS
+sha256sum "$name.tar.gz" install.yaml surge.yaml "keelson-$version.tgz" | tee SHA256SUMS

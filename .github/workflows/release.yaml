@@ -88,5 +88,5 @@ jobs:
         docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
         docker buildx imagetools create --tag "$image:$version" "$image:$version-amd64" "$image:$version-arm64"
         cd dist
-        sha256sum -- *.tar.gz *.tgz install.yaml >SHA256SUMS
+        sha256sum -- *.tar.gz *.tgz install.yaml surge.yaml >SHA256SUMS
         gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes -- *

@@ -21,12 +21,18 @@ criticalPodsQuota: true
 #   env, envFrom, resources, extraVolumes, extraVolumeMounts, podSecurityContext, securityContext
 #   nodeSelector, affinity, tolerations, topologySpreadConstraints, priorityClassName
 # Controllers take replicas too.
-reboot: {}
+# The reboot controller and the agent.
+reboot: {enabled: true}
 bundle: {enabled: true}
 cloud: {enabled: false}
 admission:
   enabled: false
   # Where the API server calls the pods. A private GKE cluster needs 10250.
+  port: 9443
+# Surge under any drainer. To install it alone, also turn off reboot and bundle, and pass --skip-crds.
+surge:
+  enabled: false
+  # As for admission.
   port: 9443
 
 agent:

@@ -2,15 +2,24 @@
 The objects are those of deploy/, amended by the values, so that there is one copy of them.
 `helm upgrade --reuse-values` brings no new defaults, so every template must work without the newer values.
 */}}
-{{- $files := list "reboot-rights" "reboot-limits" "reboot" "agent-rights" "agent" "readiness-rights" }}
-{{- if ne (toString .Values.criticalPodsQuota) "false" }}
-  {{- $files = prepend $files "quota" }}
+{{- $reboots := include "keelson.reboots" . }}
+{{- $surge := default dict .Values.surge }}
+{{- $files := list }}
+{{- $hasCriticalPods := or (include "keelson.needsCrds" .) (hasPrefix "system-" (default "" $surge.priorityClassName)) }}
+{{- if and $hasCriticalPods (ne (toString .Values.criticalPodsQuota) "false") }}
+  {{- $files = append $files "quota" }}
+{{- end }}
+{{- if $reboots }}
+  {{- $files = concat $files (list "reboot-rights" "reboot-limits" "reboot" "agent-rights" "agent") }}
+{{- end }}
+{{- if or $reboots .Values.bundle.enabled }}
+  {{- $files = append $files "readiness-rights" }}
 {{- end }}
 {{- if .Values.bundle.enabled }}
   {{- $files = concat $files (list "bundle-rights" "bundle") }}
 {{- end }}
 {{- $monitoring := .Values.monitoring }}
-{{- $components := dict "cloud" .Values.cloud.enabled "admission" .Values.admission.enabled "service-monitor" $monitoring.serviceMonitor "alerts" $monitoring.alerts }}
+{{- $components := dict "cloud" .Values.cloud.enabled "admission" .Values.admission.enabled "surge" $surge.enabled "service-monitor" $monitoring.serviceMonitor "alerts" $monitoring.alerts }}
 {{- range $component, $isEnabled := $components }}
   {{- if $isEnabled }}
     {{- range ($.Files.Get (printf "deploy/components/%s/kustomization.yaml" $component) | fromYaml).resources }}

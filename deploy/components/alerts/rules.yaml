@@ -9,7 +9,10 @@ spec:
     rules:
     - alert: KeelsonNoLeader
       # Only the reboot controller serves keelson_turns, and the alerts below go blind without it.
-      expr: max by (job) (keelson_leader) == 0 or absent(keelson_turns)
+      # It is not missed where surge is installed alone: there, neither it nor an agent is a target.
+      expr: >-
+        max by (job) (keelson_leader) == 0 or (absent(keelson_turns) unless on ()
+        (keelson_surge_webhook_reachable unless on () up{job=~"keelson-(reboot|agent)"}))
       for: 10m
       labels: {severity: warning}
       annotations:
@@ -62,3 +65,15 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: "Admission step {{ $labels.step }} keeps failing. Its Events say why."
+    - alert: KeelsonSurgeWebhookUnreachable
+      # A standby does not probe, and reports 0.
+      expr: max(keelson_surge_webhook_reachable) == 0 and on () (keelson_surge_webhook_reachable and keelson_leader == 1)
+      for: 10m
+      labels: {severity: warning}
+      annotations:
+        summary: "The API server cannot reach the surge webhook, so drains evict without a surge. Run `keelson doctor`."
+    - alert: KeelsonSurgesAborted
+      expr: sum(increase(keelson_surges_total{outcome="aborted"}[1h])) > 0
+      labels: {severity: warning}
+      annotations:
+        summary: "A surge was given up in the last hour, so a drain may take a workload down. See `kubectl get events -A --field-selector reason=SurgeAborted`."

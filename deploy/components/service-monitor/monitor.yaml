@@ -63,3 +63,14 @@ spec:
   clusterIP: None
   selector: {app.kubernetes.io/name: keelson-admission}
   ports: [{name: metrics, port: 8080, targetPort: metrics}]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: keelson-surge-metrics
+  namespace: keelson-system
+  labels: {keelson.dev/metrics: keelson-surge}
+spec:
+  clusterIP: None
+  selector: {app.kubernetes.io/name: keelson-surge}
+  ports: [{name: metrics, port: 8080, targetPort: metrics}]
