@@ -18,6 +18,8 @@ pub const RULES: &str = "/apis/keelson.dev/v1alpha1/readinessrules";
 pub const PROVIDERS: &str = "/apis/keelson.dev/v1alpha1/cloudproviders";
 pub const STEPS: &str = "/apis/keelson.dev/v1alpha1/admissionsteps";
 pub const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+pub const SURGE_REGISTRATION: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/keelson-surge";
 pub const AGENTS: &str = "/apis/keelson.dev/v1alpha1/nodeagents";
 pub const LEDGERS: &str = "/apis/keelson.dev/v1alpha1/rebootledgers";
 pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";

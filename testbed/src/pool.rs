@@ -2,31 +2,40 @@
 
 use std::sync::{Arc, Mutex};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     api::{
-        AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, PROVIDERS, REQUESTS, RULES, STEPS, WEBHOOKS, items,
-        name, path_of, text,
+        AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, PROVIDERS, REQUESTS, RULES, STEPS,
+        SURGE_REGISTRATION, WEBHOOKS, items, name, path_of, text,
     },
     control_plane::ControlPlane,
     wait::until,
 };
 
 static PERMITS: Semaphore = Semaphore::const_new(4);
-static IDLE: Mutex<Vec<Arc<ControlPlane>>> = Mutex::new(Vec::new());
+static IDLE: Mutex<Vec<(Install, Arc<ControlPlane>)>> = Mutex::new(Vec::new());
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Install {
+    /// The CRDs and `deploy/`, with the rights of cloud and admission.
+    Default,
+    /// `deploy/surge/`, and no CRD.
+    SurgeAlone,
+}
 
 pub struct PooledPlane {
     pub plane: Arc<ControlPlane>,
     /// The test changed something that emptying does not restore.
     pub is_modified: bool,
+    install: Install,
     _permit: SemaphorePermit<'static>,
 }
 
-pub async fn acquire() -> PooledPlane {
+pub async fn acquire(install: Install) -> PooledPlane {
     let permit = PERMITS.acquire().await.unwrap();
-    let idle = IDLE.lock().unwrap().pop();
+    let idle = take_idle(install);
     let plane = match idle {
         Some(plane) => {
             plane.thaw();
@@ -35,23 +44,51 @@ pub async fn acquire() -> PooledPlane {
         }
         None => {
             let plane = ControlPlane::start().await.unwrap();
-            plane.install().await.unwrap();
+            match install {
+                Install::Default => plane.install().await.unwrap(),
+                Install::SurgeAlone => install_surge(&plane, "deploy/surge/").await,
+            }
             Arc::new(plane)
         }
     };
-    PooledPlane { plane, is_modified: false, _permit: permit }
+    PooledPlane { plane, is_modified: false, install, _permit: permit }
+}
+
+/// If none fits, another is stopped to make room for the new one.
+fn take_idle(install: Install) -> Option<Arc<ControlPlane>> {
+    let mut idle = IDLE.lock().unwrap();
+    match idle.iter().rposition(|(installed, _)| *installed == install) {
+        Some(index) => Some(idle.remove(index).1),
+        None => {
+            idle.pop();
+            None
+        }
+    }
+}
+
+/// Without its pods, since tests run the controller as a process. Returns once its admission policies are in force.
+pub async fn install_surge(plane: &ControlPlane, folder: &str) {
+    plane.kubectl(&["apply", "-k", folder]).unwrap();
+    plane.kubectl(&["delete", "deployment", "keelson-surge", "--namespace=keelson-system"]).unwrap();
+    let account = Api::connect(&plane.account("keelson-system", "keelson-surge", Value::Null).await).await;
+    until("the surge controller's admission policies", async || {
+        let answer = account.try_create(&format!("{LEASES}?dryRun=All"), json!({"metadata": {"name": "other"}})).await;
+        answer.is_err_and(|refusal| refusal.message.contains("ValidatingAdmissionPolicy"))
+    })
+    .await;
 }
 
 impl Drop for PooledPlane {
     fn drop(&mut self) {
         if !self.is_modified && !std::thread::panicking() {
-            IDLE.lock().unwrap().push(self.plane.clone());
+            IDLE.lock().unwrap().push((self.install, self.plane.clone()));
         }
     }
 }
 
 async fn empty(api: &Api) {
     api.delete(WEBHOOKS).await;
+    api.delete(SURGE_REGISTRATION).await;
     api.delete(STEPS).await;
     for mut service in api.list("/api/v1/services").await.into_iter().filter(|service| name(service) != "kubernetes") {
         (service["apiVersion"], service["kind"]) = (json!("v1"), json!("Service"));

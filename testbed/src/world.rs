@@ -23,7 +23,7 @@ use crate::{
     kubelet::Kubelets,
     machine::Machine,
     pki::random_token,
-    pool::{self, PooledPlane},
+    pool::{self, Install, PooledPlane},
     process::{Process, ProcessGroup, free_port},
     wait::until,
 };
@@ -83,8 +83,17 @@ impl From<std::process::Output> for CommandOutput {
 impl World {
     /// With machines `node-1` and so on, whose agents run. No operator runs yet.
     pub async fn new(binary: impl AsRef<Path>, machines: usize) -> Self {
-        let pooled = pool::acquire().await;
-        let (plane, binary) = (pooled.plane.clone(), binary.as_ref().canonicalize().expect("the keelson binary"));
+        Self::with(Install::Default, binary.as_ref(), machines).await
+    }
+
+    /// With only `deploy/surge/` installed: no CRD and no agent.
+    pub async fn with_surge_alone(binary: impl AsRef<Path>, machines: usize) -> Self {
+        Self::with(Install::SurgeAlone, binary.as_ref(), machines).await
+    }
+
+    async fn with(install: Install, binary: &Path, machines: usize) -> Self {
+        let pooled = pool::acquire(install).await;
+        let (plane, binary) = (pooled.plane.clone(), binary.canonicalize().expect("the keelson binary"));
         let api = plane.api().await;
         let audit_mark = plane.audit_mark();
         let environment = Arc::new(Environment {
@@ -113,7 +122,10 @@ impl World {
         };
         world.add_namespace(&world.namespace).await;
         for number in 1..=machines {
-            world.add_machine(&format!("node-{number}")).await.start_agent().await;
+            let machine = world.add_machine(&format!("node-{number}")).await;
+            if install == Install::Default {
+                machine.start_agent().await;
+            }
         }
         // Until then the scheduler would pile every pod on whichever node came first.
         for machine in &world.machines {
@@ -221,6 +233,27 @@ impl World {
         operator
     }
 
+    /// Adds the surge controller's rights to the default install.
+    pub async fn add_surge_component(&mut self) {
+        self.discard_plane_afterwards();
+        pool::install_surge(self.plane(), "deploy/components/surge/").await;
+    }
+
+    /// A surge controller that serves on `port`, and registers `registered_port` if it leads.
+    pub async fn spawn_surge_replica(&self, port: u16, registered_port: u16, flags: &[&str]) -> Operator {
+        let listen = format!("--webhook-listen=127.0.0.1:{port}");
+        let url = format!("--webhook-url=https://127.0.0.1:{registered_port}");
+        self.spawn_operator("surge", &self.account("surge").await, &[&[listen.as_str(), &url], flags].concat())
+    }
+
+    /// A lone surge controller, once the API server calls it.
+    pub async fn start_surge_controller(&self, flags: &[&str]) -> Operator {
+        let port = free_port();
+        let operator = self.spawn_surge_replica(port, port, flags).await;
+        until("the surge webhook", async || operator.is_ready() && operator.has_reached_surge_webhook()).await;
+        operator
+    }
+
     /// Spares the next operator the wait for a killed one's Lease.
     pub async fn vacate_lease(&self, controller: &str) {
         let _ = self
@@ -321,6 +354,10 @@ impl Operator {
 
     pub fn leads(&self) -> bool {
         self.metric("keelson_leader") == Some(1.0)
+    }
+
+    pub fn has_reached_surge_webhook(&self) -> bool {
+        self.metric("keelson_surge_webhook_reachable") == Some(1.0)
     }
 
     pub fn is_ready(&self) -> bool {

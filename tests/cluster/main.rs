@@ -9,3 +9,4 @@ mod logs;
 mod project;
 mod reboot;
 mod support;
+mod surge;

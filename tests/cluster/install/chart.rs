@@ -12,6 +12,7 @@ use keelson_testbed::{
 use crate::support::*;
 
 const EVERY_VALUE: &str = "--values=tests/cluster/install/values.yaml";
+const SURGE_ALONE: &str = "--set=surge.enabled=true,reboot.enabled=false,bundle.enabled=false";
 const WORKLOADS: &str = "/apis/apps/v1/namespaces/keelson-system";
 
 fn by_name(yaml: &str) -> BTreeMap<String, Value> {
@@ -37,13 +38,13 @@ fn render_chart(chart: &str, settings: &[&str]) -> Result<BTreeMap<String, Value
         .map_err(|error| error.to_string().rsplit("failed: ").next().unwrap().into())
 }
 
-fn kustomize(components: &[&str]) -> BTreeMap<String, Value> {
+fn kustomize(base: &str, components: &[&str]) -> BTreeMap<String, Value> {
     let processes = ProcessGroup::new().unwrap();
     output_of(Command::new("cp").arg("-r").arg(repository().join("deploy")).arg(processes.folder())).unwrap();
     let components = Vec::from_iter(components.iter().map(|name| format!("deploy/components/{name}")));
     std::fs::write(
         processes.folder().join("kustomization.yaml"),
-        json!({"resources": ["deploy"], "components": components}).to_string(),
+        json!({"resources": [base], "components": components}).to_string(),
     )
     .unwrap();
     by_name(
@@ -55,16 +56,17 @@ fn kustomize(components: &[&str]) -> BTreeMap<String, Value> {
 #[test]
 #[ignore = "needs helm, from the PATH or conda-forge"]
 fn it_renders_the_same_objects_as_deploy_with_and_without_the_components() {
-    let all = "--set=cloud.enabled=true,admission.enabled=true,monitoring.alerts=true,monitoring.serviceMonitor=true,monitoring.dashboard=true";
+    let all = "--set=cloud.enabled=true,admission.enabled=true,surge.enabled=true,monitoring.alerts=true,monitoring.serviceMonitor=true,monitoring.dashboard=true";
     let flatcar = "--set=agent.flags={--sentinel=/host/run/reboot-required,--update-engine,--os-root=/host}";
     for (settings, components) in [
         (&[][..], &[][..]),
         (
-            &[all, flatcar, "--set=admission.port=10250"],
-            &["cloud", "admission", "gke", "alerts", "service-monitor", "dashboard", "flatcar"],
+            &[all, flatcar, "--set=admission.port=10250,surge.port=10250"],
+            &["cloud", "admission", "surge", "gke", "alerts", "service-monitor", "dashboard", "flatcar"],
         ),
+        (&["--set=admission.enabled=true,admission.port=10250"], &["admission", "gke"]),
     ] {
-        let [chart, deploy] = [render(settings).unwrap(), kustomize(components)].map(|mut objects| {
+        let [chart, deploy] = [render(settings).unwrap(), kustomize("deploy", components)].map(|mut objects| {
             let agent = objects.values_mut().find(|object| object["kind"] == "DaemonSet").unwrap();
             agent["spec"]["template"]["spec"]["containers"][0]["args"]
                 .as_array_mut()
@@ -79,9 +81,51 @@ fn it_renders_the_same_objects_as_deploy_with_and_without_the_components() {
 
 #[test]
 #[ignore = "needs helm, from the PATH or conda-forge"]
+fn surge_alone_is_the_same_objects_as_deploy_surge() {
+    assert_eq!(render(&[SURGE_ALONE]).unwrap(), kustomize("deploy/surge", &[]));
+    assert_eq!(render(&[SURGE_ALONE, "--set=surge.port=10250"]).unwrap(), kustomize("deploy/surge", &["gke"]));
+
+    let critical = render(&[SURGE_ALONE, "--set=surge.priorityClassName=system-cluster-critical"]).unwrap();
+    assert!(critical.values().any(|object| object["kind"] == "ResourceQuota"));
+    assert_says(
+        &render(&[SURGE_ALONE, "--set-json=policies.all={}"]).unwrap_err(),
+        &["policies.all", "reboot.enabled"],
+    );
+}
+
+/// `--reuse-values` renders with the old release's values, which lack these.
+#[test]
+#[ignore = "needs helm, from the PATH or conda-forge"]
+fn without_the_switches_the_reboot_controller_stays_and_surge_is_off() {
+    assert_eq!(render(&["--set=surge=null,reboot.enabled=null"]).unwrap(), render(&[]).unwrap());
+}
+
+#[tokio::test]
+#[ignore = "needs helm, from the PATH or conda-forge"]
+async fn surge_installs_alone_in_a_restricted_namespace_with_no_crd_and_no_quota() {
+    let plane = ControlPlane::start_limiting_critical_pods().await.unwrap();
+    let api = plane.api().await;
+    let metadata = json!({"name": "ops", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
+    api.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await;
+    let mut helm = assets::helm();
+    helm.env("KUBECONFIG", plane.kubeconfig()).env("KUBECACHEDIR", plane.kubeconfig().with_file_name("helm-cache"));
+    let notes =
+        output_of(helm.args(["install", "keelson", "charts/keelson", "--namespace=ops", "--skip-crds", SURGE_ALONE]))
+            .unwrap();
+
+    assert_says(&notes, &["keelson plan --surge-only", "keelson doctor -n ops"]);
+    assert!(!notes.contains("crds/") && !notes.contains("RebootPolicy"), "{notes}");
+    until("both pods", async || api.list("/api/v1/namespaces/ops/pods").await.len() == 2).await;
+    assert!(api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await.is_empty());
+}
+
+#[test]
+#[ignore = "needs helm, from the PATH or conda-forge"]
 fn values_reach_the_objects_and_no_other_namespace_is_named() {
     let values = "--set=image.repository=r.example/k,image.tag=v2,reboot.replicas=3,agent.resources.limits.memory=1Gi,bundle.enabled=false";
-    let objects = render(&[values, "--namespace=ops", "--set=cloud.enabled=true,admission.enabled=true"]).unwrap();
+    let objects =
+        render(&[values, "--namespace=ops", "--set=cloud.enabled=true,admission.enabled=true,surge.enabled=true"])
+            .unwrap();
     let (controller, agent) = (
         &objects["/apis/apps/v1/namespaces/ops/deployments/keelson-reboot"],
         &objects["/apis/apps/v1/namespaces/ops/daemonsets/keelson-agent"],
@@ -108,6 +152,8 @@ fn a_wrong_value_is_refused_by_name() {
         ("cloud.enable=true", "enable"),
         ("image.digest=abc", "digest"),
         ("admission.port=8080", "port"),
+        ("surge.port=8080", "port"),
+        ("surge.enable=true", "enable"),
         ("reboot.podLabels.a=true", "podLabels"),
         ("agent.replicas=2", "replicas"),
         ("agent.pools[0].name=a", "nodeSelector"),
@@ -136,7 +182,7 @@ fn holds(whole: &Value, part: &Value) -> bool {
 fn every_workload_takes_every_value_and_keeps_its_selector() {
     let objects = render(&[EVERY_VALUE]).unwrap();
     let workloads = Vec::from_iter(objects.values().filter(|object| object["apiVersion"] == "apps/v1"));
-    assert_eq!(workloads.len(), 7);
+    assert_eq!(workloads.len(), 8);
     for workload in workloads {
         let (selector, pod) = (&workload["spec"]["selector"], &workload["spec"]["template"]["spec"]);
         let container = json!({

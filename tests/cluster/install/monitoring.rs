@@ -34,10 +34,42 @@ fn promtool_accepts_the_alerts() {
     assert!(checked.status.success(), "{checked:?}");
 }
 
+#[test]
+#[ignore = "needs promtool on the PATH"]
+fn the_alerts_fit_an_install_of_surge_alone() {
+    let leads = (r#"keelson_leader{job="keelson-surge"}"#, "1x30");
+    let reachable = (r#"keelson_surge_webhook_reachable{job="keelson-surge"}"#, "1x30");
+    let aborted = r#"keelson_surges_total{outcome="aborted"}"#;
+    let cases = [
+        (vec![leads, reachable, (aborted, "3x30")], vec![]),
+        (vec![], vec!["KeelsonNoLeader"]),
+        (vec![leads, reachable, (r#"up{job="keelson-agent"}"#, "1x30")], vec!["KeelsonNoLeader"]),
+        (vec![leads, reachable, (r#"up{job="keelson-reboot"}"#, "0x30")], vec!["KeelsonNoLeader"]),
+        (vec![leads, reachable, (r#"up{job="keelson-reboot"}"#, "1x30"), ("keelson_turns", "0x30")], vec![]),
+        (vec![(leads.0, "0x30"), (reachable.0, "0x30")], vec!["KeelsonNoLeader"]),
+        (vec![leads, (reachable.0, "0x30")], vec!["KeelsonSurgeWebhookUnreachable"]),
+        (vec![leads, reachable, (aborted, "0x10 1x20")], vec!["KeelsonSurgesAborted"]),
+    ];
+    let tests = cases.map(|(series, firing)| {
+        let input = Vec::from_iter(series.iter().map(|(series, values)| json!({"series": series, "values": values})));
+        let samples = Vec::from_iter(firing.iter().map(|alert| json!({"labels": format!(r#"{{alertname="{alert}"}}"#), "value": 1})));
+        let query = r#"max by (alertname) (ALERTS{alertstate="firing"})"#;
+        json!({"interval": "1m", "input_series": input, "promql_expr_test": [{"expr": query, "eval_time": "20m", "exp_samples": samples}]})
+    });
+    let processes = keelson_testbed::process::ProcessGroup::new().unwrap();
+    let file = processes.folder().join("tests.json");
+    std::fs::write(processes.folder().join("alerts.json"), alert_rules()["spec"].to_string()).unwrap();
+    std::fs::write(&file, json!({"rule_files": ["alerts.json"], "tests": tests}).to_string()).unwrap();
+    let tested = Command::new("promtool").args(["test", "rules"]).arg(file).output().expect("promtool on the PATH");
+    assert!(tested.status.success(), "{tested:?}");
+}
+
 #[tokio::test]
 #[ignore = "needs Prometheus, from the PATH or conda-forge"]
 async fn every_query_has_a_result_and_every_metric_is_documented() {
-    let (world, reboots) = world_with_policy(1, json!({})).await;
+    let (mut world, reboots) = world_with_policy(1, json!({})).await;
+    world.add_surge_component().await;
+    let surge = world.start_surge_controller(&[]).await;
     let (bundles, admission, (_azure, cloud)) =
         (world.start_bundle_controller().await, world.start_admission(&[]).await, world.start_cloud(json!({})).await);
     let (steps, agent) = (StepServer::start("127.0.0.1", &[]).await, free_port());
@@ -56,7 +88,7 @@ async fn every_query_has_a_result_and_every_metric_is_documented() {
     world.api.apply(merged(config_map("a", ""), json!({"metadata": {"namespace": world.namespace}}))).await;
     world.deploy("web", 1, json!({})).await;
     world.balance("web", json!({}), json!({})).await;
-    let ports = [reboots.port, bundles.port, admission.port, cloud.port, agent];
+    let ports = [reboots.port, bundles.port, admission.port, cloud.port, surge.port, agent];
     let prometheus = Prometheus::scraping(&world, &ports).await;
 
     let rules = alert_rules();

@@ -25,6 +25,7 @@ reboot: &workload
 bundle: *workload
 cloud: {<<: *workload, enabled: true}
 admission: {<<: *workload, enabled: true, port: 10250}
+surge: {<<: *workload, enabled: true, port: 10250}
 agent:
   <<: *workload
   pools:
