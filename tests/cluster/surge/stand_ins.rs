@@ -25,7 +25,8 @@ async fn a_sibling_stands_in_unless_its_node_is_being_drained_or_it_is_not_avail
         condition["lastTransitionTime"] = json!("2020-01-01T00:00:00Z");
     }
     world.api.patch(&format!("{}/status", pod_path(&available)), json!({"status": available["status"]})).await;
-    let _pair = Pair::start(&world, &[]).await;
+    // A pod whose minReadySeconds outlast the timeout is not surged.
+    let _pair = Pair::start(&world, &["--timeout=2h"]).await;
 
     for (app, _) in apps {
         let answer = evict(&world, &pod_on(&world, app, "node-1").await).await;
