@@ -53,7 +53,7 @@ demo:
 release:
 	cargo build-static
 
-# ONLY=name runs one benchmark. KEELSON_BENCH_NODES=100 makes ONLY=pods a smaller trial.
+# ONLY=name runs one benchmark. KEELSON_BENCH_NODES=100 makes ONLY=pods and ONLY=surge smaller trials.
 bench: release
 	cargo build --workspace --locked --bins --examples
 	exec $(TARGET)/debug/examples/bench $(TARGET)/release/keelson $(ONLY)

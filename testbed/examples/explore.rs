@@ -28,6 +28,8 @@ struct Tally {
     /// By the reason with which they ended.
     turns: BTreeMap<String, usize>,
     reboots: usize,
+    foreign_drains: usize,
+    held: usize,
     /// The seeds that broke each promise.
     broken: BTreeMap<String, Vec<u64>>,
 }
@@ -61,7 +63,16 @@ fn run_seed(options: &Options, seed: u64, tally: &Mutex<Tally>) {
         return tally.broken.entry("Not checked".into()).or_default().push(seed);
     };
     let (turns, reboots) = (outcome.turns, outcome.reboots);
-    println!("seed {seed}: {} s, and the turns ended as {}", began.elapsed().as_secs(), turns.join(", "));
+    let mut line = format!("seed {seed}: {} s", began.elapsed().as_secs());
+    if !turns.is_empty() {
+        line += &format!("; the turns ended as {}", turns.join(", "));
+    }
+    if !outcome.drainers.is_empty() {
+        line += &format!("; drained by {}, with {} pods held", outcome.drainers.join(", "), outcome.held);
+    }
+    println!("{line}");
+    tally.foreign_drains += outcome.drainers.len();
+    tally.held += outcome.held;
     turns.into_iter().for_each(|reason| *tally.turns.entry(reason).or_default() += 1);
     tally.reboots += reboots;
     for (promise, timeline) in outcome.broken {
@@ -84,13 +95,14 @@ fn main() -> ExitCode {
             }
         });
     }
-    let Tally { seeds, turns, reboots, broken } = tally.into_inner().unwrap();
+    let Tally { seeds, turns, reboots, foreign_drains, held, broken } = tally.into_inner().unwrap();
     let all: usize = turns.values().sum();
     println!("\n{seeds} seeds, {all} turns and {reboots} reboots in {} s", began.elapsed().as_secs());
     println!(
         "The turns ended as {}",
         Vec::from_iter(turns.iter().map(|(reason, count)| format!("{reason} ({count})"))).join(", ")
     );
+    println!("In {foreign_drains} foreign drains, the webhook held {held} pods");
     if broken.is_empty() {
         println!("No promise was broken");
     }

@@ -1,8 +1,10 @@
-//! Rolls a cluster that is drawn from a seed, disturbs it meanwhile, and checks what was seen against the promises.
+//! Rolls or drains a cluster that is drawn from a seed, disturbs it meanwhile, and checks what was seen against the promises.
 //!
 //! A seed fixes what is drawn and when it is disturbed. It does not fix the scheduler's choices, nor any race.
 
 mod availability;
+mod budgets;
+mod drainers;
 mod ending;
 mod history;
 mod hosts;
@@ -11,6 +13,8 @@ mod proof;
 mod quorum;
 mod roll;
 mod scenario;
+mod surge_replicas;
+mod surges;
 mod timeline;
 mod turns;
 
@@ -30,6 +34,10 @@ pub enum Promise {
     Once,
     EndsOrSaysWhy,
     LeavesNothing,
+    Budget,
+    WorkloadUntouched,
+    OneSurge,
+    DrainNoWorse,
 }
 
 #[derive(Debug)]
@@ -46,6 +54,10 @@ pub struct Outcome {
     /// The reason with which each turn ended, whether it rebooted its node or stepped back.
     pub turns: Vec<String>,
     pub reboots: usize,
+    /// Who drained a node besides Keelson.
+    pub drainers: Vec<String>,
+    /// How many pods' evictions the webhook held.
+    pub held: usize,
     /// Each with the timeline of its first breach.
     pub broken: Vec<(Promise, String)>,
 }
@@ -57,12 +69,18 @@ pub fn run(binary: &Path, seed: u64) -> Outcome {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
     let (history, mut findings) = runtime.block_on(roll::run(binary, &scenario));
     let turns = turns::of(&history);
-    for check in [proof::check, availability::check, quorum::check] {
+    for check in [proof::check, availability::check, quorum::check, surges::check, budgets::check] {
         findings.extend(check(&scenario, &history, &turns));
     }
     findings.sort_by_key(|finding| (finding.promise, finding.revision));
     findings.dedup_by_key(|finding| finding.promise);
     let broken =
         findings.iter().map(|finding| (finding.promise, timeline::describe(&scenario, &history, finding))).collect();
-    Outcome { turns: turns.into_iter().map(|turn| turn.reason).collect(), reboots: history.orders.len(), broken }
+    Outcome {
+        turns: turns.into_iter().map(|turn| turn.reason).collect(),
+        reboots: history.orders.len(),
+        drainers: scenario.foreign.iter().flat_map(|it| &it.drains).map(|it| format!("{:?}", it.drainer)).collect(),
+        held: history.all("pods").filter(|pod| history.holds(pod).next().is_some()).count(),
+        broken,
+    }
 }

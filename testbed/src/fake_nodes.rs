@@ -206,19 +206,24 @@ impl FakeNodes {
         stream::iter(numbers).for_each_concurrent(AT_ONCE, add).await;
     }
 
+    /// Lets these nodes take pods, which no kubelet starts or ends.
+    pub async fn accept_pods(&self, world: &World, numbers: std::ops::Range<usize>) {
+        world.kubelet_task.abort();
+        // The node lifecycle controller, which is off, would take the not-ready taint off a new node.
+        let untaint = async |number| {
+            let path = format!("{NODES}/{}", node_name(number));
+            self.shared.send_until_accepted(Method::PATCH, &path, json!({"spec": {"taints": null}})).await;
+        };
+        stream::iter(numbers).for_each_concurrent(AT_ONCE, untaint).await;
+    }
+
     /// Lets these nodes take pods, and makes each pod ready as soon as it is bound.
     ///
     /// Only pending pods are watched, which is what makes tens of thousands affordable. So nobody finishes a pod's
     /// termination, and pods must have a grace period of zero.
     pub async fn run_pods(&mut self, world: &World, numbers: std::ops::Range<usize>) {
-        world.kubelet_task.abort();
+        self.accept_pods(world, numbers).await;
         let shared = self.shared.clone();
-        // The node lifecycle controller, which is off, would take the not-ready taint off a new node.
-        let untaint = async |number| {
-            let path = format!("{NODES}/{}", node_name(number));
-            shared.send_until_accepted(Method::PATCH, &path, json!({"spec": {"taints": null}})).await;
-        };
-        stream::iter(numbers).for_each_concurrent(AT_ONCE, untaint).await;
         // Keelson's own pods have a grace period, so only a kubelet can end them.
         let api = shared.api.clone();
         self.tasks.spawn(async move {

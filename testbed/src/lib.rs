@@ -21,6 +21,7 @@ pub mod prometheus;
 pub mod proxy;
 pub mod real_nodes;
 pub mod receiver;
+pub mod surge;
 pub mod tenant;
 pub mod tls;
 pub mod wait;

@@ -1,4 +1,4 @@
-//! The reboot controller's calls, from the audit log.
+//! A controller's calls, from the audit log.
 
 use std::collections::BTreeMap;
 

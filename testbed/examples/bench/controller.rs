@@ -1,4 +1,4 @@
-//! Starts and observes the reboot controller of a large cluster.
+//! Starts the reboot controller of a large cluster, and observes it or the surge controller.
 
 use std::time::{Duration, Instant};
 

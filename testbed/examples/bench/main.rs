@@ -10,6 +10,8 @@ mod controller;
 mod pods;
 mod reboots;
 mod scale;
+mod surge;
+mod surge_load;
 
 use std::process::ExitCode;
 
@@ -40,6 +42,13 @@ impl Scores {
 
 pub fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
     values.into_iter().fold(0.0, f64::max)
+}
+
+/// How many nodes the benchmarks with pods have.
+pub fn node_count() -> usize {
+    let nodes = std::env::var("KEELSON_BENCH_NODES").map_or(1000, |nodes| nodes.parse::<usize>().expect("a number"));
+    assert!(nodes > 0 && nodes.is_multiple_of(10), "KEELSON_BENCH_NODES must be a multiple of 10");
+    nodes
 }
 
 #[tokio::main]
@@ -73,6 +82,10 @@ async fn main() -> ExitCode {
     }
     if wanted("admission") {
         admission::latency(binary, &mut scores).await;
+    }
+    if wanted("surge") {
+        surge::handover(binary, &mut scores).await;
+        surge::beside_many_pods(binary, &mut scores).await;
     }
     if wanted("scale") {
         scale::sizes(binary, &mut scores).await;

@@ -28,8 +28,7 @@ const APPS_PER_NAMESPACE: usize = 30;
 const REPLICAS: usize = 10;
 
 pub async fn roll(binary: &str, scores: &mut Scores) {
-    let nodes = std::env::var("KEELSON_BENCH_NODES").map_or(1000, |nodes| nodes.parse::<usize>().expect("a number"));
-    assert!(nodes > 0 && nodes.is_multiple_of(NODES_PER_NAMESPACE), "KEELSON_BENCH_NODES must be a multiple of 10");
+    let nodes = crate::node_count();
     let (at_once, namespaces) =
         (nodes / 10, Vec::from_iter((0..nodes / NODES_PER_NAMESPACE).map(|n| format!("team-{n}"))));
 

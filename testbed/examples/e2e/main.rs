@@ -1,6 +1,7 @@
 //! `make e2e`: Keelson's own image and manifests, on real kubelets that reboot through a real logind.
 
 mod admission;
+mod foreign_drain;
 mod reference;
 mod scenarios;
 
@@ -47,6 +48,9 @@ async fn main() -> anyhow::Result<()> {
         if wanted("helm") {
             scenarios::helm_installs_upgrades_in_a_roll_and_uninstalls(&cluster).await;
         }
+    }
+    if wanted("foreign-drain") {
+        foreign_drain::compare(&RealCluster::start_empty(binary, 3, true).await?).await;
     }
     if wanted("one-node") {
         scenarios::a_one_node_cluster_reboots_and_recovers(&RealCluster::start(binary, 1, false).await?).await;

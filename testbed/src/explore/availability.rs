@@ -1,15 +1,22 @@
-//! Checks Deployments that can be surged: Keelson never takes their last pod away, nor out of its load balancer.
+//! Checks Deployments that can be surged: Keelson never takes their last pod away, nor out of its load balancer,
+//! and its webhook lets nobody else.
 
 use serde_json::Value;
 
 use super::{
     Finding, Promise,
-    history::{History, Moment, SLACK, Versions, condition, is_available, is_ready, seconds, was_evicted},
+    history::{
+        Evictor, History, Moment, SLACK, Versions, condition, is_available, is_detached, is_leaving, is_open, is_ready,
+        is_requested, revisions, seconds, was_evicted,
+    },
     manifests::EXCLUDED,
-    scenario::{Disturbance, Kind, Placement, Scenario, Strategy, Workload},
+    scenario::{Disturbance, Foreign, Kind, Placement, Scenario, Strategy, Workload},
     turns::{self, Turn},
 };
 use crate::api::{name, text};
+
+/// The seconds after which the API server goes on without the webhook.
+const WEBHOOK_TIMEOUT: f64 = 2.0;
 
 struct Deployment<'a> {
     scenario: &'a Scenario,
@@ -26,7 +33,7 @@ pub fn check(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Find
             && !workload.tolerates_cordon
     };
     let mut findings = Vec::new();
-    for workload in scenario.workloads.iter().filter(|_| scenario.drains() && scenario.policy.surge).filter(can_surge) {
+    for workload in scenario.workloads.iter().filter(can_surge) {
         let deployment = Deployment { scenario, history, turns, workload, pods: history.pods(&workload.name) };
         for pod in &deployment.pods {
             findings.extend(deployment.lost_last_pod(pod));
@@ -34,10 +41,6 @@ pub fn check(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Find
         }
     }
     findings
-}
-
-fn is_leaving(pod: &Value) -> bool {
-    pod.is_null() || pod["metadata"]["deletionTimestamp"].is_string()
 }
 
 fn is_excluded(node: &Value) -> bool {
@@ -56,7 +59,12 @@ impl Deployment<'_> {
         // Both timestamps are cut to the second.
         let is_last = is_available(before, min_ready, deleted - 2.0)
             && !self.pods.iter().any(|pod| is_available(pod.at(at.revision), min_ready, at.time));
-        (is_keelsons && is_last && self.could_be_saved(pod, at)).then(|| {
+        let is_foreign = self.history.is_foreign_loss(pod) || (!was_evicted(before) && self.was_held(pod));
+        let could_be_saved = || match &self.scenario.foreign {
+            Some(foreign) if is_foreign => self.could_be_held(foreign, pod, at),
+            _ => self.could_be_saved(pod, at),
+        };
+        (is_keelsons && is_last && could_be_saved()).then(|| {
             self.finding(Promise::ReplacementFirst, at, format!("lost its last available pod, {}", name(before)))
         })
     }
@@ -67,7 +75,7 @@ impl Deployment<'_> {
             let pod = pod.at(revision);
             is_ready(pod) && !is_excluded(self.history.node(text(&pod["spec"]["nodeName"])).at(revision))
         };
-        let eviction = pod.onsets(is_leaving).filter(|version| was_evicted(&version.object));
+        let eviction = pod.onsets(is_leaving).filter(|_| self.history.evictor(pod) == Some(Evictor::Turn));
         let at = self.history.node(node).onsets(is_excluded).chain(eviction).map(|version| version.at).find(|at| {
             self.workload.local_service
                 && self.history.owner(&self.workload.name).is_some_and(|it| it.at(at.revision)["spec"]["replicas"] == 1)
@@ -78,7 +86,57 @@ impl Deployment<'_> {
         Some(self.finding(Promise::StaysInBalancer, at, format!("has no ready pod in its balancer once {node} left")))
     }
 
-    /// Whether Keelson could have known that this pod was needed, and could have replaced it first.
+    fn was_held(&self, pod: &Versions) -> bool {
+        self.history.holds(pod).next().is_some()
+    }
+
+    fn fits(&self, other: &str) -> bool {
+        match &self.workload.placement {
+            Placement::Anywhere | Placement::Prefers(_) => true,
+            Placement::Affinity(nodes) => nodes.iter().any(|node| node == other),
+            Placement::NodeSelector(_) | Placement::NodeName(_) => false,
+        }
+    }
+
+    /// Whether the surge controller could have known that this pod was needed, and was bound to keep it.
+    fn could_be_held(&self, foreign: &Foreign, pod: &Versions, at: Moment) -> bool {
+        let (history, last) = (self.history, at.revision - 1);
+        let node = text(&pod.at(last)["spec"]["nodeName"]);
+        let known = history.revision_by(at.time - SLACK).min(last);
+        // A request's time is cut to the second.
+        let has_timed_out =
+            history.holds(pod).next().is_some_and(|first| at.time >= first.sent + foreign.timeout_seconds as f64 - 1.0);
+        let failed_open = history.attempts(pod).find(|attempt| attempt.code == 201).is_some_and(|attempt| {
+            attempt.answered - attempt.sent >= WEBHOOK_TIMEOUT
+                || history.outages.iter().any(|it| it.answers && it.from <= attempt.answered && attempt.sent <= it.to)
+        });
+        let is_excused = match history.evictor(pod) {
+            Some(Evictor::Drainer) => has_timed_out || failed_open,
+            Some(_) => false,
+            None => has_timed_out,
+        };
+        // A replacement counts wherever it is. Any other sibling must be on another node, which nobody drains.
+        let stands_in = |sibling: &Value, revision| {
+            let other = text(&sibling["spec"]["nodeName"]);
+            is_available(sibling, self.workload.min_ready_seconds, at.time)
+                && !is_detached(sibling)
+                && !is_requested(sibling)
+                && (is_detached(pod.at(revision)) || (other != node && is_open(history.node(other).at(revision))))
+        };
+        let had_stand_in = revisions(&self.pods, known, last)
+            .into_iter()
+            .any(|revision| self.pods.iter().any(|sibling| stands_in(sibling.at(revision), revision)));
+        let had_room = history.all("nodes").any(|other| {
+            name(other.first()) != node && self.fits(name(other.first())) && other.during(known, last).all(is_open)
+        });
+        pod.during(known, last).all(is_ready)
+            && history.least_wanted(&self.workload.name, known, at.revision) > 0
+            && had_room
+            && !had_stand_in
+            && !is_excused
+    }
+
+    /// Whether a turn could have known that this pod was needed, and could have replaced it first.
     fn could_be_saved(&self, pod: &Versions, at: Moment) -> bool {
         let node = text(&pod.at(at.revision - 1)["spec"]["nodeName"]);
         let Some(turn) = turns::latest(self.turns, node, at.revision) else { return false };
@@ -89,22 +147,21 @@ impl Deployment<'_> {
             let mut losses = sibling.onsets(|pod| !is_ready(pod)).map(|version| version.at.revision);
             losses.any(|loss| {
                 let before = sibling.at(loss - 1);
-                (known..at.revision).contains(&loss) && is_ready(before) && !was_evicted(before)
+                (known..at.revision).contains(&loss)
+                    && is_ready(before)
+                    && (!was_evicted(before) || self.history.is_foreign_loss(sibling))
             })
         };
         let is_refused = |sibling: &&Versions| {
             let mut states = sibling.during(turn.decided, at.revision);
             states.any(|pod| condition(pod, "PodScheduled")["reason"] == "Unschedulable")
         };
-        let fits = |other: &str| match &self.workload.placement {
-            Placement::Anywhere | Placement::Prefers(_) => true,
-            Placement::Affinity(nodes) => nodes.iter().any(|node| node == other),
-            Placement::NodeSelector(_) | Placement::NodeName(_) => false,
-        };
-        pod.during(known, at.revision - 1).all(is_ready)
+        self.scenario.drains()
+            && self.scenario.policy.surge
+            && pod.during(known, at.revision - 1).all(is_ready)
             && self.history.least_wanted(&self.workload.name, turn.decided, at.revision) > 0
             && !self.pods.iter().any(|sibling| lost_otherwise(sibling) || is_refused(sibling))
-            && turn.had_room(self.history, self.turns, at.revision, fits)
+            && turn.had_room(self.history, self.turns, at.revision, |other| self.fits(other))
     }
 
     /// Whether the generator ever does something to it that deletes pods.

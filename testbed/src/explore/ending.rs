@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use super::{
     Finding, Promise,
-    history::{Recorder, app, is_cordoned, is_ready, now, seconds},
+    history::{Recorder, app, is_cordoned, is_detached, is_ready, is_requested, now, seconds},
     manifests::HOOK,
-    scenario::{Kind, Role, Scenario},
+    scenario::{Role, Scenario},
 };
 use crate::{
     World,
     api::{NODES, REQUESTS, items, name, text},
+    surge::REQUESTED,
 };
 
 /// Far more than any phase's timeouts add up to.
@@ -136,11 +137,14 @@ impl Snapshot<'_> {
                 return Some(format!("{} is left as {now}, and was {before}", name(node)));
             }
         }
-        let is_detached = |pod: &&Value| {
-            self.scenario.workload(app(pod)).is_some_and(|workload| workload.kind == Kind::Deployment)
-                && pod["metadata"]["labels"]["pod-template-hash"].is_null()
-        };
-        self.pods.iter().find(is_detached).map(|pod| format!("{} is left detached", name(pod)))
+        let mut drawn = self.pods.iter().filter(|pod| self.scenario.workload(app(pod)).is_some());
+        drawn.find_map(|pod| {
+            let has = |annotation: &&str| pod["metadata"]["annotations"][annotation].is_string();
+            let annotation = ["keelson.dev/detachment", "keelson.dev/surge-request"].into_iter().find(has);
+            let mark =
+                is_detached(pod).then_some("no hash").or(is_requested(pod).then_some(REQUESTED)).or(annotation)?;
+            Some(format!("{} is left with {mark}", name(pod)))
+        })
     }
 }
 

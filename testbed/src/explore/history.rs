@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     api::{Api, NODES, items, name, text},
+    surge::{REQUESTED, WEBHOOK},
     wait::until,
 };
 
@@ -46,6 +47,41 @@ pub struct Version {
 #[derive(Default)]
 pub struct Versions(pub Vec<Version>);
 
+/// A drainer's call to evict a pod.
+pub struct Attempt {
+    pub uid: String,
+    pub sent: f64,
+    pub answered: f64,
+    pub code: u16,
+    pub message: String,
+}
+
+/// One of Keelson's calls that changes something, from the audit log.
+pub struct Write {
+    pub time: f64,
+    /// The service account.
+    pub by: String,
+    /// Such as `create pods/eviction`.
+    pub call: String,
+    pub name: String,
+    pub succeeded: bool,
+}
+
+/// A time in which a replica of the surge controller was not ready.
+pub struct Outage {
+    pub from: f64,
+    pub to: f64,
+    /// It was the one that the API server calls.
+    pub answers: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Evictor {
+    Turn,
+    SurgeController,
+    Drainer,
+}
+
 #[derive(Default)]
 pub struct History {
     /// By plural and UID.
@@ -58,6 +94,9 @@ pub struct History {
     pub notes: Vec<(Moment, String)>,
     /// When the nodes began to need their reboots.
     pub began: f64,
+    pub attempts: Vec<Attempt>,
+    pub writes: Vec<Write>,
+    pub outages: Vec<Outage>,
 }
 
 pub fn now() -> f64 {
@@ -99,10 +138,50 @@ pub fn was_evicted(pod: &Value) -> bool {
     condition(pod, "DisruptionTarget")["reason"] == "EvictionByEvictionAPI"
 }
 
+pub fn is_leaving(pod: &Value) -> bool {
+    pod.is_null() || pod["metadata"]["deletionTimestamp"].is_string()
+}
+
+pub fn is_requested(pod: &Value) -> bool {
+    pod["metadata"]["labels"][REQUESTED].is_string()
+}
+
+/// For a drawn pod.
+pub fn is_detached(pod: &Value) -> bool {
+    app(pod).starts_with("deployment") && pod["metadata"]["labels"]["pod-template-hash"].is_null()
+}
+
+/// Whether the scheduler would put an ordinary pod on this node.
+pub fn is_open(node: &Value) -> bool {
+    let is_soft = |taint: &Value| taint["effect"] == "PreferNoSchedule";
+    is_ready(node) && !is_cordoned(node) && items(&node["spec"]["taints"]).iter().all(is_soft)
+}
+
 /// The workload that made a pod. No two share this label, whatever their selectors, and it outlasts a change of owner.
 pub fn app(pod: &Value) -> &str {
     let labels = &pod["metadata"]["labels"];
     labels["app"].as_str().unwrap_or(text(&labels["app.kubernetes.io/name"]))
+}
+
+impl Attempt {
+    pub fn is_refused_by_webhook(&self) -> bool {
+        self.message.contains(WEBHOOK)
+    }
+}
+
+impl Write {
+    pub fn of(entry: &Value) -> Option<Self> {
+        let by = text(&entry["user"]["username"]).strip_prefix("system:serviceaccount:keelson-system:")?;
+        let (verb, object) = (text(&entry["verb"]), &entry["objectRef"]);
+        let call = format!("{verb} {}/{}", text(&object["resource"]), text(&object["subresource"]));
+        (!matches!(verb, "get" | "list" | "watch")).then(|| Self {
+            time: seconds(&entry["stageTimestamp"]).unwrap(),
+            by: by.into(),
+            call: call.trim_end_matches('/').into(),
+            name: text(&object["name"]).into(),
+            succeeded: entry["responseStatus"]["code"].as_u64() < Some(300),
+        })
+    }
 }
 
 impl Versions {
@@ -159,6 +238,35 @@ impl History {
     pub fn least_wanted(&self, app: &str, from: u64, to: u64) -> usize {
         let states = self.owner(app).into_iter().flat_map(|owner| owner.during(from, to));
         states.map(|owner| owner["spec"]["replicas"].as_u64().unwrap_or(0) as usize).min().unwrap_or(0)
+    }
+
+    pub fn attempts<'a>(&'a self, pod: &'a Versions) -> impl Iterator<Item = &'a Attempt> {
+        self.attempts.iter().filter(move |attempt| pod.first()["metadata"]["uid"] == attempt.uid.as_str())
+    }
+
+    pub fn holds<'a>(&'a self, pod: &'a Versions) -> impl Iterator<Item = &'a Attempt> {
+        self.attempts(pod).filter(|attempt| attempt.is_refused_by_webhook())
+    }
+
+    /// Whose eviction succeeded first. Later ones succeed too, while the pod terminates.
+    pub fn evictor(&self, pod: &Versions) -> Option<Evictor> {
+        pod.onsets(was_evicted).next()?;
+        let created = seconds(&pod.first()["metadata"]["creationTimestamp"])?;
+        let is_eviction = |write: &&Write| {
+            write.succeeded
+                && write.call == "create pods/eviction"
+                && write.name == name(pod.first())
+                && write.time >= created
+        };
+        let evictor = |by| if by == "keelson-surge" { Evictor::SurgeController } else { Evictor::Turn };
+        let keelsons = self.writes.iter().filter(is_eviction).map(|write| (write.time, evictor(write.by.as_str())));
+        let drainers = self.attempts(pod).filter(|it| it.code == 201).map(|it| (it.answered, Evictor::Drainer));
+        keelsons.chain(drainers).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, evictor)| evictor)
+    }
+
+    /// Whether it was evicted for somebody else's drain.
+    pub fn is_foreign_loss(&self, pod: &Versions) -> bool {
+        self.evictor(pod).is_some_and(|evictor| evictor != Evictor::Turn)
     }
 
     /// A revision that had surely been reached by this time.

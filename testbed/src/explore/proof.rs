@@ -126,7 +126,7 @@ fn failed_check(scenario: &Scenario, history: &History, turn: &Turn, to: u64) ->
 
 fn not_back(history: &History, turn: &Turn, workload: &Workload) -> Option<Violation> {
     let (pods, end) = (history.pods(&workload.name), turn.end.revision);
-    let evictions = pods.iter().flat_map(|pod| pod.onsets(was_evicted));
+    let evictions = pods.iter().filter(|pod| !history.is_foreign_loss(pod)).flat_map(|pod| pod.onsets(was_evicted));
     let evicted_here = evictions.filter(|version| version.object["spec"]["nodeName"] == turn.node.as_str());
     let displaced = evicted_here.map(|it| it.at.revision).filter(|it| (turn.start.revision..end).contains(it)).min()?;
     let available = |revision, time| {

@@ -1,4 +1,4 @@
-//! Builds a scenario's cluster, starts the roll, and disturbs it.
+//! Builds a scenario's cluster, starts the roll and the foreign drains, and disturbs them.
 
 use std::{
     cell::RefCell,
@@ -11,15 +11,17 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    Finding, ending,
-    history::{History, Recorder, app, is_available, now},
+    Finding, drainers, ending,
+    history::{History, Recorder, Write, app, is_available, now},
     hosts, manifests,
     scenario::{Disturbance, Kind, Return, Scenario},
+    surge_replicas::Replicas,
 };
 use crate::{
     World,
     api::{NODES, POLICIES, name, path_of},
     process::Signal,
+    surge::REGISTRATION,
     wait::until,
     world::Operator,
 };
@@ -39,20 +41,27 @@ pub async fn run(binary: &Path, scenario: &Scenario) -> (History, Vec<Finding>) 
     let account = world.account("reboot").await;
     let roll = Roll { world, scenario, recorder: &recorder, account, operators: RefCell::default() };
     roll.build().await;
+    let replicas = match &scenario.foreign {
+        Some(foreign) => Some(Replicas::start(world, foreign, &recorder).await),
+        None => None,
+    };
     let before = world.api.list(NODES).await;
 
     let hosts = world.machines.iter().zip(&scenario.nodes).map(|(host, node)| hosts::run(world, host, node, &recorder));
     let ending = async {
-        roll.disturb().await;
+        roll.disturb(replicas.as_ref()).await;
         // With a lasting cause, short waits between attempts would never let the roll come to rest.
         world.api.patch(&format!("{POLICIES}/all"), json!({"spec": {"drain": {"retryAfter": "1h"}}})).await;
         ending::check(world, scenario, &recorder, &before).await
     };
+    let restart_replicas = futures::future::join_all(replicas.iter().map(Replicas::restart));
     let finding = tokio::select! {
         finding = ending => finding,
-        _ = futures::future::join(futures::future::join_all(hosts), roll.restart_operators()) => unreachable!(),
+        _ = futures::future::join3(futures::future::join_all(hosts), roll.restart_operators(), restart_replicas) => unreachable!(),
     };
-    drop(roll);
+    drop((roll, replicas));
+    world.api.delete(REGISTRATION).await;
+    recorder.amend(|history| history.writes = world.audit().iter().filter_map(Write::of).collect());
     (recorder.finish().await, Vec::from_iter(finding))
 }
 
@@ -144,7 +153,7 @@ impl Roll<'_> {
         }
     }
 
-    async fn disturb(&self) {
+    async fn disturb(&self, replicas: Option<&Replicas<'_>>) {
         let disturbances = &self.scenario.disturbances;
         let (first, began) = (disturbances.first().map_or(0, |(at, _)| *at).min(0), Instant::now());
         let reach = |at: i64| sleep_until(began + Duration::from_millis((at - first) as u64));
@@ -157,10 +166,18 @@ impl Roll<'_> {
         self.recorder.amend(|history| history.began = now());
         let hosts = self.world.machines.iter().zip(&self.scenario.nodes);
         hosts.filter(|(_, node)| node.needs_reboot).for_each(|(machine, _)| machine.need_reboot());
-        for (at, disturbance) in during {
-            reach(*at).await;
-            self.cause(disturbance).await;
-        }
+        let disturb = async {
+            for (at, disturbance) in during {
+                reach(*at).await;
+                self.cause(disturbance).await;
+            }
+        };
+        let drain = async {
+            if let Some((foreign, replicas)) = self.scenario.foreign.as_ref().zip(replicas) {
+                futures::join!(drainers::run(self.world, foreign, self.recorder), replicas.kill());
+            }
+        };
+        futures::join!(disturb, drain);
     }
 
     /// One that finds its workload deleted does nothing.

@@ -1,4 +1,6 @@
-//! What a seed draws: nodes, workloads, a policy and disturbances. Times are in milliseconds unless they say otherwise.
+//! What a seed draws: nodes, workloads, a policy, disturbances and foreign drains.
+//!
+//! Times are in milliseconds unless they say otherwise.
 
 use fastrand::Rng;
 
@@ -9,6 +11,35 @@ pub struct Scenario {
     pub policy: Policy,
     /// In order. Those before 0 come before any node needs its reboot.
     pub disturbances: Vec<(i64, Disturbance)>,
+    pub foreign: Option<Foreign>,
+}
+
+/// Drains by others than Keelson, and the surge controller that reviews their evictions.
+#[derive(Debug)]
+pub struct Foreign {
+    /// Each of a node of its own.
+    pub drains: Vec<Drain>,
+    pub timeout_seconds: u64,
+    /// With two, the one that does not answer leads at first.
+    pub replicas: usize,
+    /// When the last of the replicas is killed, in order.
+    pub kills: Vec<u64>,
+}
+
+#[derive(Debug)]
+pub struct Drain {
+    pub at: u64,
+    pub node: String,
+    pub drainer: Drainer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Drainer {
+    Kubectl,
+    Karpenter,
+    ClusterAutoscaler,
+    ClusterApi,
+    Descheduler,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -140,16 +171,24 @@ impl Kind {
     }
 }
 
+impl Drainer {
+    pub fn cordons(self) -> bool {
+        matches!(self, Self::Kubectl | Self::ClusterAutoscaler | Self::ClusterApi)
+    }
+}
+
 impl Scenario {
     pub fn draw(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
-        let nodes = nodes(rng);
+        let mut nodes = nodes(rng);
         let workloads: Vec<_> = (1..=rng.usize(2..=6)).map(|number| workload(rng, number, &nodes)).collect();
         let mut disturbances: Vec<_> = (0..rng.usize(0..=5)).flat_map(|_| disturbance(rng, &workloads)).collect();
         let policy = policy(rng);
         disturbances.extend(workloads.iter().filter_map(|workload| change_under_way(rng, workload)));
         disturbances.sort_by_key(|(at, _)| *at);
-        Self { seed, nodes, workloads, policy, disturbances }
+        // From a stream of its own, so that it changes no other draw.
+        let foreign = foreign(&mut Rng::with_seed(!seed), &mut nodes);
+        Self { seed, nodes, workloads, policy, disturbances, foreign }
     }
 
     pub fn drains(&self) -> bool {
@@ -306,4 +345,30 @@ fn disturbance(rng: &mut Rng, workloads: &[Workload]) -> Vec<(i64, Disturbance)>
             vec![(at, Freeze(binary, true)), (end, Freeze(binary, false))]
         }
     }
+}
+
+/// Takes the need for a reboot from all nodes if the drains come alone, and else from those that a drainer cordons:
+/// its uncordon in the middle of a turn would not be Keelson's fault.
+fn foreign(rng: &mut Rng, nodes: &mut [Node]) -> Option<Foreign> {
+    use Drainer::*;
+    if nodes.len() < 2 || !chance(rng, 50) {
+        return None;
+    }
+    let is_alone = rng.bool();
+    let mut open: Vec<_> = nodes.iter().filter(|node| !node.tainted).map(|node| node.name.clone()).collect();
+    rng.shuffle(&mut open);
+    open.truncate(pick(rng, &[1, 2, 2, 3]));
+    let drain = |node| {
+        let drainer = pick(rng, &[Kubectl, Karpenter, ClusterAutoscaler, ClusterApi, Descheduler]);
+        Drain { at: if chance(rng, 40) { rng.u64(0..500) } else { rng.u64(0..6000) }, node, drainer }
+    };
+    let drains: Vec<_> = open.into_iter().map(drain).collect();
+    for node in nodes {
+        node.needs_reboot &= !is_alone && !drains.iter().any(|it| it.node == node.name && it.drainer.cordons());
+    }
+    let replicas = rng.usize(1..=2);
+    let kill = |rng: &mut Rng| drains[rng.usize(..drains.len())].at + rng.u64(0..2500);
+    let mut kills: Vec<_> = (0..pick(rng, &[1, 2]) + 1 - replicas).map(|_| kill(rng)).collect();
+    kills.sort();
+    Some(Foreign { drains, timeout_seconds: pick(rng, &[4, 6, 6, 12]), replicas, kills })
 }

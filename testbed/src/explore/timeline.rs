@@ -4,11 +4,13 @@ use serde_json::Value;
 
 use super::{
     Finding, Promise,
-    history::{History, Moment, Versions, app, condition, is_cordoned, is_ready, was_evicted},
+    history::{
+        History, Moment, Versions, app, condition, is_cordoned, is_detached, is_ready, is_requested, was_evicted,
+    },
     manifests::{self, EXCLUDED},
     scenario::{Node, Placement, Return, Scenario, Strategy, Workload},
 };
-use crate::api::{name, text};
+use crate::api::{items, name, text};
 
 const TIMELINE_LINES: usize = 30;
 /// A change only in what follows this is not worth a line.
@@ -19,6 +21,7 @@ pub fn describe(scenario: &Scenario, history: &History, finding: &Finding) -> St
     lines.extend(scenario.nodes.iter().map(|node| drawn_node(node, scenario.policy.hook)));
     lines.extend(scenario.workloads.iter().map(drawn_workload));
     lines.push(format!("policy: {}", manifests::policy(&scenario.policy).to_string().replace('"', "")));
+    lines.extend(scenario.foreign.iter().map(|foreign| format!("{foreign:?}").replace('"', "")));
 
     let mut happenings = Vec::new();
     happenings.extend(history.all("nodes").flat_map(|versions| changes(versions, node).into_iter().skip(1)));
@@ -29,6 +32,10 @@ pub fn describe(scenario: &Scenario, history: &History, finding: &Finding) -> St
             || (finding.promise == Promise::Quorum && pod["metadata"]["namespace"] == "kube-system")
     };
     happenings.extend(history.all("pods").filter(is_concerned).flat_map(|versions| changes(versions, pod)));
+    for pod in history.all("pods").filter(is_concerned) {
+        let Some((evictor, version)) = history.evictor(pod).zip(pod.onsets(was_evicted).next()) else { continue };
+        happenings.push((version.at, format!("{evictor:?} evicts {}", name(pod.first()))));
+    }
     happenings.extend(history.orders.iter().map(|(at, node)| (*at, format!("{node} is told to reboot"))));
     happenings.retain(|(at, _)| at.revision <= finding.revision);
     happenings.sort_by_key(|(at, _)| at.revision);
@@ -88,6 +95,7 @@ fn node(node: &Value) -> String {
         (true, format!("{}: boot {:.4}", name(node), text(&node["status"]["nodeInfo"]["bootID"]))),
         (!is_ready(node), "not Ready".into()),
         (is_cordoned(node), "cordoned".into()),
+        (items(&node["spec"]["taints"]).iter().any(|it| it["key"] == "karpenter.sh/disrupted"), "disrupted".into()),
         (node["metadata"]["labels"][EXCLUDED].is_string(), "out of balancers".into()),
     ])
 }
@@ -103,14 +111,18 @@ fn request(request: &Value) -> String {
 fn pod(pod: &Value) -> String {
     let (metadata, node) = (&pod["metadata"], pod["spec"]["nodeName"].as_str().unwrap_or("no node"));
     let waiting = text(&pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"]);
-    let is_detached = app(pod).starts_with("deployment") && metadata["labels"]["pod-template-hash"].is_null();
     let is_leaving = metadata["deletionTimestamp"].is_string();
     listed([
         (true, format!("pod {} on {node}", name(pod))),
         (is_ready(pod), "ready".into()),
         (!waiting.is_empty(), waiting.into()),
         (condition(pod, "PodScheduled")["reason"] == "Unschedulable", "unschedulable".into()),
-        (is_detached, "detached".into()),
+        (is_requested(pod), "requested".into()),
+        (
+            is_detached(pod),
+            if metadata["labels"]["keelson.dev/surged"].is_string() { "detached by a turn" } else { "detached" }.into(),
+        ),
+        (metadata["labels"]["keelson.dev/surge-aborted"].is_string(), "aborted".into()),
         (is_leaving, if was_evicted(pod) { "evicted" } else { "deleted" }.into()),
     ])
 }

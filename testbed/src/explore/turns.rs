@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::history::{History, Moment, SLACK, is_cordoned, is_ready};
-use crate::api::{items, name, text};
+use super::history::{History, Moment, SLACK, is_cordoned, is_open};
+use crate::api::{name, text};
 
 pub struct Turn {
     pub node: String,
@@ -65,10 +65,6 @@ pub fn latest<'a>(turns: &'a [Turn], node: &str, revision: u64) -> Option<&'a Tu
 impl Turn {
     /// Whether one other node was fit to take a pod all the way from the start of this turn to that revision.
     pub fn had_room(&self, history: &History, turns: &[Turn], to: u64, fits: impl Fn(&str) -> bool) -> bool {
-        let is_open = |node: &Value| {
-            let is_soft = |taint: &Value| taint["effect"] == "PreferNoSchedule";
-            is_ready(node) && !is_cordoned(node) && items(&node["spec"]["taints"]).iter().all(is_soft)
-        };
         history.all("nodes").any(|versions| {
             let node = name(versions.first());
             let overlaps = |turn: &Turn| turn.start.revision <= to && turn.end.revision > self.start.revision;

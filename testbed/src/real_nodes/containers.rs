@@ -35,6 +35,13 @@ const NODE_FLAGS: [&str; 15] = [
 impl RealCluster {
     /// With up to three nodes, and Keelson installed.
     pub async fn start(binary: &Path, nodes: usize, with_probe: bool) -> Result<Self> {
+        let cluster = Self::start_empty(binary, nodes, with_probe).await?;
+        cluster.install().await;
+        Ok(cluster)
+    }
+
+    /// With nothing installed.
+    pub async fn start_empty(binary: &Path, nodes: usize, with_probe: bool) -> Result<Self> {
         let (id, mut group) = (format!("keelson-e2e-{}", &random_token()[..8]), ProcessGroup::new()?);
         group.on_close(&format!(
             "docker rm --force --volumes $(docker ps --all --quiet --filter label={id}); docker network rm {id}"
@@ -75,7 +82,6 @@ impl RealCluster {
         if with_probe {
             cluster.kubectl("taint node probe testbed=probe:NoSchedule");
         }
-        cluster.install().await;
         Ok(cluster)
     }
 

@@ -27,8 +27,14 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// The apps, whose pods take 3 s to start, and the policy that reboots one node at a time.
+    /// The apps, and the policy that reboots one node at a time.
     pub async fn deploy(&self, cluster: &RealCluster) {
+        cluster.kubectl("apply -f examples/one-at-a-time.yaml");
+        self.deploy_apps(cluster).await;
+    }
+
+    /// Their pods take 3 s to start.
+    pub async fn deploy_apps(&self, cluster: &RealCluster) {
         let container = json!({
             "name": "app",
             "image": BUSYBOX,
@@ -46,7 +52,6 @@ impl Traffic {
         let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "triple"},
         "spec": {"maxUnavailable": 1, "selector": {"matchLabels": {"app": "triple"}}}});
         cluster.api.apply(merged(budget, here())).await;
-        cluster.kubectl("apply -f examples/one-at-a-time.yaml");
         cluster.settle().await;
     }
 
