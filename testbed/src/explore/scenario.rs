@@ -370,5 +370,6 @@ fn foreign(rng: &mut Rng, nodes: &mut [Node]) -> Option<Foreign> {
     let kill = |rng: &mut Rng| drains[rng.usize(..drains.len())].at + rng.u64(0..2500);
     let mut kills: Vec<_> = (0..pick(rng, &[1, 2]) + 1 - replicas).map(|_| kill(rng)).collect();
     kills.sort();
-    Some(Foreign { drains, timeout_seconds: pick(rng, &[4, 6, 6, 12]), replicas, kills })
+    // Each is longer than any minReadySeconds, which would otherwise forbid the surge.
+    Some(Foreign { drains, timeout_seconds: pick(rng, &[5, 6, 6, 12]), replicas, kills })
 }
