@@ -169,7 +169,7 @@ impl ControlPlane {
         self.kubectl(&["apply", "--server-side", "-f", "crds/"])?;
         self.kubectl(&["apply", "-k", "deploy/"])?;
         // Tests run the opt-in controllers as processes, and need only their rights.
-        for part in ["cloud", "admission", "surge"] {
+        for part in ["cloud", "admission"] {
             self.kubectl(&["apply", "-k", &format!("deploy/components/{part}/")])?;
             self.kubectl(&["delete", "deployment", &format!("keelson-{part}"), "--namespace=keelson-system"])?;
         }

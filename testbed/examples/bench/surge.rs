@@ -7,7 +7,7 @@ use keelson_testbed::{
     World,
     api::{NODES, items, name, text},
     fake_nodes::FakeNodes,
-    surge::{Launcher, REGISTRATION, evict},
+    surge::evict,
     wait::until,
 };
 use serde_json::{Value, json};
@@ -42,11 +42,11 @@ async fn set_cordon(world: &World, node: &str, is_cordoned: bool) {
 
 /// The caller asks only once, so it is Keelson that evicts the old pod.
 pub async fn handover(binary: &str, scores: &mut Scores) {
-    let world = World::new(binary, 2).await;
+    let world = World::with_surge_alone(binary, 2).await;
     world.deploy("lone", 1, json!({})).await;
     // So that the watch is being read again by the time a replacement is ready.
     world.set_pod_start_time(Duration::from_millis(500));
-    let replica = Launcher::new(&world, &[]).await.start().await;
+    let _replica = world.start_surge_controller(&[]).await;
     let mut changes = world.api.watch_where("v1", "pods", &format!("metadata.namespace={}", world.namespace));
     let mut next = async || {
         tokio::time::timeout(Duration::from_secs(60), changes.next()).await.expect("the surge to go on").unwrap().0
@@ -75,13 +75,11 @@ pub async fn handover(binary: &str, scores: &mut Scores) {
     }
     scores.at_most("From an available replacement to the eviction, median", median(waits.clone()), "s", 0.5);
     scores.at_most(&format!("  worst of {SURGES}"), largest(waits), "s", 0.5);
-    drop(replica);
-    world.api.delete(REGISTRATION).await;
 }
 
 pub async fn beside_many_pods(binary: &str, scores: &mut Scores) {
     let (nodes, began) = (crate::node_count(), Instant::now());
-    let mut world = World::new(binary, 0).await;
+    let mut world = World::with_surge_alone(binary, 0).await;
     let fake_nodes = FakeNodes::start(&mut world, Duration::ZERO);
     let app = |number| App { namespace: format!("team-{}", number / APPS_PER_NAMESPACE), number };
     let apps = Vec::from_iter((0..nodes * APPS_PER_NODE).map(app));
@@ -101,7 +99,7 @@ pub async fn beside_many_pods(binary: &str, scores: &mut Scores) {
     let pods = (apps.len() + twins.len()) * REPLICAS;
     println!("{nodes} nodes and {pods} pods were written after {:.0?}", began.elapsed());
 
-    let replica = Launcher::new(&world, &[]).await.start().await;
+    let replica = world.start_surge_controller(&[]).await;
     until_quiet(&world).await;
     measure_rest(&world, &fake_nodes, &replica, nodes, scores).await;
     scores.at_most(

@@ -1,9 +1,8 @@
 //! `kubectl drain` over three nodes under traffic: with nothing installed, and then with only the surge controller.
 
 use keelson_testbed::{
-    api::{name, text},
+    api::{SURGE_REGISTRATION, name, text},
     real_nodes::{RealCluster, traffic::APPS},
-    surge::REGISTRATION,
     wait::until,
 };
 use serde_json::{Value, json};
@@ -52,7 +51,7 @@ pub async fn compare(cluster: &RealCluster) {
 
     cluster.kubectl("delete -k dist/surge/ --timeout=120s");
     until("the replicas to go", async || replicas().await.is_empty()).await;
-    until("the registration to go", async || api.get(REGISTRATION).await.is_null()).await;
+    until("the registration to go", async || api.get(SURGE_REGISTRATION).await.is_null()).await;
 }
 
 async fn install(cluster: &RealCluster) {
@@ -64,7 +63,7 @@ async fn install(cluster: &RealCluster) {
     assert_eq!(text(&api.get(NAMESPACE).await["metadata"]["labels"][ENFORCE]), "restricted");
     assert!(api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions").await.is_empty());
     cluster.settle().await;
-    until("the registration", async || !api.get(REGISTRATION).await.is_null()).await;
+    until("the registration", async || !api.get(SURGE_REGISTRATION).await.is_null()).await;
 }
 
 /// Drains all the nodes in turn, as often as it takes to send enough requests. Returns how many of those failed.

@@ -21,7 +21,6 @@ use crate::{
     World,
     api::{NODES, POLICIES, name, path_of},
     process::Signal,
-    surge::REGISTRATION,
     wait::until,
     world::Operator,
 };
@@ -59,8 +58,10 @@ pub async fn run(binary: &Path, scenario: &Scenario) -> (History, Vec<Finding>) 
         finding = ending => finding,
         _ = futures::future::join3(futures::future::join_all(hosts), roll.restart_operators(), restart_replicas) => unreachable!(),
     };
-    drop((roll, replicas));
-    world.api.delete(REGISTRATION).await;
+    drop(roll);
+    if let Some(replicas) = replicas {
+        replicas.uninstall().await;
+    }
     recorder.amend(|history| history.writes = world.audit().iter().filter_map(Write::of).collect());
     (recorder.finish().await, Vec::from_iter(finding))
 }

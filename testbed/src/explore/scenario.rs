@@ -187,7 +187,7 @@ impl Scenario {
         disturbances.extend(workloads.iter().filter_map(|workload| change_under_way(rng, workload)));
         disturbances.sort_by_key(|(at, _)| *at);
         // From a stream of its own, so that it changes no other draw.
-        let foreign = foreign(&mut Rng::with_seed(!seed), &mut nodes);
+        let foreign = foreign(&mut Rng::with_seed(seed ^ (106 << 32)), &mut nodes);
         Self { seed, nodes, workloads, policy, disturbances, foreign }
     }
 

@@ -10,16 +10,20 @@ use super::{
 };
 use crate::{
     World,
-    process::Signal,
-    surge::{Launcher, is_reached},
+    api::SURGE_REGISTRATION,
+    pool::install_surge,
+    process::{Signal, free_port},
     wait::until,
     world::Operator,
 };
 
 pub const LEASE_SECONDS: u64 = 4;
+const COMPONENT: &str = "deploy/components/surge/";
 
 pub struct Replicas<'a> {
-    launcher: Launcher<'a>,
+    world: &'a World,
+    /// The one that the API server calls, since there is no Service on loopback.
+    port: u16,
     foreign: &'a Foreign,
     recorder: &'a Recorder,
     /// The first is the one that answers.
@@ -28,15 +32,30 @@ pub struct Replicas<'a> {
 
 impl<'a> Replicas<'a> {
     pub async fn start(world: &'a World, foreign: &'a Foreign, recorder: &'a Recorder) -> Self {
-        let flags = [format!("--timeout={}s", foreign.timeout_seconds), format!("--lease-duration={LEASE_SECONDS}s")];
-        let launcher = Launcher::new(world, &flags).await;
-        let mut running = Vec::new();
+        install_surge(world.plane(), COMPONENT).await;
+        let mut replicas = Self { world, port: free_port(), foreign, recorder, running: Vec::new() };
         for index in (0..foreign.replicas).rev() {
-            running.insert(0, launcher.spawn(index == 0));
-            until("a surge replica", async || running[0].is_ready() && running.iter().any(Operator::leads)).await;
+            let replica = replicas.spawn(index == 0).await;
+            until("a surge replica", async || replica.is_ready() && (!replicas.running.is_empty() || replica.leads()))
+                .await;
+            replicas.running.insert(0, RefCell::new(replica));
         }
-        until("the webhook", async || running.iter().any(is_reached)).await;
-        Self { launcher, foreign, recorder, running: running.into_iter().map(RefCell::new).collect() }
+        until("the webhook", async || replicas.running.iter().any(|it| it.borrow().has_reached_surge_webhook())).await;
+        replicas
+    }
+
+    /// So that the next seed can have this control plane.
+    pub async fn uninstall(mut self) {
+        self.running.clear();
+        self.world.api.delete(SURGE_REGISTRATION).await;
+        self.world.plane().kubectl(&["delete", "-k", COMPONENT, "--ignore-not-found"]).unwrap();
+    }
+
+    async fn spawn(&self, answers: bool) -> Operator {
+        let flags =
+            [format!("--timeout={}s", self.foreign.timeout_seconds), format!("--lease-duration={LEASE_SECONDS}s")];
+        let port = if answers { self.port } else { free_port() };
+        self.world.spawn_surge_replica(port, self.port, &[&flags[0], &flags[1]]).await
     }
 
     pub async fn kill(&self) {
@@ -74,7 +93,7 @@ impl<'a> Replicas<'a> {
                 });
             }
             if has_ended {
-                replica.replace(self.launcher.spawn(answers));
+                replica.replace(self.spawn(answers).await);
             }
         }
     }
