@@ -15,9 +15,6 @@ use super::{
 };
 use crate::api::{name, text};
 
-/// The seconds after which the API server goes on without the webhook.
-const WEBHOOK_TIMEOUT: f64 = 2.0;
-
 struct Deployment<'a> {
     scenario: &'a Scenario,
     history: &'a History,
@@ -103,11 +100,10 @@ impl Deployment<'_> {
         let (history, last) = (self.history, at.revision - 1);
         let node = text(&pod.at(last)["spec"]["nodeName"]);
         let known = history.revision_by(at.time - SLACK).min(last);
-        // A request's time is cut to the second.
-        let has_timed_out =
-            history.holds(pod).next().is_some_and(|first| at.time >= first.sent + foreign.timeout_seconds as f64 - 1.0);
+        let asked = history.attempts(pod).next().filter(|_| self.was_held(pod));
+        let has_timed_out = asked.is_some_and(|first| at.time >= first.sent + foreign.timeout_seconds as f64);
         let failed_open = history.attempts(pod).find(|attempt| attempt.code == 201).is_some_and(|attempt| {
-            attempt.answered - attempt.sent >= WEBHOOK_TIMEOUT
+            attempt.was_slow()
                 || history.outages.iter().any(|it| it.answers && it.from <= attempt.answered && attempt.sent <= it.to)
         });
         let is_excused = match history.evictor(pod) {

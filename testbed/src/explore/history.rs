@@ -164,6 +164,11 @@ pub fn app(pod: &Value) -> &str {
 }
 
 impl Attempt {
+    /// By then the webhook answers without knowing, since the API server would soon go on without it.
+    pub fn was_slow(&self) -> bool {
+        self.answered - self.sent >= 1.5
+    }
+
     pub fn is_refused_by_webhook(&self) -> bool {
         self.message.contains(WEBHOOK)
     }

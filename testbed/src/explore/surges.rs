@@ -51,11 +51,10 @@ fn forbidden_write(history: &History) -> Option<Finding> {
 /// Any other refusal is the API server's own, and would have come without Keelson.
 fn wrongly_held(foreign: &Foreign, history: &History, pod: &Versions) -> Option<Finding> {
     let first = history.holds(pod).next()?;
-    let due = first.answered + foreign.timeout_seconds as f64;
+    let latest = first.answered + foreign.timeout_seconds as f64 + SLACK;
     let is_a_deployments = app(pod.first()).starts_with("deployment");
-    let hold = history
-        .holds(pod)
-        .find(|it| !is_a_deployments || it.code != 429 || it.sent > deadline(history, due, it.sent))?;
+    let hold =
+        history.holds(pod).find(|it| it.code != 429 || it.sent > latest || !(is_a_deployments || it.was_slow()))?;
     let what = format!("was refused with {} after {:.1} s: {}", hold.code, hold.sent - first.sent, hold.message);
     Some(finding(Promise::DrainNoWorse, history.revision_by(hold.answered), pod, what))
 }
