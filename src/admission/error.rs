@@ -1,6 +1,6 @@
 //! Why a step cannot run at all, and why one call to it failed.
 
-use keelson_api::{marks, values::ValueError};
+use keelson_api::values::ValueError;
 
 use super::{match_conditions::ConditionError, reason::ActiveReason, response::ResponseError};
 use crate::{cluster::webhook, http::client::HttpError};

@@ -2,12 +2,15 @@
 //!
 //! An API whose server is down is marked stale: its kinds are unknown, which is not the same as gone.
 
-use std::{cell::RefCell, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::{client::Cluster, error::ApiError, resource_ref::ResourceRef};
+use super::{cache::lock, client::Cluster, error::ApiError, resource_ref::ResourceRef};
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
@@ -211,7 +214,7 @@ impl Discovery {
 /// Discovery that is read when first needed, and again when it may be out of date.
 pub struct DiscoveryCache {
     cluster: Cluster,
-    latest: RefCell<Option<(Instant, Arc<Discovery>)>>,
+    latest: Mutex<Option<(Instant, Arc<Discovery>)>>,
     reading: tokio::sync::Mutex<()>,
 }
 
@@ -220,12 +223,12 @@ impl DiscoveryCache {
     const GOOD_FOR: Duration = Duration::from_secs(300);
 
     pub fn new(cluster: &Cluster) -> Self {
-        Self { cluster: cluster.clone(), latest: RefCell::default(), reading: tokio::sync::Mutex::default() }
+        Self { cluster: cluster.clone(), latest: Mutex::default(), reading: tokio::sync::Mutex::default() }
     }
 
     /// However old, and with no call.
     pub fn cached(&self) -> Option<Arc<Discovery>> {
-        self.latest.borrow().as_ref().map(|(_, discovery)| discovery.clone())
+        lock(&self.latest).as_ref().map(|(_, discovery)| discovery.clone())
     }
 
     pub async fn fresh(&self) -> Result<Arc<Discovery>, ApiError> {
@@ -248,7 +251,7 @@ impl DiscoveryCache {
     async fn no_older_than(&self, age: Duration) -> Result<Arc<Discovery>, ApiError> {
         let asked = Instant::now();
         let cached =
-            || self.latest.borrow().clone().filter(|(read, _)| *read + age >= asked).map(|(_, discovery)| discovery);
+            || lock(&self.latest).clone().filter(|(read, _)| *read + age >= asked).map(|(_, discovery)| discovery);
         if let Some(discovery) = cached() {
             return Ok(discovery);
         }
@@ -257,7 +260,7 @@ impl DiscoveryCache {
             return Ok(discovery);
         }
         let (began, discovery) = (Instant::now(), Arc::new(Discovery::read(&self.cluster).await?));
-        self.latest.replace(Some((began, discovery.clone())));
+        *lock(&self.latest) = Some((began, discovery.clone()));
         Ok(discovery)
     }
 }

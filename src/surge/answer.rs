@@ -68,7 +68,7 @@ mod tests {
             fixtures::{self, TIMEOUT},
             step::can_stand_in,
         },
-        testing::{NOW, seeds},
+        testing::{NOW, seeded},
     };
 
     #[test]
@@ -81,7 +81,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeds::config(256))]
+        #![proptest_config(seeded())]
         #[test]
         fn summaries_and_live_pods_agree_on_a_stand_in(
             others in prop::collection::vec((0..3usize, prop::option::of(0..20u64), 0..4u8), 0..4),

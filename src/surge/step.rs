@@ -118,7 +118,7 @@ mod tests {
     use super::*;
     use crate::{
         surge::fixtures::{self, TIMEOUT, detached, pod, requested},
-        testing::{NOW, seeds},
+        testing::{NOW, seeded},
     };
 
     /// For the first pod. The node `draining` is being drained.
@@ -153,7 +153,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(seeds::config(512))]
+        #![proptest_config(seeded())]
         #[test]
         fn every_wait_ends_by_the_timeout_and_the_last_serving_pod_is_never_evicted(
             age in 0..200u64,
