@@ -18,7 +18,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use futures::{FutureExt, future::LocalBoxFuture};
 use keelson_api::{
     NodeAgent,
-    node_agent::{Need, NodeAgentStatus},
+    node_agent::{Need, NodeAgentStatus, RECHECK_SUFFIX},
 };
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 
@@ -86,16 +86,20 @@ impl Agent {
         let mut boot = boot::read(boot_id_file);
         let mut claimed_order: Option<ClaimedOrder> = None;
         let mut rebooting: LocalBoxFuture<Option<String>> = futures::future::pending().boxed_local();
-        let mut backoff = Backoff::default();
+        let (mut backoff, mut rechecked) = (Backoff::default(), None);
         loop {
             changes.mark_unchanged();
             // Read before the triggers, so that no answer from the old boot is reported for a new one.
             let earlier_boot = std::mem::replace(&mut boot, boot::read(boot_id_file));
-            if boot != earlier_boot {
+            let object = self.cache.get(node).filter(|_| self.cache.is_current());
+            // After an upgrade, an answer that a command gave before it must not pass for the present one.
+            let recheck = object.as_ref().and_then(|it| it.spec.ping.clone()).filter(|it| it.ends_with(RECHECK_SUFFIX));
+            let is_asked_again = recheck.is_some() && std::mem::replace(&mut rechecked, recheck.clone()) != recheck;
+            if boot != earlier_boot || is_asked_again {
                 triggers = Triggers::start(options, boot_id_file, &self.signal);
             }
             let mut wait = options.interval;
-            match (self.cache.get(node).filter(|_| self.cache.is_current()), triggers.answers()) {
+            match (object, triggers.answers()) {
                 (Some(object), Some(answers)) => {
                     let obstacles = match report::needs_obstacles(&object, &answers, claimed_order.as_ref()) {
                         true => logind::obstacles(self.options.reboot_command.is_none()).await,

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub const PREFIX: &str = "keelson.dev/";
 
-/// Node annotation: the turn that marked the node.
+/// Node annotation: the turn that marked the node. On a Job and its pod, a label: the turn that runs it.
 pub const TURN: &str = "keelson.dev/turn";
 /// Node annotation: the cordon is Keelson's to lift. Written in the same patch as the cordon.
 pub const CORDONED: &str = "keelson.dev/cordoned";
@@ -25,6 +25,8 @@ pub const AUTOSCALERS_KEEP_OFF: [&str; 2] =
     ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
 /// Label or annotation, set by people: with "false", a pod is never surged, nor a namespace's pods for another drainer.
 pub const SURGE: &str = "keelson.dev/surge";
+/// Pod annotations, set by people: with `drain.maxDeferral`, the pod puts off its node's turn.
+pub const DO_NOT_DISRUPT: [&str; 2] = ["keelson.dev/do-not-disrupt", "karpenter.sh/do-not-disrupt"];
 /// Pod label: the turn that has detached the pod from its ReplicaSet.
 pub const SURGED: &str = "keelson.dev/surged";
 /// Pod annotation: what it takes to undo that, as JSON.

@@ -3,6 +3,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::node_upgrade::CompletedUpgrade;
+
+/// How a ping ends that asks the agent to check its triggers afresh before it answers.
+pub const RECHECK_SUFFIX: &str = "-recheck";
+
 /// What the operator tells the agent, and remembers about the node.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "keelson.dev", version = "v1alpha1", kind = "NodeAgent")]
@@ -35,6 +40,9 @@ pub struct NodeAgentSpec {
     /// A person cancelled a turn, and the operator asks for no reboot before this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snoozed_until: Option<Time>,
+    /// The node's last run of each NodeUpgrade that has no verify.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub upgrades: Vec<CompletedUpgrade>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,28 +1,30 @@
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{marks, reboot_gates::HookStage, values::Stamp, workload::Workload};
+pub use crate::turn_record::Phase;
+use crate::{marks, node_upgrade::{FailedJob, RebootAfterUpgrade}, reboot_gates::HookStage, roll::RollWait, turn_record::{NodeVersions, PhaseChange, UpgradeRef}, values::Stamp, workload::Workload};
 
 /// What is asked of which node.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "keelson.dev", version = "v1alpha1", kind = "NodeReboot", selectable = ".spec.nodeName")]
 #[kube(status = "NodeRebootStatus", shortname = "nrb", category = "keelson", derive = "PartialEq")]
-#[kube(doc = "One node's turn: a request to drain or reboot it, and the record of what happened. Delete it to cancel.")]
+#[kube(doc = "One node's turn: a request to drain, upgrade or reboot it, and the record of what happened. Delete it to cancel.")]
 #[kube(printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"))]
 #[kube(printcolumn(name = "Action", type_ = "string", json_path = ".spec.action"))]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]
 #[kube(printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[kube(printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = "1"))]
+#[kube(printcolumn(name = "Upgrade", type_ = "string", json_path = ".status.upgrade.name", priority = "1"))]
 #[serde(rename_all = "camelCase")]
 pub struct NodeRebootSpec {
     /// The node's name.
     #[schemars(length(min = 1, max = 253), regex(pattern = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot be changed; make a new NodeReboot"}]))]
     pub node_name: String,
-    /// Reboot, or Drain to empty the node and hold it until `keelson release`.
+    /// Reboot, which includes any NodeUpgrade that is due, or Drain to empty the node and hold it until `keelson release`.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot be changed; make a new NodeReboot"}]))]
     pub action: Action,
@@ -34,6 +36,21 @@ pub struct NodeRebootSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub ignore: Vec<Ignore>,
+    /// The names of the policy's gates to pass over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(min = 1, max = 63)))]
+    pub ignore_gates: Vec<String>,
+    /// The policy's other waits to pass over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub ignore_waits: Vec<RollWait>,
+    /// For a Drain: once the node is drained, it counts against maxUnavailable alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub free_slot: bool,
+    /// The user who asked. An admission policy refuses any name but the writer's own.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub requested_by: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,29 +70,11 @@ pub enum Ignore {
     Freeze,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Phase {
-    #[default]
-    Pending,
-    Draining,
-    Drained,
-    Rebooting,
-    Recovering,
-    Succeeded,
-    Failed,
-}
-
-impl Phase {
-    pub fn is_finished(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Failed)
-    }
-}
-
 /// How far the turn has come, and what it waits for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeRebootStatus {
-    /// Pending, Draining, Rebooting, Recovering, then Succeeded or Failed. A Drain waits in Drained.
+    /// Pending, Draining, Upgrading, Rebooting, Recovering, then Succeeded or Failed. A Drain waits in Drained.
     pub phase: Phase,
     /// What the turn waits for or why it ended, in one word.
     pub reason: String,
@@ -104,6 +103,30 @@ pub struct NodeRebootStatus {
     /// With drain.force: since when a budget or a failed surge has kept each pod.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Refusal>,
+    /// When the node's workloads were told of the turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub announced_at: Option<Time>,
+    /// When a pod that is marked do-not-disrupt first put the turn off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deferred_since: Option<Time>,
+    /// The NodeUpgrade of the latest attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<Box<UpgradeRef>>,
+    /// The Job that failed in the latest attempt. `keelson why` shows its log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_job: Option<Box<FailedJob>>,
+    /// What the node ran when the latest attempt began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Box<NodeVersions>>,
+    /// What it ran when its checks ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Box<NodeVersions>>,
+    /// When each phase began; the last 16.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub phases: Vec<PhaseChange>,
+    /// Ready (it has succeeded, or holds the node drained), Reconciling and Stalled (it has failed).
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
     /// The attempt under way: all that another operator needs to carry it on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub turn: Option<Box<Turn>>,
@@ -203,9 +226,48 @@ pub struct Turn {
     /// The turn has failed on rebootTimeout, and the node has booted since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub returned_late: bool,
+    /// The NodeUpgrade, as it was when the attempt began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<TurnUpgrade>,
+    /// The Jobs that the attempt has made, or is about to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<TurnJob>,
     /// How the attempt ends, once its marks are undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TurnUpgrade {
+    /// Whether the node reboots after the run Job.
+    pub reboot: RebootAfterUpgrade,
+    /// What must be true of the Node afterwards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<String>,
+    /// The boot in which the run Job was started. With this, the turn does not step back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_in_boot: Option<String>,
+    /// The run Job is over, and the turn goes on.
+    pub has_run: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TurnJob {
+    /// Its name.
+    pub name: String,
+    /// The PodTemplate that it is made from.
+    pub pod_template: String,
+    /// How long it may take.
+    pub timeout_seconds: u64,
+    /// When that time began.
+    pub since: Stamp,
+    /// Its UID, which is stored before it starts. A Job that is gone by then may have run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// It has succeeded.
+    pub has_succeeded: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -254,6 +316,11 @@ impl Action {
 }
 
 impl Turn {
+    /// Its upgrade's run Job has been started, so the node may have changed.
+    pub fn has_started_upgrade(&self) -> bool {
+        self.upgrade.as_ref().is_some_and(|upgrade| upgrade.started_in_boot.is_some())
+    }
+
     /// It has given no order, and its node is not released.
     pub fn is_draining(&self) -> bool {
         matches!(self.stage, Stage::Starting | Stage::Evicting | Stage::Drained)
@@ -267,6 +334,28 @@ impl NodeReboot {
 
     pub fn turn(&self) -> Option<&Turn> {
         self.status.as_ref()?.turn.as_deref()
+    }
+
+    /// The NodeUpgrade of its latest attempt.
+    pub fn upgrade(&self) -> Option<&UpgradeRef> {
+        self.status.as_ref()?.upgrade.as_deref()
+    }
+
+    pub fn heeds(&self, wait: RollWait) -> bool {
+        !self.spec.ignore_waits.contains(&wait)
+    }
+
+    /// Drained with `freeSlot`, and not released.
+    pub fn has_freed_slot(&self) -> bool {
+        self.spec.free_slot && self.phase() == Phase::Drained && !self.is_released() && !self.is_cancelled()
+    }
+
+    /// When its present phase began.
+    pub fn phase_since(&self) -> Option<&Time> {
+        match self.status.as_ref().and_then(|status| status.phases.last()).filter(|last| last.phase == self.phase()) {
+            Some(last) => Some(&last.at),
+            None => self.metadata.creation_timestamp.as_ref().filter(|_| self.phase() == Phase::Pending),
+        }
     }
 
     pub fn is_automatic(&self) -> bool {

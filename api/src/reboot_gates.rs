@@ -15,7 +15,7 @@ pub struct Gate {
     #[schemars(length(min = 1, max = 63))]
     pub name: String,
     /// How long it must have been open since the last turn ended.
-    #[serde(rename = "for", default = "no_time")]
+    #[serde(rename = "for", default = "DurationText::zero")]
     pub open_for: DurationText,
     /// Open while objects are ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -23,10 +23,6 @@ pub struct Gate {
     /// Open while a query has no result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prometheus: Option<PrometheusGate>,
-}
-
-fn no_time() -> DurationText {
-    "0s".into()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +64,10 @@ pub struct PrometheusGate {
     /// PromQL. Any result closes the gate.
     #[schemars(length(min = 1, max = 4096))]
     pub block_if: String,
+    /// A Secret in the operator's namespace, with any of token, username, password, ca.crt, tls.crt, tls.key and tenant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub auth_secret: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -84,12 +84,18 @@ pub struct GateStatus {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.annotation) != has(self.podTemplate)", "message": "set one of annotation and podTemplate"}]))]
 pub struct Hook {
     /// The node is labelled keelson.dev/stage with this while the turn waits.
     pub stage: HookStage,
     /// The node annotation that another controller sets to "true".
     #[schemars(length(min = 1, max = 317), regex(pattern = "^([a-z0-9.-]+/)?[A-Za-z0-9][-A-Za-z0-9_.]*$"))]
-    pub annotation: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub annotation: Option<String>,
+    /// In place of an annotation: a PodTemplate in the namespace keelson-jobs, which must succeed as a Job on the node.
+    #[serde(rename = "podTemplate", default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub pod_template: Option<String>,
     /// Then the turn steps back, or after the reboot fails.
     #[serde(default = "ten_minutes")]
     pub timeout: DurationText,

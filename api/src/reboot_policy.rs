@@ -7,6 +7,8 @@ use crate::{
     notification::Notification,
     peers::Interface,
     reboot_gates::{Gate, GateStatus, Hook},
+    roll::{After, Canary, CanaryStatus},
+    silence::Silence,
     values::{AmountText, DurationText},
 };
 
@@ -64,7 +66,7 @@ pub struct RebootPolicySpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub gates: Vec<Gate>,
-    /// Stages at which a turn waits for another controller's answer on the node.
+    /// Stages at which a turn waits for another controller's answer on the node, or for a Job.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub hooks: Vec<Hook>,
@@ -80,6 +82,23 @@ pub struct RebootPolicySpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub notifications: Vec<Notification>,
+    /// No node reboots or is upgraded while one of these policies has work left or is halted, nor for a time after.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub after: Vec<After>,
+    /// The first nodes of a roll go alone, and the others wait. Absent: no node is special.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Canary>,
+    /// A node that has been up for this long needs a reboot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_uptime: Option<DurationText>,
+    /// The workloads on a node get an Event at least this long before its turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<DurationText>,
+    /// What to silence in Alertmanager for as long as each turn lasts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub silences: Vec<Silence>,
 }
 
 impl Default for RebootPolicySpec {
@@ -104,6 +123,11 @@ impl Default for RebootPolicySpec {
             blocking_pods: Vec::new(),
             interfaces: Vec::new(),
             notifications: Vec::new(),
+            after: Vec::new(),
+            canary: None,
+            max_uptime: None,
+            notice: None,
+            silences: Vec::new(),
         }
     }
 }
@@ -191,6 +215,9 @@ pub struct Drain {
     /// Removes pods that a budget or a failed surge has kept for too long. Absent: never.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub force: Option<Force>,
+    /// How long pods with keelson.dev/do-not-disrupt or karpenter.sh/do-not-disrupt may put a turn off. Absent: not at all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_deferral: Option<DurationText>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -222,6 +249,7 @@ impl Default for Drain {
             load_balancer_delay: "30s".into(),
             wait_for_pods: None,
             force: None,
+            max_deferral: None,
         }
     }
 }
@@ -264,13 +292,13 @@ pub struct RebootPolicyStatus {
     /// The generation that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Idle, Rolling, Waiting, Observing, or the reason that holds every node, such as Halted.
+    /// Idle, Rolling, Waiting, Blocked, Observing, or the reason that holds every node, such as Halted.
     pub state: String,
     /// The state in words, with what a person can do.
     pub message: String,
     /// Nodes that the policy governs.
     pub nodes: i32,
-    /// Of those, the ones whose agent reports a need.
+    /// Of those, the ones that need a reboot.
     pub need_reboot: i32,
     /// Of those, the ones whose turn it is.
     pub in_turn: i32,
@@ -282,6 +310,12 @@ pub struct RebootPolicyStatus {
     /// Each gate, as last read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gates: Vec<GateStatus>,
+    /// When its latest reboot or upgrade ended. It is kept only while another policy comes after this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_turn_ended_at: Option<Time>,
+    /// The canaries of each roll that is under way.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub canaries: Vec<CanaryStatus>,
     /// Ready, Stalled (the spec has a fault) and Halted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

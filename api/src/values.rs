@@ -28,6 +28,10 @@ pub enum ValueError {
 pub struct DurationText(pub String);
 
 impl DurationText {
+    pub fn zero() -> Self {
+        "0s".into()
+    }
+
     pub fn parse(&self) -> Result<Duration, ValueError> {
         parse_duration(&self.0)
     }

@@ -1,6 +1,7 @@
 //! Asks the API server what this account may do, so that a missing right shows before it matters.
 
 use futures::future::try_join_all;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
     SubjectAccessReviewSpec,
@@ -17,6 +18,13 @@ pub struct Right {
 
 pub fn rights(verbs: &[&'static str], target: &ResourceRef) -> Vec<Right> {
     verbs.iter().map(|verb| Right { verb, target: target.clone() }).collect()
+}
+
+/// The caller's name, as the API server knows it. Empty if it has none.
+pub async fn username(cluster: &Cluster) -> Result<String, ApiError> {
+    let review = SelfSubjectReview::default();
+    let answer: SelfSubjectReview = cluster.create(&ResourceRef::of(&review), &review).await?;
+    Ok(answer.status.and_then(|status| status.user_info?.username).unwrap_or_default())
 }
 
 /// One sentence for all the rights that are missing, with the remedy.

@@ -200,6 +200,7 @@ impl Cluster {
             Verb::Create => self.create(&target, &body).await,
             Verb::Merge => self.merge(&target, body).await,
             Verb::JsonPatch => self.json_patch(&target, body).await,
+            Verb::StrategicMerge => self.call(&target, ApiCall::StrategicMerge(&body)).await,
             Verb::Delete => {
                 self.delete(&target, body).await?;
                 let unreadable = |error| ApiError::new("delete", &target, ErrorKind::Unreadable(format!("{error}")));

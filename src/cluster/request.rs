@@ -24,6 +24,7 @@ pub enum ApiCall<'a> {
     MergeWith(PatchParams, &'a JsonText),
     Merge(&'a Value),
     JsonPatch(&'a Value),
+    StrategicMerge(&'a Value),
     Delete(DeleteParams),
     /// The target is a pod.
     Log(LogParams),
@@ -36,7 +37,7 @@ impl ApiCall<'_> {
             Self::Get | Self::Log(_) => "get",
             Self::List(_) => "list",
             Self::Create(_) | Self::TryCreate(_) => "create",
-            Self::Apply(..) | Self::MergeWith(..) | Self::Merge(_) | Self::JsonPatch(_) => "patch",
+            Self::Apply(..) | Self::MergeWith(..) | Self::Merge(_) | Self::JsonPatch(_) | Self::StrategicMerge(_) => "patch",
             Self::Delete(_) => "delete",
         }
     }
@@ -78,6 +79,9 @@ impl ApiCall<'_> {
                 let mut request = Self::Merge(body).to(target)?;
                 request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json-patch+json"));
                 Ok(request)
+            }
+            Self::StrategicMerge(body) => {
+                patch(&PatchParams { field_manager, ..PatchParams::default() }, Patch::Strategic(&JsonText::of(body)))
             }
             Self::Delete(params) => collection.delete(name, &params),
             Self::Log(params) => collection.logs(name, &params),

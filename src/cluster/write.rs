@@ -18,6 +18,8 @@ pub enum Verb {
     Create,
     Merge,
     JsonPatch,
+    /// For built-in kinds only.
+    StrategicMerge,
     /// The body holds its preconditions: `uid`, `resourceVersion`.
     Delete,
 }

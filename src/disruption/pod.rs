@@ -100,6 +100,7 @@ pub struct PodStatus {
     pub ready_since: Option<Time>,
     /// When the oldest of its running containers started.
     pub running_since: Option<Time>,
+    pub start_time: Option<Time>,
     pub has_restarted: bool,
     pub problem: Option<PodProblem>,
 }
@@ -120,6 +121,7 @@ struct StoredStatus {
     init_container_statuses: Option<Vec<ContainerStatus>>,
     container_statuses: Option<Vec<ContainerStatus>>,
     nominated_node_name: String,
+    start_time: Option<Time>,
 }
 
 #[derive(Default, Deserialize)]
@@ -174,6 +176,7 @@ impl From<StoredStatus> for PodStatus {
             running_since: of_a_runtime.filter_map(|it| it.state.running.as_ref()?.started_at.clone()).min(),
             has_restarted: containers().any(|container| container.restart_count > 0),
             problem: unschedulable.or_else(|| all_containers.find_map(ContainerStatus::problem)),
+            start_time: status.start_time,
             phase: status.phase,
         }
     }

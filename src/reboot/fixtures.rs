@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{
-    model::{ledger::Ledger, objects::Node, policy::Policies},
+    model::{ledger::Ledger, objects::Node, policy::Policies, templates::JobTemplates, upgrade::Upgrades, verify::Verifier},
     schedule::fleet::Fleet,
 };
 use crate::cluster::meta::Meta;
@@ -28,6 +28,15 @@ pub fn control_plane(mut node: Node) -> Node {
 
 pub fn policy(name: &str, spec: Value) -> Arc<RebootPolicy> {
     object(name, json!({"spec": spec}))
+}
+
+/// The NodeUpgrade `u`, with this merged into its spec, and the PodTemplate `install`.
+pub fn upgrades(change: Value) -> Upgrades {
+    let mut spec = json!({"run": {"podTemplate": "install"}});
+    json_patch::merge(&mut spec, &change);
+    let verifier = Verifier::default().for_sources(spec["verify"].as_str().into_iter());
+    let templates = JobTemplates::of(vec![object("install", json!({"template": {}}))]);
+    Upgrades::parse(vec![object("u", json!({"spec": spec}))], templates, &verifier)
 }
 
 /// Every node has a running agent and a person's request.

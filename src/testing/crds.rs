@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use keelson_api::{
-    AdmissionStep, Bundle, CloudProvider, NodeAgent, NodeReboot, ReadinessRule, RebootLedger, RebootPolicy,
+    AdmissionStep, Bundle, CloudProvider, NodeAgent, NodeReboot, NodeUpgrade, ReadinessRule, RebootLedger, RebootPolicy,
 };
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
@@ -14,6 +14,7 @@ fn definitions() -> Vec<Value> {
     let crds = [
         RebootPolicy::crd(),
         NodeReboot::crd(),
+        NodeUpgrade::crd(),
         NodeAgent::crd(),
         RebootLedger::crd(),
         ReadinessRule::crd(),

@@ -73,7 +73,7 @@ fn amended(old: &Value, verb: Verb, body: Value, now: Timestamp) -> Result<Value
                 new["metadata"]["deletionTimestamp"] = json!(stored_time(now));
             }
         }
-        Verb::Merge | Verb::Create => json_patch::merge(&mut new, &body),
+        Verb::Merge | Verb::StrategicMerge | Verb::Create => json_patch::merge(&mut new, &body),
     }
     let (before, after) = (&old["metadata"], &new["metadata"]);
     let adds_finalizer = items(&after["finalizers"]).len() > items(&before["finalizers"]).len();

@@ -9,7 +9,7 @@ use std::{
 use kube::runtime::watcher::Event;
 use tokio::task::AbortHandle;
 
-use super::{ChangeSignal, follow::follow, lock, raw::Raw, sink::Sink};
+use super::{ChangeSignal, Listener, follow::follow, lock, raw::Raw, sink::Sink};
 use crate::cluster::{ApiError, Cluster, ResourceRef, error::ErrorKind};
 
 pub trait Summary: Clone + PartialEq + Send + 'static {
@@ -31,7 +31,7 @@ struct SummaryTable<V> {
     is_current: bool,
 }
 
-impl<V: Summary> SummaryTable<V> {
+impl<V: Clone + PartialEq> SummaryTable<V> {
     /// Returns whether anything changed.
     fn set(&mut self, object: &Raw, summary: Option<V>) -> bool {
         let namespace = object.metadata.namespace.clone().unwrap_or_default();
@@ -47,12 +47,12 @@ impl<V: Summary> SummaryTable<V> {
         earlier.map(|entry| entry.summary) != summary
     }
 
-    fn apply(&mut self, event: Event<Raw>) -> bool {
+    fn apply(&mut self, event: Event<Raw>, summarize: impl Fn(&Raw) -> Option<V>) -> bool {
         match event {
-            Event::Apply(object) => return self.set(&object, V::of(&object)),
+            Event::Apply(object) => return self.set(&object, summarize(&object)),
             Event::Delete(object) => return self.set(&object, None),
             Event::Init => (self.list, self.is_current) = (self.list.wrapping_add(1), false),
-            Event::InitApply(object) => drop(self.set(&object, V::of(&object))),
+            Event::InitApply(object) => drop(self.set(&object, summarize(&object))),
             Event::InitDone => {
                 self.entries.values_mut().for_each(|names| names.retain(|_, entry| entry.list == self.list));
                 self.entries.retain(|_, names| !names.is_empty());
@@ -63,18 +63,28 @@ impl<V: Summary> SummaryTable<V> {
     }
 }
 
-struct TableUpdater<V>(Arc<Mutex<SummaryTable<V>>>, ChangeSignal);
+struct TableUpdater<V, F> {
+    table: Arc<Mutex<SummaryTable<V>>>,
+    summarize: F,
+    listener: Listener,
+}
 
-impl<V: Summary> Sink for TableUpdater<V> {
+impl<V: Clone + PartialEq + Send, F: Fn(&Raw) -> Option<V> + Send> Sink for TableUpdater<V, F> {
     fn event(&mut self, event: Event<Raw>) -> Result<(), ErrorKind> {
-        if lock(&self.0).apply(event) {
-            self.1.send_replace(());
+        let changed = match &event {
+            Event::Apply(object) | Event::Delete(object) => Some(object.metadata.clone()),
+            _ => None,
+        };
+        if lock(&self.table).apply(event, &self.summarize) {
+            (self.listener)(changed.as_ref().map(|it| {
+                (it.namespace.as_deref().unwrap_or_default(), it.name.as_deref().unwrap_or_default())
+            }));
         }
         Ok(())
     }
 
     fn failure(&mut self, _: ApiError) {
-        lock(&self.0).is_current = false;
+        lock(&self.table).is_current = false;
     }
 }
 
@@ -92,8 +102,20 @@ impl<V> Drop for Summaries<V> {
 
 impl<V: Summary> Summaries<V> {
     pub fn watch(cluster: &Cluster, target: ResourceRef, signal: &ChangeSignal) -> Self {
+        let signal = signal.clone();
+        Self::watch_with(cluster, target, V::of, Arc::new(move |_| signal.send_replace(())))
+    }
+}
+
+impl<V: Clone + PartialEq + Send + 'static> Summaries<V> {
+    pub fn watch_with(
+        cluster: &Cluster,
+        target: ResourceRef,
+        summarize: impl Fn(&Raw) -> Option<V> + Send + 'static,
+        listener: Listener,
+    ) -> Self {
         let table = Arc::new(Mutex::new(SummaryTable { entries: BTreeMap::new(), list: 0, is_current: false }));
-        let sink = Box::new(TableUpdater(table.clone(), signal.clone()));
+        let sink = Box::new(TableUpdater { table: table.clone(), summarize, listener });
         Self { table, task: tokio::spawn(follow(cluster.clone(), target, None, sink)).abort_handle() }
     }
 
@@ -130,6 +152,10 @@ mod tests {
         }
     }
 
+    fn apply(table: &mut SummaryTable<u8>, event: Event<Raw>) -> bool {
+        table.apply(event, u8::of)
+    }
+
     #[test]
     fn a_new_list_drops_what_went_meanwhile_and_only_a_change_is_signalled() {
         let object = |name, kept: Option<u8>| {
@@ -138,14 +164,14 @@ mod tests {
         let mut table = SummaryTable::<u8> { entries: BTreeMap::new(), list: 0, is_current: true };
         let changes = [("a", Some(1)), ("a", Some(1)), ("b", Some(1)), ("c", None)];
         assert_eq!(
-            changes.map(|(name, kept)| table.apply(Event::Apply(object(name, kept)))),
+            changes.map(|(name, kept)| apply(&mut table, Event::Apply(object(name, kept)))),
             [true, false, true, false]
         );
 
-        assert!(!table.apply(Event::Init) && !table.apply(Event::InitApply(object("b", Some(2)))));
+        assert!(!apply(&mut table, Event::Init) && !apply(&mut table, Event::InitApply(object("b", Some(2)))));
         assert_eq!(table.entries["n"].len(), 2);
-        assert!(table.apply(Event::InitDone));
+        assert!(apply(&mut table, Event::InitDone));
         assert_eq!(Vec::from_iter(table.entries["n"].iter().map(|(name, it)| (&**name, it.summary))), [("b", 2)]);
-        assert!(table.apply(Event::Apply(object("b", None))) && table.entries.is_empty());
+        assert!(apply(&mut table, Event::Apply(object("b", None))) && table.entries.is_empty());
     }
 }

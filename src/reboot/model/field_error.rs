@@ -23,4 +23,8 @@ pub enum FieldError {
     ReservedAnnotation,
     #[error("failOn: \"true\" is the answer that lets the turn go on; choose another value")]
     FailOnTrue,
+    #[error("failOn: a Job answers by its exit code; remove this field")]
+    FailOnForJob,
+    #[error("url: it must be an http or https URL, with no user name in it")]
+    InvalidUrl,
 }

@@ -5,9 +5,9 @@ use k8s_openapi::{
     api::{admissionregistration::v1 as admission, core::v1 as core, storage::v1 as storage},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use keelson_api::{NodeReboot, RebootLedger, RebootPolicy, marks};
+use keelson_api::{NodeReboot, RebootLedger, RebootPolicy, marks, turn_record::NodeVersions};
 use kube::Resource;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use crate::{
     cluster::{
@@ -19,21 +19,9 @@ use crate::{
     disruption::pod::Pod,
 };
 
-fn ready_condition<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Condition {
-        r#type: String,
-        status: String,
-    }
-    let conditions = Option::<Vec<Condition>>::deserialize(deserializer)?;
-    Ok(conditions.iter().flatten().any(|condition| condition.r#type == "Ready" && condition.status == "True"))
-}
-
-fn count_csi_volumes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
-    let volumes = Option::<Vec<core::AttachedVolume>>::deserialize(deserializer)?;
-    Ok(volumes.iter().flatten().filter(|volume| volume.name.starts_with("kubernetes.io/csi/")).count())
-}
+/// The types that Kubernetes has set aside for whoever maintains a node.
+pub const MAINTENANCE_CONDITIONS: [&str; 4] = ["MaintenancePlanned", "MaintenanceInProgress", "DrainInProgress", "Drained"];
+pub const MAINTENANCE_REASON: &str = "KeelsonTurn";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
 #[resource(inherit = core::Node)]
@@ -87,26 +75,73 @@ pub struct NodeSpec {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "StoredNodeStatus")]
 pub struct NodeStatus {
-    #[serde(rename = "conditions", deserialize_with = "ready_condition")]
     pub ready: bool,
-    pub node_info: NodeInfo,
+    /// For each of [`MAINTENANCE_CONDITIONS`].
+    pub maintenance: [MaintenanceCondition; 4],
+    pub boot_id: String,
+    /// Caches drop them. The steps that record them are taken from live reads.
+    pub versions: Option<Box<NodeVersions>>,
     /// How many of its volumes have a VolumeAttachment.
-    #[serde(rename = "volumesAttached", deserialize_with = "count_csi_volumes")]
     pub csi_volumes: usize,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum MaintenanceCondition {
+    #[default]
+    Absent,
+    Ours(bool),
+    /// Somebody else has set it to true.
+    Foreign,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StoredNodeStatus {
+    conditions: Option<Vec<StoredCondition>>,
+    node_info: StoredNodeInfo,
+    volumes_attached: Option<Vec<core::AttachedVolume>>,
+}
+
+#[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct NodeInfo {
+struct StoredCondition {
+    r#type: String,
+    status: String,
+    reason: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredNodeInfo {
     #[serde(rename = "bootID")]
-    pub boot_id: String,
+    boot_id: String,
+    #[serde(flatten)]
+    versions: NodeVersions,
+}
+
+impl From<StoredNodeStatus> for NodeStatus {
+    fn from(StoredNodeStatus { conditions, node_info, volumes_attached }: StoredNodeStatus) -> Self {
+        let condition = |kind: &str| conditions.iter().flatten().find(|condition| condition.r#type == kind);
+        let maintenance = |kind| match condition(kind) {
+            Some(it) if it.reason == MAINTENANCE_REASON => MaintenanceCondition::Ours(it.status == "True"),
+            Some(it) if it.status == "True" => MaintenanceCondition::Foreign,
+            _ => MaintenanceCondition::Absent,
+        };
+        Self {
+            ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+            maintenance: MAINTENANCE_CONDITIONS.map(maintenance),
+            boot_id: node_info.boot_id,
+            versions: Some(node_info.versions.into()),
+            csi_volumes: volumes_attached.iter().flatten().filter(|it| it.name.starts_with("kubernetes.io/csi/")).count(),
+        }
+    }
 }
 
 impl Node {
     pub fn boot_id(&self) -> &str {
-        &self.status.node_info.boot_id
+        &self.status.boot_id
     }
 
     pub fn is_available(&self) -> bool {
@@ -251,6 +286,7 @@ impl Cached for Node {
 
     fn slim(&mut self) {
         self.spec.taints.shrink_to_fit();
+        self.status.versions = None;
     }
 }
 
@@ -262,7 +298,7 @@ impl Cached for NodeReboot {
         &self.spec.node_name
     }
 
-    /// Most are history, whose marks and reason say nothing any more.
+    /// Most are history, whose marks, reason and record no decision reads.
     fn slim(&mut self) {
         let is_history = self.is_history();
         for marks in [&mut self.metadata.labels, &mut self.metadata.annotations] {
@@ -270,7 +306,10 @@ impl Cached for NodeReboot {
             marks.take_if(|marks| marks.is_empty());
         }
         if is_history {
-            self.spec.reason = String::new();
+            (self.spec.reason, self.spec.requested_by) = Default::default();
+            for status in self.status.iter_mut() {
+                (status.before, status.after, status.phases, status.conditions) = Default::default();
+            }
         }
     }
 }

@@ -1,13 +1,14 @@
 //! Policies, parsed, and which of them governs a node. A policy with an error still governs, and keeps its nodes from being drained.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelson_api::{
     RebootPolicy, marks,
     reboot_gates::{self, Gate, HookStage},
     reboot_policy::RebootPolicySpec,
-    values::{Amount, AmountText, DurationText},
+    silence::Silence,
+    values::Amount,
 };
 use kube::core::Selector;
 
@@ -15,8 +16,10 @@ use super::{
     calendar::{Calendar, ParsedFreeze, ParsedWindow},
     field_error::FieldError,
     objects::Node,
+    spec_errors::SpecErrors,
+    templates::JobTemplates,
 };
-use crate::cluster::{cache::Unreadable, meta::selects};
+use crate::{cluster::{cache::Unreadable, meta::selects}, http::client::Origin};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -43,58 +46,39 @@ pub struct Policy {
     /// Each with its `for`.
     pub gates: Vec<(Gate, Duration)>,
     hooks: Vec<ParsedHook>,
+    /// The names of the policies that go first, each with its `for`.
+    pub after: Vec<(String, Duration)>,
+    /// How many nodes, and their soak.
+    pub canary: Option<(usize, Duration)>,
+    pub max_uptime: Option<Duration>,
+    pub notice: Option<Duration>,
+    pub max_deferral: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
 pub struct ParsedHook {
     stage: HookStage,
+    /// Empty for a Job.
     pub annotation: String,
+    pub pod_template: Option<String>,
     pub timeout: Duration,
     pub fail_on: Option<String>,
 }
 
 impl ParsedHook {
     fn parse(hook: &reboot_gates::Hook) -> Result<Self, FieldError> {
-        if marks::is_reserved(&hook.annotation) {
+        let (annotation, pod_template) = (hook.annotation.clone().unwrap_or_default(), hook.pod_template.clone());
+        if pod_template.is_some() && hook.fail_on.is_some() {
+            return Err(FieldError::FailOnForJob);
+        }
+        if marks::is_reserved(&annotation) {
             return Err(FieldError::ReservedAnnotation);
         }
         let timeout = hook.timeout.parse_positive().map_err(|why| FieldError::Value("timeout", why))?;
         if hook.fail_on.as_deref() == Some("true") {
             return Err(FieldError::FailOnTrue);
         }
-        Ok(Self { stage: hook.stage, annotation: hook.annotation.clone(), timeout, fail_on: hook.fail_on.clone() })
-    }
-}
-
-#[derive(Default)]
-struct SpecErrors(Vec<String>);
-
-impl SpecErrors {
-    fn check<T>(&mut self, prefix: &str, parsed: Result<T, impl Display>) -> Option<T> {
-        parsed.map_err(|error| self.0.push(format!("spec.{prefix}{error}"))).ok()
-    }
-
-    fn timeout(&mut self, field: &str, text: &DurationText) -> Duration {
-        self.check(&format!("{field}: "), text.parse_positive()).unwrap_or(Duration::from_secs(15 * 60))
-    }
-
-    fn amount(&mut self, field: &str, text: &AmountText) -> Amount {
-        self.check(&format!("{field}: "), text.parse()).unwrap_or(Amount::Nodes(1))
-    }
-
-    /// A selector that cannot be read selects everything, and the error stalls the policy.
-    fn selector(&mut self, field: &str, selector: Option<&LabelSelector>) -> Selector {
-        let parsed = Selector::try_from(selector.cloned().unwrap_or_default())
-            .map_err(|error| format!("{error}; use In or NotIn with values, or Exists or DoesNotExist"));
-        self.check(&format!("{field}: "), parsed).unwrap_or_default()
-    }
-
-    fn each<S, T>(&mut self, field: &str, items: &[S], parse: fn(&S) -> Result<T, FieldError>) -> Vec<T> {
-        items
-            .iter()
-            .enumerate()
-            .filter_map(|(index, item)| self.check(&format!("{field}[{index}]."), parse(item)))
-            .collect()
+        Ok(Self { stage: hook.stage, annotation, pod_template, timeout, fail_on: hook.fail_on.clone() })
     }
 }
 
@@ -115,6 +99,7 @@ impl Policy {
         }
         let gate =
             |gate: &Gate| Ok((gate.clone(), gate.open_for.parse().map_err(|why| FieldError::Value("for", why))?));
+        errors.each("silences", &spec.silences, |it: &Silence| Origin::of(&it.url).ok_or(FieldError::InvalidUrl));
         Self {
             selector: errors.selector("nodeSelector", spec.node_selector.as_ref()),
             max_concurrent,
@@ -147,6 +132,15 @@ impl Policy {
             }),
             gates: errors.each("gates", &spec.gates, gate),
             hooks: errors.each("hooks", &spec.hooks, ParsedHook::parse),
+            after: errors.each("after", &spec.after, |after| {
+                Ok((after.policy.clone(), after.wait.parse().map_err(|why| FieldError::Value("for", why))?))
+            }),
+            canary: spec.canary.as_ref().map(|canary| {
+                (canary.nodes.max(1) as usize, errors.check("canary.soak: ", canary.soak.parse()).unwrap_or_default())
+            }),
+            max_uptime: spec.max_uptime.as_ref().and_then(|text| errors.check("maxUptime: ", text.parse_positive())),
+            notice: errors.optional_duration("notice", spec.notice.as_ref()),
+            max_deferral: errors.optional_duration("drain.maxDeferral", spec.drain.max_deferral.as_ref()),
             errors: errors.0,
             source,
         }
@@ -169,8 +163,15 @@ impl Policy {
         &self.source.spec
     }
 
+    /// Those that answer in an annotation.
     pub fn hooks_at(&self, stage: HookStage) -> impl Iterator<Item = &ParsedHook> {
-        self.hooks.iter().filter(move |hook| hook.stage == stage)
+        self.hooks.iter().filter(move |hook| hook.stage == stage && hook.pod_template.is_none())
+    }
+
+    /// The PodTemplate and the timeout of each.
+    pub fn job_hooks_at(&self, stage: HookStage) -> impl Iterator<Item = (&str, Duration)> {
+        let hooks = self.hooks.iter().filter(move |hook| hook.stage == stage);
+        hooks.filter_map(|hook| Some((hook.pod_template.as_deref()?, hook.timeout)))
     }
 
     /// `None` for the defaults.
@@ -221,9 +222,32 @@ impl Policies {
         let mut declared: Vec<_> =
             readable.into_iter().map(Policy::parse).chain(unreadable.iter().map(Policy::salvage)).collect();
         declared.sort_by(|a, b| b.spec().priority.cmp(&a.spec().priority).then(a.name().cmp(&b.name())));
+        let faults = Vec::from_iter(declared.iter().map(|policy| order_fault(policy, &declared)));
+        declared.iter_mut().zip(faults).for_each(|(policy, fault)| policy.errors.extend(fault));
         let defaults =
             RebootPolicy { metadata: ObjectMeta::default(), spec: RebootPolicySpec::default(), status: None };
         Self { declared: declared.into(), defaults: Policy::parse(Arc::new(defaults)).into() }
+    }
+
+    pub fn have_job_hooks(&self) -> bool {
+        self.declared.iter().flat_map(|policy| &policy.hooks).any(|hook| hook.pod_template.is_some())
+    }
+
+    /// Stalls those whose hooks name a PodTemplate that is not there.
+    pub fn checked_against(mut self, templates: &JobTemplates) -> Self {
+        if self.have_job_hooks() {
+            for policy in Arc::make_mut(&mut self.declared) {
+                let fault = |(index, hook): (usize, &reboot_gates::Hook)| {
+                    Some(format!("spec.hooks[{index}].podTemplate: {}", templates.problem(hook.pod_template.as_ref()?)?))
+                };
+                policy.errors.extend(policy.source.spec.hooks.iter().enumerate().filter_map(fault));
+            }
+        }
+        self
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Policy> {
+        self.declared.iter().find(|policy| policy.name() == Some(name))
     }
 
     /// A node that is gone falls to the defaults.
@@ -240,6 +264,26 @@ impl Policies {
     pub fn next_change(&self, now: jiff::Timestamp) -> Option<jiff::Timestamp> {
         self.declared.iter().filter_map(|policy| policy.calendar.next_change(now)).min()
     }
+}
+
+/// An unknown name in the policy's `after`, or a cycle that leads back to it.
+fn order_fault(policy: &Policy, all: &[Policy]) -> Option<String> {
+    let named = |name: &str| all.iter().find(|policy| policy.name() == Some(name));
+    if let Some((unknown, _)) = policy.after.iter().find(|(name, _)| named(name).is_none()) {
+        return Some(format!("spec.after: there is no RebootPolicy {unknown:?}; see `kubectl get rebootpolicies`"));
+    }
+    let (own, mut seen) = (policy.name()?, BTreeSet::new());
+    let mut paths = vec![vec![own]];
+    while let Some(path) = paths.pop() {
+        for (next, _) in path.last().and_then(|last| named(last)).into_iter().flat_map(|last| &last.after) {
+            let longer = [&path[..], &[next.as_str()]].concat();
+            if next == own {
+                return Some(format!("spec.after: {} is a cycle; remove one of its entries", longer.join(" after ")));
+            }
+            paths.extend(seen.insert(next).then_some(longer));
+        }
+    }
+    None
 }
 
 #[cfg(test)]
@@ -287,6 +331,17 @@ mod tests {
         assert_eq!(governing(&[]), ("the default policy".into(), None));
         assert_eq!(governing(&[0, 5, 0]), ("policy b".into(), None));
         assert_eq!(governing(&[5, 0, 5]), ("policy a".into(), Some("policy c".into())));
+    }
+
+    #[test]
+    fn a_cycle_or_an_unknown_name_stalls_only_the_policies_that_have_it() {
+        let orders = [("a", "b"), ("b", "a"), ("c", "a"), ("d", "d"), ("e", "z")];
+        let named = orders.map(|(name, first)| policy(name, json!({"after": [{"policy": first}]})));
+        let policies = Policies::parse(named.into(), &[]);
+        let errors = Vec::from_iter(policies.declared.iter().map(|policy| policy.errors.join("")));
+        let expected = ["a after b after a", "b after a after b", "", "d after d", "no RebootPolicy \"z\""];
+        assert!(errors.iter().zip(expected).all(|(error, part)| error.contains(part)), "{errors:?}");
+        assert_eq!(errors[2], "");
     }
 
     #[test]

@@ -12,6 +12,9 @@ pub enum Reason {
     OutsideWindow,
     WindowTooShort,
     GateClosed,
+    WaitingForPolicy,
+    WaitingForCanary,
+    GivingNotice,
     MissingRights,
     TooManyUnavailable,
     PolicyTie,
@@ -38,6 +41,7 @@ pub enum Reason {
     Starting,
     Evicting,
     WaitingForHook,
+    WaitingForJob,
     WaitingForLoadBalancers,
     WaitingForPods,
     Surging,
@@ -47,6 +51,7 @@ pub enum Reason {
     WaitingForAgent,
     WaitingForBoot,
     WaitingForNode,
+    Verifying,
     WaitingForWorkloads,
     CannotObserve,
     Soaking,
@@ -54,6 +59,9 @@ pub enum Reason {
 
     // How it ended.
     Rebooted,
+    Upgraded,
+    JobFailed,
+    VerifyFailed,
     Released,
     NodeNotFound,
     NodeDeleted,
@@ -65,10 +73,9 @@ pub enum Reason {
 
     // A RebootPolicy's state while nothing blocks all its nodes.
     Idle,
-
     Rolling,
-
     Waiting,
+    Blocked,
 }
 
 impl Reason {
