@@ -54,6 +54,8 @@ pub const PAUSED: &str = "keelson.dev/paused";
 
 /// NodeReboot label: the operator made this request, and withdraws it when the need goes.
 pub const AUTOMATIC: &str = "keelson.dev/automatic";
+/// NodeReboot label: the operator made this request because a NodeUpgrade was due.
+pub const FOR_UPGRADE: &str = "keelson.dev/for-upgrade";
 /// NodeReboot annotation: hand the drained node back.
 pub const RELEASED: &str = "keelson.dev/released";
 /// NodeAgent annotation: a person gave up on the named turn although its order was claimed.

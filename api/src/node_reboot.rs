@@ -200,7 +200,7 @@ pub struct Turn {
     /// UIDs of the Deployments whose pods are evicted without a replacement.
     #[serde(rename = "unsurged", skip_serializing_if = "Vec::is_empty")]
     pub surges_given_up: Vec<String>,
-    /// The boot that the order ends.
+    /// The boot that the order ends, or in which an upgrade's Job is about to start.
     #[serde(rename = "bootID", skip_serializing_if = "Option::is_none")]
     pub boot_id: Option<String>,
     /// The triggers that asked for the reboot, and must stop asking after it.

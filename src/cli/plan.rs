@@ -1,6 +1,6 @@
 //! `keelson plan`.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -8,7 +8,7 @@ use keelson_api::{
     NodeReboot,
     node_agent::Need,
     node_reboot::NodeRebootSpec,
-    values::{show_duration, stored_time},
+    values::stored_time,
 };
 use serde::Serialize;
 
@@ -21,19 +21,16 @@ use crate::{
     cluster::{lease, meta::Meta},
     operator,
     reboot::{
-        commands::plan::{self, ClusterPods, Planner, PodOutcome, PodPlan},
+        commands::plan::{ClusterPods, Planner, PodOutcome, PodPlan},
         model::reasons::Reason,
         schedule::{
+            estimate::{self, Estimate},
             fleet::Fleet,
             pass::Pass,
             queue::{QueueEntry, QueueState},
         },
     },
-    text::counted,
 };
-
-/// For a policy with no finished reboot on record.
-const ASSUMED_TURN: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct PlanOptions {
@@ -67,6 +64,9 @@ struct NodePlan {
     policy: Option<String>,
     /// What keeps it from starting, besides the queue.
     held_by: Option<String>,
+    /// The NodeUpgrade that its turn runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    upgrade: Option<String>,
     pods: Vec<PodPlan>,
 }
 
@@ -98,15 +98,17 @@ pub async fn run(cluster_options: &ClusterOptions, options: PlanOptions) -> Resu
     let under_way = fleet.requests.iter().filter(|request| request.turn().is_some()).map(|request| (request, None));
     let mut turns: Vec<_> = under_way.chain(queue.iter().map(|entry| (entry.request, held_by(entry)))).collect();
     turns.retain(|(request, _)| named.is_empty() || named.contains(&request.spec.node_name));
+    let Estimate { end: estimated_finish, basis: estimate_basis } = estimate::of(&pass, turns.iter().map(|(request, _)| &***request));
     let plans = stream::iter(turns).map(async |(request, held_by)| {
         let name = request.spec.node_name.clone();
         let policy = fleet.policies.governing(fleet.node_of(request)).policy.name().map(Into::into);
-        planner.plan(&fleet, request, pods_on(&name)).await.map(|pods| NodePlan { name, policy, held_by, pods })
+        let due = fleet.node_of(request).and_then(|node| pass.node_state(node).upgrade_for(request));
+        let upgrade = if request.is_waiting() { due.map(|(it, _)| &it.reference) } else { request.upgrade() }.map(|it| it.name.clone());
+        planner.plan(&fleet, request, pods_on(&name)).await.map(|pods| NodePlan { name, policy, held_by, upgrade, pods })
     });
     let mut nodes: Vec<NodePlan> = plans.buffered(8).try_collect().await?;
     cluster_pods.find_room(nodes.iter_mut().map(|node| &mut node.pods));
 
-    let (estimated_finish, estimate_basis) = estimate(&pass, &nodes);
     let plan = RollPlan { nodes, estimated_finish, estimate_basis };
     match options.output {
         OutputFormat::Json => output::print_json(&plan),
@@ -121,7 +123,10 @@ fn suppose_requests(fleet: &mut Fleet, named: &[String]) {
     let queue = pass.queue();
     let has_request =
         |node: &str| pass.busy.contains_key(node) || queue.iter().any(|entry| entry.node_state.node.name() == node);
-    let is_in_need = |node: &str| pass.node_state(&fleet.nodes[node]).need() == Some(Need::Required);
+    let is_in_need = |node: &str| {
+ let node_state = pass.node_state(&fleet.nodes[node]);
+ node_state.need() == Some(Need::Required) || node_state.due_upgrades().next().is_some()
+ };
     let is_anything_due = fleet.nodes.keys().any(|node| has_request(node) || is_in_need(node));
     let is_asked =
         |node: &&String| if named.is_empty() { !is_anything_due || is_in_need(node) } else { named.contains(node) };
@@ -144,23 +149,6 @@ fn held_by(entry: &QueueEntry) -> Option<String> {
         QueueState::SetBack => entry.request.status.as_ref().map(|status| status.message.clone()),
         _ => None,
     }
-}
-
-/// That of the policy which ends last.
-fn estimate(pass: &Pass, nodes: &[NodePlan]) -> (Option<Timestamp>, String) {
-    let (mut turns, pools) = (BTreeMap::new(), pass.pools());
-    for node in nodes {
-        let policy = pass.fleet.policies.governing(pass.fleet.nodes.get(&node.name).map(Arc::as_ref)).policy;
-        turns.entry(policy.uid()).or_insert((policy, 0)).1 += 1;
-    }
-    let ends = turns.into_values().map(|(policy, turns)| {
-        let (at_once, _) = policy.limits(pools.get(policy.uid()).map_or(0, |pool| pool.counts.nodes));
-        let (each, source) =
-            pass.typical_turn(policy).map_or((ASSUMED_TURN, "assumed"), |typical| (typical, "the median on record"));
-        let end = plan::finish(policy, turns, at_once, each, stored_time(pass.now).0);
-        (end, format!("{} of {} each ({source}), {at_once} at a time", counted(turns, "turn"), show_duration(each)))
-    });
-    ends.max().unwrap_or_default()
 }
 
 fn describe(pod: &PodPlan) -> String {
@@ -189,6 +177,7 @@ fn print(plan: &RollPlan) {
             node.policy.as_deref().map_or("no policy".into(), |name| format!("policy {name}"))
         ));
         node.held_by.iter().for_each(|blocker| output::print(format!("   held: {blocker}")));
+        node.upgrade.iter().for_each(|upgrade| output::print(format!("   runs NodeUpgrade {upgrade}")));
         let pod_row = |pod: &PodPlan| {
             row([
                 "",

@@ -57,4 +57,8 @@ impl Write {
     pub fn delete<K: Resource<DynamicType = ()>>(object: &K) -> Self {
         Self { verb: Verb::Delete, target: ResourceRef::of(object), body: json!({"uid": object.meta().uid}) }
     }
+
+    pub fn delete_if_unchanged<K: Resource<DynamicType = ()>>(seen: &K) -> Self {
+        Self { body: json!({"uid": seen.meta().uid, "resourceVersion": seen.meta().resource_version}), ..Self::delete(seen) }
+    }
 }

@@ -2,6 +2,7 @@
 //!
 //! [`filter`] says whether a pod stays, must go, or blocks the drain. [`strategy`] chooses between eviction and surge.
 
+pub mod deferral;
 pub mod filter;
 pub mod owners;
 pub mod strategy;

@@ -8,9 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::{
     model::{ledger::Ledger, objects::Node, policy::Policies, templates::JobTemplates, upgrade::Upgrades, verify::Verifier},
-    schedule::fleet::Fleet,
+    schedule::{fleet::Fleet, pass::Pass, queue::{QueueEntry, QueueState}},
 };
-use crate::cluster::meta::Meta;
+use crate::{cluster::meta::Meta, testing::NOW};
 
 fn object<K: DeserializeOwned>(name: &str, mut body: Value) -> K {
     body["metadata"] = json!({"name": name, "uid": format!("uid-{name}")});
@@ -57,3 +57,14 @@ pub fn give_slots(fleet: &mut Fleet, nodes: &[String]) {
     let slots: Map<_, _> = nodes.iter().map(|name| (format!("uid-{name}"), slot(name))).collect();
     fleet.ledger = Ledger(Some(object("cluster", json!({"spec": {"slots": slots}}))));
 }
+
+/// Of each entry in the queue.
+pub fn states(fleet: &Fleet) -> Vec<&'static str> {
+        let reason = |entry: &QueueEntry| match &entry.state {
+            QueueState::Starts => "Starts",
+            QueueState::Held(blocker) => blocker.reason.into(),
+            QueueState::SetBack => "SetBack",
+            QueueState::Undecided => "Undecided",
+        };
+        Pass::new(fleet, NOW).queue().iter().map(reason).collect()
+    }

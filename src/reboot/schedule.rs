@@ -5,6 +5,8 @@
 
 pub mod actions;
 pub mod blockers;
+pub mod canary;
+pub mod estimate;
 pub mod events;
 pub mod fleet;
 pub mod gates;
@@ -12,8 +14,13 @@ pub mod housekeeping;
 pub mod idle_nodes;
 pub mod limits;
 pub mod needs;
+pub mod notice;
 pub mod pass;
 pub mod pdb_usage;
 pub mod policy_status;
 pub mod queue;
+pub mod roll_order;
+pub mod silences;
 pub mod soft_taint;
+pub mod tasks;
+pub mod upgrade_status;

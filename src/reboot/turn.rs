@@ -8,6 +8,8 @@
 //!                           `> Drained ---^
 //! ```
 //!
+//! An upgrade's Job runs at the end of Evicting. If no reboot follows, the turn goes straight on to Booted.
+//!
 //! Start at [`next`], and then read `stages`, which lists the checks of each stage in order.
 
 mod active;
@@ -19,6 +21,7 @@ mod evict;
 mod executor;
 mod fence;
 mod hooks;
+mod jobs;
 mod local_traffic;
 mod marking;
 mod order;
@@ -34,19 +37,29 @@ pub mod teardown;
 #[cfg(test)]
 mod tests;
 pub mod traces;
+mod upgrade;
 mod view;
 
 use keelson_api::{NodeReboot, marks, node_reboot::Outcome};
 
 use self::active::ActiveTurn;
 pub use self::{
+    drain::dead_kubelet_advice,
     step::Step,
     view::{MarkHistory, NodeObjects, NodeView, ViewError},
 };
 pub use super::{drain::workloads::NodeWorkloads, model::clock::Clock};
-use crate::{cluster::meta::Meta, reboot::model::reasons::Reason};
+use crate::{cluster::meta::Meta, reboot::model::{reasons::Reason, record}};
 
 pub fn next(view: &NodeView) -> Step {
+    let mut step = decide(view);
+    if let Step::Report { request, status, .. } = &mut step {
+        record::complete(request, status, view.clock.now);
+    }
+    step
+}
+
+fn decide(view: &NodeView) -> Step {
     let objects = &view.objects;
     let strays = traces::strays(objects);
     let postponed = teardown::postponed(view);
@@ -71,7 +84,7 @@ pub fn next(view: &NodeView) -> Step {
 impl ActiveTurn<'_> {
     fn next(self) -> Step {
         let objects = &self.view.objects;
-        if let Some(step) = self.catch_up_with_order() {
+        if let Some(step) = self.catch_up_with_upgrade().or_else(|| self.catch_up_with_order()) {
             return step;
         }
         if let Some(ending) = &self.turn.ending {

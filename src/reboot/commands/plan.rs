@@ -1,6 +1,6 @@
 //! What a turn would do to each pod, by the turn's own decisions. It changes nothing.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
@@ -23,7 +23,8 @@ use crate::{
     reboot::{
         controller::related_pods::{CachedObjects, RelatedPods},
         drain::{
-            filter::{self},
+            deferral::Deferral,
+            filter,
             strategy::{PodDecision, Strategy, StrategyPicker},
         },
         model::{
@@ -148,16 +149,16 @@ impl<'a> Planner<'a> {
         if let Some((_, error)) = workloads.unread.pop_first() {
             return Err(error);
         }
-        Ok(plan(&view.picker(&workloads, None), view.policy(), view.evicts_for(request)))
+        Ok(plan(&view.picker(&workloads, None), view.policy(), view.evicts_for(request), Deferral::of(request, view.policy(), view.clock.now)))
     }
 }
 
-fn plan(picker: &StrategyPicker, policy: &Policy, evicts: bool) -> Vec<PodPlan> {
+fn plan(picker: &StrategyPicker, policy: &Policy, evicts: bool, deferral: Option<Deferral>) -> Vec<PodPlan> {
     let workloads = picker.workloads;
     // By budget UID, and by Deployment UID.
     let (mut evicted, mut surged): (BTreeMap<&str, i64>, Vec<String>) = Default::default();
     let mut outcome_of = |pod: &Arc<Pod>| -> (PodOutcome, String) {
-        if let Some(blocker) = filter::blocker(pod, policy) {
+        if let Some(blocker) = filter::blocker(pod, policy).or_else(|| deferral.as_ref()?.blocker(pod)) {
             return (PodOutcome::Blocked, blocker);
         }
         if !evicts {
@@ -294,33 +295,5 @@ impl ClusterPods {
                 }
             }
         }
-    }
-}
-
-/// When this many turns would be over, `at_once` at a time and within the policy's calendar.
-pub fn finish(policy: &Policy, turns: usize, at_once: usize, each: Duration, mut time: Timestamp) -> Option<Timestamp> {
-    for _ in 0..turns.div_ceil(at_once.max(1)) {
-        time = policy.calendar.next_open(time)?;
-        if let Some(closes) = policy.calendar.closes_too_soon(time, each) {
-            time = policy.calendar.next_open(closes)?;
-        }
-        time = time.checked_add(each).ok()?;
-    }
-    Some(time)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::reboot::fixtures::policy;
-
-    #[test]
-    fn turns_that_do_not_fit_tonight_finish_tomorrow() {
-        let nightly = Policy::parse(policy("p", json!({"windows": [{"start": "22:00", "duration": "1h"}]})));
-        let at = |text: &str| text.parse::<Timestamp>().unwrap();
-        let end = |turns| finish(&nightly, turns, 2, Duration::from_secs(25 * 60), at("2027-01-01T12:00:00Z"));
-        assert_eq!([end(4), end(5)], [Some(at("2027-01-01T22:50:00Z")), Some(at("2027-01-02T22:25:00Z"))]);
     }
 }

@@ -30,7 +30,7 @@ use crate::{
             events,
             fleet::Fleet,
             gates::is_polled,
-            housekeeping::Housekeeping,
+            tasks::Housekeeping,
             idle_nodes::IdleNodes,
             pass::Pass,
             pdb_usage::{self, PdbUsage},

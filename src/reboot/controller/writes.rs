@@ -17,7 +17,7 @@ use crate::{
         model::objects::Node,
         schedule::{
             events,
-            housekeeping::{self, Housekeeping},
+            tasks::{self, Housekeeping},
         },
         turn::{Step, patches},
     },
@@ -91,12 +91,12 @@ pub async fn task(cluster: &Cluster, task: Housekeeping) -> WriteResult {
         }
     }
     let now = Timestamp::now();
-    let written = send(cluster, housekeeping::write_of(&task, now)).await?;
+    let written = send(cluster, tasks::write_of(&task, now)).await?;
     let events = match task {
         Housekeeping::Announce { event, .. } => vec![event],
         Housekeeping::Report { events, .. } => events,
         Housekeeping::FailForMissingNode(request) => {
-            events::for_change(&request, &housekeeping::failed_for_missing_node(&request, now))
+            events::for_change(&request, &tasks::failed_for_missing_node(&request, now))
         }
         Housekeeping::ReportPolicy { event, .. } => event.into_iter().collect(),
         _ => Vec::new(),

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use keelson_api::{
     marks,
     node_reboot::{BlockedPod, BudgetRef},
+    node_upgrade::JOBS_NAMESPACE,
     peers::Peer,
     values::stored_time,
 };
@@ -49,6 +50,8 @@ pub struct PodFilter<'a> {
     /// The UIDs of the pods that were on the node at its cordon. `None` until they are on record.
     pub at_cordon: Option<&'a [String]>,
     pub arrivals: &'a Arrivals,
+    /// The turn whose Jobs' pods stay, so that their logs do.
+    pub turn: Option<&'a str>,
 }
 
 /// Shows that a controller puts pods on a cordoned node, when neither its kind nor its pods say so.
@@ -85,7 +88,7 @@ impl Arrivals {
 impl PodFilter<'_> {
     pub fn action(&self, pod: &Pod) -> PodAction {
         let orphaned_daemon = pod.daemon_set().is_some() && self.owner(pod).is_some_and(|owner| owner.gone);
-        if pod.is_mirror() || self.came_back(pod) {
+        if pod.is_mirror() || self.came_back(pod) || self.is_of_own_job(pod) {
             PodAction::Stays
         } else if pod.is_finished() {
             // Nothing runs in it, so a finalizer that keeps its record around is not worth waiting for.
@@ -105,6 +108,11 @@ impl PodFilter<'_> {
         }
     }
 
+    /// Only who may run Jobs on any node can make a pod in that namespace.
+    fn is_of_own_job(&self, pod: &Pod) -> bool {
+        pod.namespace() == JOBS_NAMESPACE && self.turn.is_some_and(|turn| marks::label(&pod.metadata, marks::TURN) == Some(turn))
+    }
+
     fn is_spared(&self, pod: &Pod) -> bool {
         let (key, value) = marks::REBOOT_CONTROLLER_POD;
         self.spare_operator_in == Some(pod.namespace()) && marks::label(&pod.metadata, key) == Some(value)
@@ -113,7 +121,7 @@ impl PodFilter<'_> {
     /// A replacement that landed on the cordoned node. Evicting it would only bring the next.
     pub fn came_back(&self, pod: &Pod) -> bool {
         let would_return = self.returns(pod) || self.arrivals.keeps_coming(pod);
-        would_return && !self.was_at_cordon(pod) && pod.daemon_set().is_none() && !self.is_spared(pod)
+        would_return && !self.was_at_cordon(pod) && pod.daemon_set().is_none() && !self.is_spared(pod) && !self.is_of_own_job(pod)
     }
 
     /// Without a record, every pod may have been.
@@ -244,6 +252,7 @@ mod tests {
             spare_operator_in: Some("ours"),
             at_cordon: Some(&first),
             arrivals: &Arrivals::default(),
+ turn: None,
         };
         filter.action(&serde_json::from_value(pod).unwrap())
     }
@@ -309,7 +318,7 @@ mod tests {
             let (at_cordon, mut arrivals) = (["0", "1", "2"].map(String::from), Arrivals::default());
             looks.iter().for_each(|look| arrivals.note(&Vec::from_iter(look.iter().map(pod)), &at_cordon));
             let owners = [("owner".into(), Owner { pinned, ..Owner::default() })].into();
-            let filter = PodFilter { owners: &owners, protect_unmanaged: false, wait_for: None, spare_operator_in: None, at_cordon: Some(&at_cordon), arrivals: &arrivals };
+            let filter = PodFilter { owners: &owners, protect_unmanaged: false, wait_for: None, spare_operator_in: None, at_cordon: Some(&at_cordon), arrivals: &arrivals, turn: None };
             for pod in [(0, false), (1, true), (2, false)].iter().map(pod) {
                 proptest::prop_assert!(filter.action(&pod) != PodAction::Stays && filter.forbids_reboot(&pod));
             }

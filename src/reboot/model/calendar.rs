@@ -75,6 +75,14 @@ impl ParsedWindow {
 }
 
 impl Calendar {
+    /// Without the parts that a request passes over.
+    pub fn heeding(&self, windows: bool, freezes: bool) -> Self {
+        Self {
+            windows: if windows { self.windows.clone() } else { Vec::new() },
+            freezes: if freezes { self.freezes.clone() } else { Vec::new() },
+        }
+    }
+
     pub fn freeze_at(&self, time: Timestamp) -> Option<&ParsedFreeze> {
         self.freezes
             .iter()

@@ -8,7 +8,7 @@ use keelson_api::{
     node_reboot::{Phase, Stage},
     values::stored_time,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::objects::{MAINTENANCE_CONDITIONS, MAINTENANCE_REASON, MaintenanceCondition, Node};
 use crate::cluster::{
@@ -30,7 +30,7 @@ pub fn write(node: &Node, request: Option<&NodeReboot>, now: Timestamp) -> Optio
     let wanted = request.filter(|it| it.is_for_node(node.uid())).and_then(|it| Some((it, wanted(it, node)?)));
     let change = |(index, kind): (usize, &&str)| match (node.status.maintenance[index], wanted) {
         (MaintenanceCondition::Foreign, _) | (MaintenanceCondition::Absent, None) => None,
-        (MaintenanceCondition::Ours(_), None) => Some(json!({"type": kind, "$patch": "delete"})),
+        (MaintenanceCondition::Ours(_), None) => Some(deletion(kind)),
         (present, Some((request, holds))) => (present != MaintenanceCondition::Ours(holds[index])).then(|| {
             json!({
                 "type": kind,
@@ -42,11 +42,24 @@ pub fn write(node: &Node, request: Option<&NodeReboot>, now: Timestamp) -> Optio
         }),
     };
     let changes = Vec::from_iter(MAINTENANCE_CONDITIONS.iter().enumerate().filter_map(change));
-    (!changes.is_empty()).then(|| Write {
+    (!changes.is_empty()).then(|| patch(node, changes))
+}
+
+pub fn removal(node: &Node) -> Write {
+    let own = MAINTENANCE_CONDITIONS.iter().zip(node.status.maintenance).filter(|(_, it)| matches!(it, MaintenanceCondition::Ours(_)));
+    patch(node, own.map(|(kind, _)| deletion(kind)).collect())
+}
+
+fn deletion(kind: &str) -> Value {
+    json!({"type": kind, "$patch": "delete"})
+}
+
+fn patch(node: &Node, changes: Vec<Value>) -> Write {
+    Write {
         verb: Verb::StrategicMerge,
         target: ResourceRef::of(node).subresource("status"),
         body: json!({"metadata": {"resourceVersion": node.metadata.resource_version}, "status": {"conditions": changes}}),
-    })
+    }
 }
 
 pub fn has_conditions(node: &Node) -> bool {

@@ -9,7 +9,9 @@ use keelson_api::{marks, reboot_ledger::Slot};
 
 use super::{
     fleet::Fleet,
-    housekeeping::{self, Housekeeping},
+    housekeeping,
+    tasks::Housekeeping,
+    upgrade_status,
     pass::Pass,
     policy_status,
     queue::{QueueEntry, QueueState},
@@ -18,7 +20,7 @@ use super::{
 use crate::{
     cluster::meta::Meta,
     reboot::{
-        model::{objects::Node, policy::Policy},
+        model::{objects::Node, policy::Policy, upgrade::Upgrades},
         schedule::pdb_usage::PdbUsage,
     },
 };
@@ -46,6 +48,7 @@ impl Actions {
         mut new_turn: impl FnMut() -> Option<String>,
     ) -> Self {
         let mut housekeeping = policy_status::housekeeping(pass, queue);
+        housekeeping.extend(upgrade_status::housekeeping(pass, queue));
         housekeeping
             .extend(housekeeping::housekeeping(pass, queue).into_iter().chain(soft_taint::housekeeping(pass, queue)));
         housekeeping.sort_by_key(|task| (task.node().is_some(), !task.comes_before_turns()));
@@ -78,7 +81,8 @@ impl Actions {
 pub struct FleetContext {
     /// The control plane, and enough other nodes to show whether there are any.
     pub nodes: Vec<Arc<Node>>,
-    /// Each one's UID and generation, and whether it is paused.
+    pub upgrades: Upgrades,
+    /// Of each policy and upgrade: its UID and generation, and whether it is paused or stalled.
     policies: Vec<(String, Option<i64>, bool)>,
     failed_turns: Vec<String>,
 }
@@ -88,9 +92,11 @@ impl FleetContext {
         let (members, workers): (Vec<_>, Vec<_>) = fleet.nodes.values().partition(|node| node.is_control_plane());
         let some = |is_available| workers.iter().filter(move |node| node.is_available() == is_available).take(2);
         let nodes = members.iter().chain(some(true).chain(some(false)).take(2)).map(|node| Arc::clone(node)).collect();
-        let version = |policy: &Policy| (policy.uid().into(), policy.source.metadata.generation, policy.is_paused());
+        let version = |policy: &Policy| (policy.uid().into(), policy.source.metadata.generation, policy.is_paused() || !policy.errors.is_empty());
+        let upgrades = fleet.upgrades.declared.iter().map(|it| (it.source.uid().into(), it.source.metadata.generation, it.is_active()));
         let failed_turns = fleet.ledger.failures().map(|(turn, _)| turn.clone()).collect();
-        Self { nodes, policies: fleet.policies.declared.iter().map(version).collect(), failed_turns }
+        let policies = fleet.policies.declared.iter().map(version).chain(upgrades).collect();
+        Self { nodes, upgrades: fleet.upgrades.clone(), policies, failed_turns }
     }
 
     /// While two workers are available, it matters to no turn which they are.

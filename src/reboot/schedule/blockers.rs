@@ -7,6 +7,7 @@ use keelson_api::{
     NodeAgent, NodeReboot, marks,
     node_agent::Need,
     node_reboot::{Action, Ignore},
+    node_upgrade::RebootAfterUpgrade,
     reboot_policy::Mode,
 };
 
@@ -21,6 +22,8 @@ use crate::{
             policy::{Policy, PolicyMatch},
             quorum::ControlPlane,
             reasons::Reason,
+            upgrade::{Upgrade, UpgradeNeed, Upgrades},
+            verify::VerifyResults,
         },
     },
     text::{counted, some_of},
@@ -54,6 +57,8 @@ pub struct NodeState<'a> {
     pub other_tool: Option<&'a OtherTool>,
     pub ledger: &'a Ledger,
     pub control_plane: &'a ControlPlane,
+    pub upgrades: &'a Upgrades,
+    pub verify_results: Option<&'a VerifyResults>,
     pub now: Timestamp,
 }
 
@@ -164,17 +169,28 @@ impl<'a> NodeState<'a> {
     /// What stops a turn from starting, but is no reason to undo one.
     pub fn blocker_at_start(&self, request: &NodeReboot) -> Option<Blocker> {
         let name = self.node.name();
+        let is_unknown = |it: &&Upgrade| it.is_active() && self.upgrade_need(it) == Some(UpgradeNeed::Unknown);
+        if let Some(upgrade) = self.upgrades.declared.iter().find(is_unknown).filter(|_| request.is_automatic()) {
+            let message = format!("it is not known yet whether NodeUpgrade {} is due on {name}", upgrade.name());
+            return Some(Blocker::node(Reason::Queued, message));
+        }
         if request.is_automatic() && !self.node.status.ready {
             let message = format!("{name} is not Ready; it waits until it is, or for `keelson reboot {name}`");
             return Some(Blocker::node(Reason::NodeNotReady, message));
         }
         let absence = || self.agent_absence().map(|message| Blocker::node(Reason::NoAgent, message));
+        let upgrade = self.upgrade_for(request);
+        if upgrade.is_some_and(|(_, reboot)| reboot == RebootAfterUpgrade::Never) {
+            // Whoever holds an inhibitor may be at work on the host's packages.
+            return self.host_blocker().filter(|it| it.reason == Reason::ShutdownInhibited && self.agent_absence().is_none());
+        }
         if let Some(blocker) =
             absence().or_else(|| self.host_blocker()).filter(|_| request.spec.action == Action::Reboot)
         {
             return Some(blocker);
         }
-        let unsure = self.needs().filter(|needs| request.is_automatic() && needs.overall() == Need::Unknown)?;
+        let rests_on_agent = request.is_automatic() && upgrade.is_none_or(|(_, reboot)| reboot != RebootAfterUpgrade::Always);
+        let unsure = self.needs().filter(|needs| rests_on_agent && needs.overall() == Need::Unknown)?;
         Some(Blocker::node(
             Reason::NeedUnknown,
             format!("the agent cannot tell whether {name} needs a reboot: {}", unsure.agent_message()),
@@ -216,7 +232,7 @@ impl<'a> NodeState<'a> {
         Some(format!("{} has no running agent: {why}; check its keelson-agent pod", self.node.name()))
     }
 
-    fn quorum(&self) -> Option<Blocker> {
+    pub fn quorum(&self) -> Option<Blocker> {
         let allows_outage = self.policy_match.policy.spec().allow_control_plane_outage;
         let blocker =
             (self.node.is_control_plane() && !allows_outage).then(|| self.control_plane.blocker(self.node))?;
@@ -225,6 +241,20 @@ impl<'a> NodeState<'a> {
 
     /// Why the operator does not ask for a reboot of its own accord, whatever the agent reports.
     pub fn why_not_automatic(&self) -> Option<String> {
+        let name = self.node.name();
+        self.why_no_turn().or_else(|| {
+            self.is_quarantined().then(|| {
+                format!("{name} still asks for a reboot after its last one; fix the trigger, or run `keelson reboot {name}`")
+            })
+        })
+    }
+
+    fn is_quarantined(&self) -> bool {
+        self.agent.is_some_and(|agent| agent.spec.quarantined_boot_id.as_deref() == Some(self.node.boot_id()))
+    }
+
+    /// Why it asks for no turn of any kind.
+    pub fn why_no_turn(&self) -> Option<String> {
         let (policy, name) = (self.policy_match.policy, self.node.name());
         if let Some(other_tool) = self.other_tool.filter(|other_tool| other_tool.is_lasting) {
             return Some(other_tool.to_string());
@@ -236,11 +266,6 @@ impl<'a> NodeState<'a> {
             return Some(format!("{} only observes", policy.label()));
         }
         let spec = &self.agent?.spec;
-        if spec.quarantined_boot_id.as_deref() == Some(self.node.boot_id()) {
-            return Some(format!(
-                "{name} still asks for a reboot after its last one; fix the trigger, or run `keelson reboot {name}`"
-            ));
-        }
         if self.ledger.failures_under(policy.uid()).any(|failure| failure.node_uid == self.node.uid()) {
             return Some(format!("its last turn failed; {} lets it try again", policy.resume_command()));
         }
@@ -249,11 +274,55 @@ impl<'a> NodeState<'a> {
     }
 
     pub fn needs(&self) -> Option<Needs<'a>> {
-        Needs::of(self.node, self.agent, self.policy_match.policy)
+        Needs::of(self.node, self.agent, self.policy_match.policy, self.now)
     }
 
     pub fn need(&self) -> Option<Need> {
         self.needs().map(|needs| needs.overall())
+    }
+
+    pub fn upgrade_need(&self, upgrade: &Upgrade) -> Option<UpgradeNeed<'a>> {
+        upgrade.need(self.node, self.agent, self.verify_results, self.now)
+    }
+
+    /// In the order in which they run.
+    pub fn due_upgrades(&self) -> impl Iterator<Item = &'a Upgrade> + use<'a> {
+        let node_state = *self;
+        let is_due = move |it: &&Upgrade| it.is_active() && node_state.upgrade_need(it) == Some(UpgradeNeed::Due);
+        self.upgrades.declared.iter().filter(is_due)
+    }
+
+    /// The upgrade that this request's turn would run, and whether it would reboot after it.
+    ///
+    /// A person who passes over the policy's waits gets the reboot that they asked for, and no more.
+    pub fn upgrade_for(&self, request: &NodeReboot) -> Option<(&'a Upgrade, RebootAfterUpgrade)> {
+        let spec = &request.spec;
+        let is_plain = spec.ignore.is_empty() && spec.ignore_gates.is_empty() && spec.ignore_waits.is_empty();
+        let upgrade = self.due_upgrades().next().filter(|_| spec.action == Action::Reboot && is_plain)?;
+        let is_reboot_due = self.need() == Some(Need::Required) && self.agent_absence().is_none();
+        let reboot = match upgrade.spec().reboot {
+            _ if !request.is_automatic() => RebootAfterUpgrade::Always,
+            RebootAfterUpgrade::Never if is_reboot_due && !self.is_quarantined() => RebootAfterUpgrade::IfRequired,
+            reboot => reboot,
+        };
+        self.why_no_turn().is_none().then_some((upgrade, reboot))
+    }
+
+    /// Why the operator asks for a turn, if it does.
+    pub fn cause_for_turn(&self) -> Option<String> {
+        let reboot = self.needs().filter(|needs| needs.overall() == Need::Required && !self.is_quarantined());
+        let upgrade = self.due_upgrades().next().map(|upgrade| format!("NodeUpgrade {} is due", upgrade.name()));
+        let causes = Vec::from_iter(upgrade.into_iter().chain(reboot.map(|needs| needs.cause().into())));
+        (!causes.is_empty() && self.why_no_turn().is_none()).then(|| causes.join(", and "))
+    }
+
+    /// The next moment at which time alone gives the node a need.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        let upgrades = self.upgrades.declared.iter().filter_map(|upgrade| match self.upgrade_need(upgrade)? {
+            UpgradeNeed::Done(again) => again,
+            _ => None,
+        });
+        upgrades.chain(self.needs().and_then(|needs| needs.overdue_at)).filter(|at| *at > self.now).min()
     }
 
     /// Why one of the operator's own requests no longer stands.
@@ -261,7 +330,15 @@ impl<'a> NodeState<'a> {
         if !request.is_automatic() {
             return None;
         }
-        let need_gone = self.need() == Some(Need::NotRequired);
+        let may_be_due = |upgrade: &Upgrade| {
+            upgrade.is_active() && matches!(self.upgrade_need(upgrade), Some(UpgradeNeed::Due | UpgradeNeed::Unknown))
+        };
+        if self.upgrades.declared.iter().any(may_be_due) {
+            return self.why_no_turn();
+        }
+        // A request for an upgrade must not become a reboot, nor wait for an agent that the node does not have.
+        let was_for_upgrade = marks::label(&request.metadata, marks::FOR_UPGRADE).is_some();
+        let need_gone = self.need() == Some(Need::NotRequired) || (was_for_upgrade && self.need() != Some(Need::Required));
         self.why_not_automatic().or_else(|| need_gone.then(|| format!("{} no longer needs a reboot", self.node.name())))
     }
 }

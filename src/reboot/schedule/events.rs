@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ObjectReference};
 use keelson_api::{
-    NodeReboot, RebootPolicy,
+    NodeReboot, RebootPolicy, marks,
     node_agent::Need,
     node_reboot::{Action, BlockedPod, NodeRebootStatus, Phase},
     reboot_policy::RebootPolicyStatus,
@@ -51,9 +51,10 @@ pub fn for_change(request: &NodeReboot, after: &NodeRebootStatus) -> Vec<Pending
             Some((true, RebootEventReason::RebootFailed))
         }
         (before, after, _) if before == after => None,
-        (Phase::Rebooting, Phase::Draining, _) => Some((true, RebootEventReason::RebootBlocked)),
+        (Phase::Rebooting, Phase::Draining | Phase::Upgrading, _) => Some((true, RebootEventReason::RebootBlocked)),
         (_, Phase::Draining, _) => Some((false, RebootEventReason::DrainStarted)),
         (_, Phase::Drained, _) => Some((false, RebootEventReason::Drained)),
+        (_, Phase::Upgrading, _) => Some((false, RebootEventReason::UpgradeStarted)),
         (_, Phase::Rebooting, _) => Some((false, RebootEventReason::RebootStarted)),
         (_, Phase::Recovering, _) => None,
         (_, Phase::Succeeded, Action::Reboot) => Some((false, RebootEventReason::RebootSucceeded)),
@@ -73,7 +74,7 @@ pub fn for_change(request: &NodeReboot, after: &NodeRebootStatus) -> Vec<Pending
     let new_reason = before.is_none_or(|before| before.reason != after.reason);
     let reason = Reason::of(&after.reason);
     let set_back =
-        matches!(reason, Some(Reason::PodsBlock | Reason::DrainTimedOut | Reason::HookTimedOut | Reason::HookFailed));
+        matches!(reason, Some(Reason::PodsBlock | Reason::DrainTimedOut | Reason::HookTimedOut | Reason::HookFailed | Reason::JobFailed));
     let host_objects = request.turn().is_some()
         && request.phase() == after.phase
         && matches!(reason, Some(Reason::NoAgent | Reason::ShutdownInhibited | Reason::CannotReboot));
@@ -96,7 +97,7 @@ fn arrival(request: &NodeReboot, about: &[ObjectReference]) -> PendingEvent {
         Action::Reboot if request.is_automatic() => PendingEvent::normal(
             vec![request.object_ref(&())],
             RebootEventReason::RebootRequired,
-            format!("{node} needs a reboot{why}"),
+            format!("{node} needs {}{why}", if marks::label(&request.metadata, marks::FOR_UPGRADE).is_some() { "an upgrade" } else { "a reboot" }),
         ),
         Action::Reboot => PendingEvent::normal(
             about.into(),
@@ -232,10 +233,10 @@ pub fn for_policy(policy: &RebootPolicy, after: &RebootPolicyStatus) -> Option<P
         Reason::TooManyUnavailable | Reason::MissingRights => {
             Some(PendingEvent::warning(about, RebootEventReason::RebootBlocked, message))
         }
-        Reason::Paused | Reason::Frozen | Reason::OutsideWindow | Reason::WindowTooShort | Reason::GateClosed => {
+        Reason::Paused | Reason::Frozen | Reason::OutsideWindow | Reason::WindowTooShort | Reason::GateClosed | Reason::WaitingForPolicy | Reason::WaitingForCanary => {
             Some(PendingEvent::normal(about, RebootEventReason::RebootBlocked, message))
         }
-        Reason::Idle | Reason::Rolling | Reason::Waiting if matches!(was, Some(Reason::Halted | Reason::Paused)) => {
+        Reason::Idle | Reason::Rolling | Reason::Waiting | Reason::Blocked if matches!(was, Some(Reason::Halted | Reason::Paused)) => {
             Some(PendingEvent::normal(about, RebootEventReason::Resumed, "nodes may be drained and rebooted again"))
         }
         _ => None,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use keelson_api::{NodeAgent, NodeReboot};
+use keelson_api::{NodeAgent, NodeReboot, node_reboot::Action};
 
 use super::{gates::GateState, pdb_usage::PdbUsage};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     disruption::{pod::Pod, surge::surged_by},
     reboot::{
         compat::other_tools::OtherToolsByNode,
-        model::{ledger::Ledger, objects::Node, policy::Policies, quorum::ControlPlane, reasons::Reason},
+        model::{ledger::Ledger, objects::Node, policy::Policies, quorum::ControlPlane, reasons::Reason, upgrade::Upgrades, verify::VerifyResults},
     },
 };
 
@@ -30,6 +30,9 @@ pub struct Fleet {
     /// Oldest first.
     pub requests: Vec<Arc<NodeReboot>>,
     pub policies: Policies,
+    pub upgrades: Upgrades,
+    /// By node.
+    pub verify_results: BTreeMap<String, Arc<VerifyResults>>,
     pub ledger: Ledger,
     /// Set while the operator lacks a right that a turn would need.
     pub missing_rights: Option<String>,
@@ -68,6 +71,8 @@ impl Fleet {
             agents,
             requests,
             policies,
+            upgrades: Upgrades::default(),
+            verify_results: BTreeMap::new(),
             ledger,
             missing_rights,
             surged,
@@ -91,6 +96,12 @@ impl Fleet {
 
     pub fn node_of(&self, request: &NodeReboot) -> Option<&Node> {
         self.nodes.get(&request.spec.node_name).map(Arc::as_ref).filter(|node| request.is_for_node(node.uid()))
+    }
+
+    pub fn requests_by_node(&self) -> BTreeMap<&str, Vec<&Arc<NodeReboot>>> {
+        let mut by_node: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+        self.requests.iter().for_each(|request| by_node.entry(&request.spec.node_name).or_default().push(request));
+        by_node
     }
 
     pub fn nodes_with_surges(&self) -> impl Iterator<Item = &str> {
@@ -151,6 +162,14 @@ impl<T: Ord + Copy> Multiset<T> {
 pub struct NodeCounts {
     pub nodes: usize,
     pub need_reboot: usize,
+    pub need_upgrade: usize,
+}
+
+/// The nodes that one upgrade selects.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UpgradeCounts {
+    pub done: usize,
+    pub waiting: usize,
 }
 
 /// The idle nodes, summed up.
@@ -158,17 +177,23 @@ pub struct NodeCounts {
 pub struct IdleSummary {
     /// By policy UID.
     pub counts: BTreeMap<String, NodeCounts>,
+    /// In the order of the declared upgrades.
+    pub upgrades: Vec<UpgradeCounts>,
     /// By policy name: how long its reboots took.
     pub turns: BTreeMap<String, Multiset<Duration>>,
     /// By policy name: when its latest turn ended.
     pub last_ends: BTreeMap<String, Timestamp>,
+    /// The same, without drains.
+    pub last_changes: BTreeMap<String, Timestamp>,
 }
 
 /// A finished request.
 pub struct FinishedTurn {
     pub policy: String,
     pub ended: Timestamp,
-    /// Of a reboot that succeeded.
+    /// It may have rebooted or upgraded its node.
+    pub is_change: bool,
+    /// Of a reboot or an upgrade that succeeded.
     pub took: Option<Duration>,
 }
 
@@ -176,8 +201,9 @@ impl FinishedTurn {
     pub fn of(request: &NodeReboot) -> Option<Self> {
         let status = request.status.as_ref()?;
         let ended = status.finished_at.as_ref()?.0;
-        let started = status.started_at.as_ref().filter(|_| Reason::of(&status.reason) == Some(Reason::Rebooted));
+        let started = status.started_at.as_ref().filter(|_| matches!(Reason::of(&status.reason), Some(Reason::Rebooted | Reason::Upgraded)));
         let took = started.map(|started| ended.duration_since(started.0).unsigned_abs());
-        Some(Self { policy: status.policy.clone().unwrap_or_default(), ended, took })
+        let is_change = request.spec.action != Action::Drain && status.started_at.is_some();
+        Some(Self { policy: status.policy.clone().unwrap_or_default(), ended, is_change, took })
     }
 }

@@ -1,6 +1,6 @@
 //! The limits on who may be in a turn at once, as slots are given out in one pass. Pure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keelson_api::{marks, node_reboot::Phase};
 
@@ -21,6 +21,9 @@ pub struct TurnLimits<'a> {
     busy: BTreeMap<&'a str, Option<(&'a Node, Option<&'a str>)>>,
     /// By budget UID: its pods on the nodes whose turn it is.
     shares: BTreeMap<&'a str, i64>,
+    without_slot: &'a BTreeSet<&'a str>,
+    /// The UIDs of the policies for whose nodes a place is only kept.
+    reserved: BTreeSet<&'a str>,
 }
 
 fn topology_key<'a>(node_state: &NodeState<'a>) -> Option<&'a str> {
@@ -35,6 +38,8 @@ impl<'a> TurnLimits<'a> {
             pools: pass.pools(),
             busy: pass.busy.keys().map(|name| (*name, place(name))).collect(),
             shares: BTreeMap::new(),
+            without_slot: &pass.without_slot,
+            reserved: BTreeSet::new(),
         };
         // A node that is held drained has long since handed its pods on.
         let held_drained: Vec<_> = fleet
@@ -82,7 +87,7 @@ impl<'a> TurnLimits<'a> {
         }
         let differs =
             |other: &Node, key: &&str| marks::label(&other.metadata, key) != marks::label(&node.metadata, key);
-        if let Some(key) = busy().find_map(|(other, theirs)| {
+        if let Some(key) = busy().filter(|(other, _)| !self.without_slot.contains(other.name())).find_map(|(other, theirs)| {
             topology_key(node_state).into_iter().chain(*theirs).find(|key| differs(other, key))
         }) {
             return queued(format!("waits for nodes with another value of {key} to finish"));
@@ -101,13 +106,22 @@ impl<'a> TurnLimits<'a> {
 
     /// Takes a place under the node's own policy, without standing in any other policy's way.
     pub fn reserve(&mut self, node_state: &NodeState<'a>) {
+        self.reserved.insert(node_state.policy_match.policy.uid());
+        self.take_place(node_state);
+    }
+
+    pub fn has_reserved(&self, policy: &Policy) -> bool {
+        self.reserved.contains(policy.uid())
+    }
+
+    fn take_place(&mut self, node_state: &NodeState<'a>) {
         let pool = self.pools.entry(node_state.policy_match.policy.uid()).or_default();
         pool.out.remove(node_state.node.name());
         pool.in_turn.insert(node_state.node.name());
     }
 
     pub fn take_slot(&mut self, node_state: &NodeState<'a>, usage: Option<&'a PdbUsage>) {
-        self.reserve(node_state);
+        self.take_place(node_state);
         self.busy.insert(node_state.node.name(), Some((node_state.node, topology_key(node_state))));
         usage.into_iter().for_each(|usage| self.add_shares(usage));
     }

@@ -30,7 +30,7 @@ pub const RESULT_KEPT_FOR: jiff::SignedDuration = jiff::SignedDuration::from_sec
 pub struct Pool<'a> {
     pub counts: NodeCounts,
     pub in_turn: BTreeSet<&'a str>,
-    /// Down or cordoned, and not in a turn.
+    /// Down or cordoned, and not in a turn or drained with its slot freed.
     pub out: BTreeSet<&'a str>,
 }
 
@@ -39,6 +39,8 @@ pub struct Pass<'a> {
     pub fleet: &'a Fleet,
     pub now: Timestamp,
     pub busy: BTreeMap<&'a str, Option<&'a str>>,
+    /// Those of them that are drained, and count against `maxUnavailable` alone.
+    pub without_slot: BTreeSet<&'a str>,
     control_plane: ControlPlane,
     /// By policy name: the median of its reboots that are still on record.
     typical_turns: BTreeMap<String, Duration>,
@@ -52,6 +54,7 @@ impl<'a> Pass<'a> {
             fleet,
             now,
             busy: fleet.busy_nodes(),
+            without_slot: (fleet.requests.iter().filter(|it| it.has_freed_slot())).map(|it| &*it.spec.node_name).collect(),
             control_plane: fleet.control_plane(),
             typical_turns: typical_turns(fleet),
             policy_blockers: (fleet.policies.declared.iter())
@@ -72,6 +75,8 @@ impl<'a> Pass<'a> {
             other_tool: self.fleet.other_tools.get(node.name()).map(AsRef::as_ref),
             ledger: &self.fleet.ledger,
             control_plane: &self.control_plane,
+            upgrades: &self.fleet.upgrades,
+            verify_results: self.fleet.verify_results.get(node.name()).map(AsRef::as_ref),
             now: self.now,
         }
     }
@@ -86,14 +91,17 @@ impl<'a> Pass<'a> {
             let pool = pools.entry(node_state.policy_match.policy.uid()).or_default();
             pool.counts.nodes += 1;
             pool.counts.need_reboot += usize::from(node_state.need() == Some(Need::Required));
-            if self.busy.contains_key(name.as_str()) {
+            pool.counts.need_upgrade += usize::from(node_state.due_upgrades().next().is_some());
+            if self.without_slot.contains(name.as_str()) {
+                pool.out.insert(name);
+            } else if self.busy.contains_key(name.as_str()) {
                 pool.in_turn.insert(name);
             } else if !node.is_available() {
                 pool.out.insert(name);
             }
         }
         for (name, giver) in &self.busy {
-            if let Some(giver) = giver {
+            if let Some(giver) = giver.filter(|_| !self.without_slot.contains(name)) {
                 pools.entry(giver).or_default().in_turn.insert(name);
             }
         }
@@ -114,6 +122,16 @@ impl<'a> Pass<'a> {
 
     fn gate_state(&self, policy: &Policy, gate: &Gate) -> Option<&GateState> {
         self.fleet.gates.get(&(policy.uid().into(), gate.name.clone()))
+    }
+
+    /// When the policy's latest reboot or upgrade ended, to the second.
+    pub fn last_change(&self, policy: &Policy) -> Option<Timestamp> {
+        let (name, stored) = (policy.name()?, policy.source.status.as_ref().and_then(|it| it.last_turn_ended_at.as_ref()));
+        let finished = self.fleet.requests.iter().filter_map(|request| FinishedTurn::of(request));
+        (finished.filter(|turn| turn.is_change && turn.policy == name).map(|turn| turn.ended))
+            .chain(self.fleet.idle_summary.last_changes.get(name).copied())
+            .chain(stored.map(|time| time.0))
+            .max()
     }
 
     /// The turns whose failure blocks nothing any more: its policy is gone, or, under the defaults, its queue.
@@ -137,7 +155,8 @@ impl<'a> Pass<'a> {
         let snoozes = self.fleet.agents.values().filter_map(|agent| agent.spec.snoozed_until.as_ref());
         let ends = self.fleet.requests.iter().filter_map(|request| request.status.as_ref()?.finished_at.as_ref());
         let result_expiries = ends.filter_map(|end| end.0.checked_add(RESULT_KEPT_FOR).ok());
-        let times = retries.chain(snoozes).map(|time| time.0).chain(result_expiries).filter(|time| *time > self.now);
+        let needs = self.fleet.nodes.values().filter_map(|node| self.node_state(node).next_due());
+        let times = retries.chain(snoozes).map(|time| time.0).chain(result_expiries).chain(needs).filter(|time| *time > self.now);
         let gates = self.fleet.policies.declared.iter().flat_map(|policy| {
             policy.gates.iter().filter_map(|(gate, open_for)| self.gate_state(policy, gate)?.passable_at(*open_for))
         });

@@ -1,13 +1,14 @@
 //! Each policy's status, decided purely. What blocks a whole fleet is said here, once.
 
-use keelson_api::{reboot_policy::RebootPolicyStatus, values::stored_time};
+use keelson_api::{NodeReboot, node_reboot::Phase, reboot_policy::RebootPolicyStatus, values::stored_time};
 
 use super::{
     blockers::{self, Blocker},
     events,
     fleet::NodeCounts,
-    housekeeping::Housekeeping,
+    tasks::Housekeeping,
     pass::{Pass, Pool},
+    roll_order::RollOrder,
     queue::{QueueEntry, QueueState},
 };
 use crate::{
@@ -17,11 +18,11 @@ use crate::{
 };
 
 pub fn statuses<'a>(pass: &Pass<'a>, queue: &[QueueEntry]) -> Vec<(&'a Policy, RebootPolicyStatus)> {
-    let mut pools = pass.pools();
+    let (mut pools, order) = (pass.pools(), RollOrder::new(pass));
     let summarize = |policy: &'a Policy| {
         let entries: Vec<_> =
             queue.iter().filter(|entry| entry.node_state.policy_match.policy.uid() == policy.uid()).collect();
-        (policy, status(pass, policy, &pools.remove(policy.uid()).unwrap_or_default(), &entries))
+        (policy, status(pass, policy, &pools.remove(policy.uid()).unwrap_or_default(), &entries, &order))
     };
     pass.fleet.policies.declared.iter().map(summarize).collect()
 }
@@ -37,15 +38,18 @@ pub fn housekeeping(pass: &Pass, queue: &[QueueEntry]) -> Vec<Housekeeping> {
     changed.map(report).collect()
 }
 
-fn status(pass: &Pass, policy: &Policy, pool: &Pool, entries: &[&QueueEntry]) -> RebootPolicyStatus {
+fn status(pass: &Pass, policy: &Policy, pool: &Pool, entries: &[&QueueEntry], order: &RollOrder) -> RebootPolicyStatus {
     let (ledger, now) = (&pass.fleet.ledger, pass.now);
-    let NodeCounts { nodes, need_reboot } = pool.counts;
-    let (state, message) = match fleet_blocker(pass, policy, entries) {
+    let NodeCounts { nodes, need_reboot, need_upgrade } = pool.counts;
+    let is_starting = entries.iter().any(|entry| entry.state.is_at_the_front());
+    let stuck = stuck_turns(pass, pool).filter(|_| !is_starting);
+    let is_awaited = |other: &Policy| other.after.iter().any(|(name, _)| Some(name.as_str()) == policy.name());
+    let (state, message) = match fleet_blocker(pass, policy, entries).or(stuck) {
         Some(blocker) => (blocker.reason, blocker.message),
-        None if !pool.in_turn.is_empty() || entries.iter().any(|entry| entry.state.is_at_the_front()) => {
+        None if !pool.in_turn.is_empty() || is_starting => {
             (Reason::Rolling, "nodes are being drained or rebooted".into())
         }
-        None if need_reboot > 0 || !entries.is_empty() => {
+        None if need_reboot + need_upgrade > 0 || !entries.is_empty() => {
             (Reason::Waiting, "nodes are waiting, each for a reason of its own; `keelson status` lists them".into())
         }
         None => (Reason::Idle, format!("governs {}; no reboot is due", counted(nodes, "node"))),
@@ -73,6 +77,8 @@ fn status(pass: &Pass, policy: &Policy, pool: &Pool, entries: &[&QueueEntry]) ->
         failures: ledger.failures_under(policy.uid()).count() as i32,
         next_window: policy.calendar.next_open(now).filter(|opens| *opens > now && !stalled).map(stored_time),
         gates: pass.gates(policy),
+        last_turn_ended_at: pass.fleet.policies.declared.iter().any(is_awaited).then(|| pass.last_change(policy)).flatten().map(stored_time),
+        canaries: order.rolls(policy).into(),
         conditions,
     }
 }
@@ -87,4 +93,22 @@ fn fleet_blocker(pass: &Pass, policy: &Policy, entries: &[&QueueEntry]) -> Optio
             _ => None,
         })
     })
+}
+
+/// Whether the turn waits for a person, or for something that may never come.
+pub fn is_stuck(request: &NodeReboot) -> bool {
+    use Reason::*;
+    let reason = request.status.as_ref().and_then(|status| Reason::of(&status.reason));
+    let lasting = [EvictionBlocked, SurgeTimedOut, CannotObserve, ShutdownInhibited, CannotReboot, NodeNotReady, ControlPlaneQuorum];
+    matches!(request.phase(), Phase::Drained | Phase::Failed) || reason.is_some_and(|reason| lasting.contains(&reason))
+}
+
+/// `None` unless the policy has turns, and none of them moves.
+fn stuck_turns(pass: &Pass, pool: &Pool) -> Option<Blocker> {
+    let is_its = |request: &&NodeReboot| request.turn().is_some() && pool.in_turn.contains(&*request.spec.node_name);
+    let stuck = Vec::from_iter(pass.fleet.requests.iter().map(AsRef::as_ref).filter(is_its).filter(|it| is_stuck(it)));
+    let first = stuck.first().filter(|_| stuck.len() == pool.in_turn.len())?;
+    let (node, reason) = (&first.spec.node_name, &first.status.as_ref()?.reason);
+    let message = format!("no turn moves: that of {node} is at {reason}; `keelson why node/{node}` says what to do");
+    Some(Blocker::node(Reason::Blocked, message))
 }

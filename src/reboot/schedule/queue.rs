@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use keelson_api::{NodeReboot, node_reboot::Action, values::show_duration};
+use jiff::Timestamp;
+use keelson_api::{NodeReboot, node_reboot::{Action, Ignore}, reboot_gates::GateStatus, values::show_duration};
 
 use super::{
     blockers::{Blocker, NodeState},
+    notice::{self, NoticeState},
     pass::Pass,
+    roll_order::RollOrder,
 };
 use crate::{
     cluster::meta::Meta,
@@ -38,6 +41,7 @@ pub struct QueueEntry<'a> {
     pub request: &'a Arc<NodeReboot>,
     pub node_state: NodeState<'a>,
     pub state: QueueState,
+    pub notice: Option<NoticeState>,
 }
 
 impl<'a> Pass<'a> {
@@ -52,15 +56,17 @@ impl<'a> Pass<'a> {
             .collect();
         waiting.sort_by_cached_key(|(request, node_state)| self.rank(request, node_state));
 
-        let mut limits = TurnLimits::new(self);
+        let (mut limits, mut order) = (TurnLimits::new(self), RollOrder::new(self));
         let are_busy_nodes_counted = self.unknown_busy_nodes().next().is_none();
         let entries = waiting.into_iter().map(|(request, node_state)| {
             let state = if self.is_set_back(request) {
                 QueueState::SetBack
             } else {
-                self.queue_state(request, &node_state, &mut limits, are_busy_nodes_counted)
+                self.queue_state(request, &node_state, &mut limits, &mut order, are_busy_nodes_counted)
             };
-            QueueEntry { request, node_state, state }
+            let policy = node_state.policy_match.policy;
+            let notice = notice::state(request, policy, || self.earliest_start(request, policy, &state, &order), self.now);
+            QueueEntry { request, node_state, state, notice }
         });
         entries.collect()
     }
@@ -71,6 +77,8 @@ impl<'a> Pass<'a> {
         let needed_since =
             node_state.needs().and_then(|needs| needs.since().cloned()).filter(|_| request.is_automatic());
         (
+            // The nodes that wait at a gate keep their places, which this one needs.
+            request.spec.ignore_gates.is_empty(),
             request.status.as_ref().map_or(0, |status| status.setbacks),
             node_state.node.is_control_plane(),
             request.is_automatic(),
@@ -85,25 +93,60 @@ impl<'a> Pass<'a> {
         request: &NodeReboot,
         node_state: &NodeState<'s>,
         limits: &mut TurnLimits<'s>,
+        order: &mut RollOrder,
         are_busy_nodes_counted: bool,
     ) -> QueueState {
-        let usage = self.fleet.pdb_usages.get(node_state.node.name()).map(Arc::as_ref);
-        if let Some(blocker) = self.blocker(request, node_state).or_else(|| limits.blocker(node_state, usage)) {
+        let (policy, usage) = (node_state.policy_match.policy, self.fleet.pdb_usages.get(node_state.node.name()).map(Arc::as_ref));
+        let blocker = (self.blocker(request, node_state))
+            .or_else(|| order.after(request, policy).map(|(blocker, _)| blocker))
+            .or_else(|| notice::blocker(request, policy, self.now))
+            .or_else(|| order.canary(request, node_state))
+            .or_else(|| limits.blocker(node_state, usage));
+        let mut gates = self.gates(policy);
+        gates.retain(|gate| !request.spec.ignore_gates.contains(&gate.name));
+        let closed = |gate: &GateStatus| {
+            let message = format!("gate {} of {} is closed: {}", gate.name, policy.label(), gate.message);
+            (gate.open == Some(false)).then(|| Blocker::fleet(policy, Reason::GateClosed, message))
+        };
+        match blocker {
+            // It waits for the nodes before it, and they for the gate.
+            Some(blocker) if blocker.reason == Reason::Queued && limits.has_reserved(policy) => {
+                return QueueState::Held(gates.iter().find_map(closed).unwrap_or(blocker));
+            }
+            Some(blocker) => return QueueState::Held(blocker),
+            None => {}
+        }
+        if let Some(blocker) = gates.iter().find_map(closed) {
+            limits.reserve(node_state);
             return QueueState::Held(blocker);
         }
-        let policy = node_state.policy_match.policy;
-        let gates = self.gates(policy);
-        // Only those at the front are told, so that a gate which closes at each turn does not rewrite the queue.
-        if let Some(gate) = gates.iter().find(|gate| gate.open == Some(false)) {
-            limits.reserve(node_state);
-            let message = format!("gate {} of {} is closed: {}", gate.name, policy.label(), gate.message);
-            return QueueState::Held(Blocker::fleet(policy, Reason::GateClosed, message));
-        }
+        order.note_turn(policy);
         limits.take_slot(node_state, usage);
         let is_known = are_busy_nodes_counted
             && gates.iter().all(|gate| gate.open.is_some())
             && usage.is_some_and(|usage| usage.is_fresh(self.now));
         if is_known { QueueState::Starts } else { QueueState::Undecided }
+    }
+
+    /// But for its notice. `None` while that waits for a person, or for another policy's work.
+    fn earliest_start(&self, request: &NodeReboot, policy: &Policy, state: &QueueState, order: &RollOrder) -> Option<Timestamp> {
+        let by_time = [Reason::Frozen, Reason::OutsideWindow, Reason::WaitingForPolicy, Reason::GivingNotice];
+        if matches!(state, QueueState::Held(blocker) if !by_time.contains(&blocker.reason)) {
+            return None;
+        }
+        let retry_at = request.status.as_ref().and_then(|status| status.retry_at.as_ref()).map(|time| time.0);
+        let after = order.after(request, policy).map_or(Some(self.now), |(_, end)| end)?;
+        let heeds = |part| !request.spec.ignore.contains(&part);
+        policy.calendar.heeding(heeds(Ignore::Window), heeds(Ignore::Freeze)).next_open(retry_at.map_or(after, |at| at.max(after)))
+    }
+
+    /// The next moment at which time alone changes the queue.
+    pub fn next_change_of(&self, queue: &[QueueEntry]) -> Option<Timestamp> {
+        let notices = queue.iter().filter_map(|entry| match entry.notice? {
+            NoticeState::NothingUntil(time) => Some(time).filter(|time| *time > self.now),
+            NoticeState::Due(_) => None,
+        });
+        notices.chain(RollOrder::new(self).next_change(self)).chain(self.next_change()).min()
     }
 
     fn unknown_busy_nodes(&self) -> impl Iterator<Item = &'a str> {
@@ -165,22 +208,12 @@ mod tests {
     use super::*;
     use crate::{
         reboot::{
-            fixtures::{self, fleet, node, policy},
+            fixtures::{self, fleet, node, policy, states},
             model::objects::Node,
-            schedule::fleet::Fleet,
+            schedule::gates::GateState,
         },
         testing::NOW,
     };
-
-    fn states(fleet: &Fleet) -> Vec<&'static str> {
-        let reason = |entry: &QueueEntry| match &entry.state {
-            QueueState::Starts => "Starts",
-            QueueState::Held(blocker) => blocker.reason.into(),
-            QueueState::SetBack => "SetBack",
-            QueueState::Undecided => "Undecided",
-        };
-        Pass::new(fleet, NOW).queue().iter().map(reason).collect()
-    }
 
     #[test]
     fn a_cordoned_node_uses_up_max_unavailable_but_may_go_itself() {
@@ -188,6 +221,28 @@ mod tests {
         cordoned.spec.unschedulable = true;
         let fleet = fleet(vec![node("a"), cordoned, node("c")], vec![policy("p", json!({}))]);
         assert_eq!(states(&fleet), ["TooManyUnavailable", "Starts", "Queued"]);
+    }
+
+    #[test]
+    fn a_closed_gate_is_named_for_all_behind_it_and_lets_through_who_ignores_it() {
+        let gate = json!({"name": "alerts", "prometheus": {"url": "http://p", "blockIf": "x"}});
+        let mut fleet = fleet(["a", "b", "c"].map(node).into(), vec![policy("p", json!({"gates": [gate]}))]);
+        fleet.gates.insert(("uid-p".into(), "alerts".into()), GateState::Closed("firing".into()));
+        assert_eq!(states(&fleet), ["GateClosed"; 3]);
+        Arc::make_mut(&mut fleet.requests[2]).spec.ignore_gates = vec!["alerts".into()];
+        assert_eq!(states(&fleet), ["Starts", "Queued", "Queued"]);
+    }
+
+    #[test]
+    fn a_node_that_is_drained_with_its_slot_freed_counts_against_max_unavailable_alone() {
+        for (free_slot, unavailable, expected) in [(false, 2, "Queued"), (true, 2, "Starts"), (true, 1, "TooManyUnavailable")] {
+            let mut fleet = fleet(["a", "b"].map(node).into(), vec![policy("p", json!({"maxUnavailable": unavailable}))]);
+            fixtures::give_slots(&mut fleet, &["a".into()]);
+            let drain = Arc::make_mut(&mut fleet.requests[0]);
+            drain.spec.free_slot = free_slot;
+            drain.status = serde_json::from_value(json!({"phase": "Drained", "turn": {"id": "a"}})).unwrap();
+            assert_eq!(states(&fleet), [expected]);
+        }
     }
 
     #[test]

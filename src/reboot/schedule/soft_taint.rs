@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use keelson_api::{node_reboot::Phase, reboot_policy::Automatic};
 
 use super::{
-    housekeeping::Housekeeping,
+    tasks::Housekeeping,
     pass::Pass,
     queue::{QueueEntry, QueueState},
 };

@@ -19,7 +19,7 @@ use crate::{
         schedule::{
             actions::{self, Actions, FleetContext},
             fleet::Fleet,
-            housekeeping::{self, Housekeeping},
+            tasks::{self, Housekeeping},
             idle_nodes::{IdleNodes, NodeIndex},
             pass::Pass,
             pdb_usage::PdbUsage,
@@ -219,7 +219,7 @@ impl Operator {
         if live.is_some_and(|node| task.is_refuted_by(&node)) {
             return self.finish(sim, key, false);
         }
-        let write = housekeeping::write_of(&task, sim.clock(self.skew));
+        let write = tasks::write_of(&task, sim.clock(self.skew));
         let is_cached = write.verb != Verb::Delete;
         self.send(sim, write, move |operator, sim, result| operator.finish(sim, key, is_cached && result.is_ok()));
     }

@@ -5,6 +5,8 @@ use std::{sync::Arc, time::Duration};
 use keelson_api::{
     NodeAgent, NodeReboot,
     node_reboot::{Action, Ending, NodeRebootStatus, Outcome, Phase, Refusal, Stage, Turn},
+    node_upgrade::RebootAfterUpgrade,
+    turn_record::NodeVersions,
     values::Stamp,
     workload::Workload,
 };
@@ -66,9 +68,13 @@ impl<'a> ActiveTurn<'a> {
         self.time_left(self.drain_limit())
     }
 
-    /// Otherwise it only drains.
-    pub fn reboots(&self) -> bool {
+    /// It reboots or upgrades its node. Otherwise it only drains.
+    pub fn changes_node(&self) -> bool {
         self.request.spec.action == Action::Reboot
+    }
+
+    pub fn needs_agent(&self) -> bool {
+        self.changes_node() && self.turn.upgrade.as_ref().is_none_or(|upgrade| upgrade.reboot != RebootAfterUpgrade::Never)
     }
 
     /// A timeout within the drain, cut so that the drain has time to act on its end.
@@ -120,15 +126,31 @@ impl<'a> ActiveTurn<'a> {
 
     /// Decides how the attempt ends. The decision is stored first, so that the teardown survives a crash.
     pub fn end(&self, outcome: Outcome, reason: Reason, message: impl Into<String>) -> Step {
-        let ending = Ending { outcome, reason: reason.into(), message: message.into(), keeps_cordon: false };
-        self.report(self.amended(|_, turn| turn.ending = Some(ending)))
+        let is_half_upgraded = self.turn.has_started_upgrade() && matches!(self.turn.stage, Stage::Evicting | Stage::Ordered);
+        match outcome {
+            // Whatever would send another turn back to the queue leaves this one's node unproved.
+            Outcome::Held | Outcome::TimedOut | Outcome::Failed if is_half_upgraded => self.fail_node(reason, message.into()),
+            _ => self.report_ending(Ending { outcome, reason: reason.into(), message: message.into(), keeps_cordon: false }),
+        }
+    }
+
+    fn report_ending(&self, ending: Ending) -> Step {
+        self.report(self.amended(|status, turn| {
+            if !turn.is_draining() || turn.has_started_upgrade() {
+                status.after = status.after.take().or_else(|| self.versions());
+            }
+            turn.ending = Some(ending);
+        }))
+    }
+
+    /// What the node runs now. Only a live view has that.
+    pub fn versions(&self) -> Option<Box<NodeVersions>> {
+        self.view.objects.node.as_ref().filter(|node| self.request.is_for_node(node.uid()))?.status.versions.clone()
     }
 
     /// Ends a turn whose node failed its own checks. A cluster's only node must take pods whatever its state.
     pub fn fail_node(&self, reason: Reason, message: String) -> Step {
-        let ending =
-            Ending { outcome: Outcome::Failed, reason: reason.into(), message, keeps_cordon: !self.view.only_node };
-        self.report(self.amended(|_, turn| turn.ending = Some(ending)))
+        self.report_ending(Ending { outcome: Outcome::Failed, reason: reason.into(), message, keeps_cordon: !self.view.only_node })
     }
 
     pub fn may_write(&self, pod: &Pod) -> bool {

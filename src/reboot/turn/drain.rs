@@ -26,9 +26,16 @@ use crate::{
     text::{counted, some_of},
 };
 
+pub fn dead_kubelet_advice(node: &str) -> String {
+    format!(
+        "{node} is not Ready, and only its kubelet can confirm that a pod has stopped. Bring the kubelet back. Or switch \
+         the machine off, and only then run `kubectl taint node {node} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute`"
+    )
+}
+
 impl ActiveTurn<'_> {
     pub fn time_out_drain(&self, node: &Node) -> Option<Step> {
-        if self.drain_time_left().is_some() {
+        if self.drain_time_left().is_some() || self.is_waiting_for_job() {
             return None;
         }
         let (limit, why) = (show_duration(self.drain_limit()), &self.status.message);
@@ -51,8 +58,7 @@ impl ActiveTurn<'_> {
     /// No timeout and no blocker ends this: somebody may be working on the machine.
     pub fn stay_drained(&self, node: &Arc<Node>) -> Step {
         if self.request.is_released() || self.request.is_cancelled() {
-            let message = format!("released; waiting for {} and its DaemonSets", self.name());
-            return self.report(self.entering(Phase::Recovering, Stage::Booted, Reason::WaitingForNode, message));
+            return self.report(self.entering_checks(format!("{} is released", self.name())));
         }
         match self.view.workloads.as_ref().map(|workloads| self.empty_node(node, workloads)) {
             Err(error) => self.mark(node).unwrap_or_else(|| self.wait_for_view(error, None)),
@@ -190,8 +196,18 @@ impl ActiveTurn<'_> {
         DrainState::Waiting(DrainWait::new(Reason::WaitingForVolumes, message))
     }
 
+    /// Only a kubelet can say that a pod has stopped.
+    fn dead_kubelet(&self) -> Option<String> {
+        self.view.objects.node.as_ref().filter(|node| !node.status.ready)?;
+        let pods = self.view.workloads.as_ref().ok()?.pods.iter().filter(|pod| pod.is_terminating() && !pod.is_finished());
+        Some(some_of(pods.map(|pod| pod.path()))).filter(|pods| !pods.is_empty()).map(|pods| {
+            format!("these pods cannot finish terminating: {pods}. {}", dead_kubelet_advice(self.name()))
+        })
+    }
+
     pub fn report_drain_wait(&self, wait: DrainWait, left: Option<Duration>) -> Step {
         let DrainWait { reason, message, blocked, retry, refusals } = wait;
+        let (reason, message) = self.dead_kubelet().map_or((reason, message), |message| (Reason::NodeNotReady, message));
         let status = self.amended(|status, _| {
             (status.reason, status.message, status.blocked_pods) = (reason.into(), message, blocked);
             status.refusals = refusals.unwrap_or_else(|| self.status.refusals.clone());

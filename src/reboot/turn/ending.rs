@@ -47,6 +47,7 @@ impl ActiveTurn<'_> {
             failure,
             quarantine: objects.node.as_ref().filter(|_| self.turn.need_survived).map(|node| node.boot_id().into()),
             snooze: called_off.then(|| stored_deadline(now, self.policy.retry_after)),
+            upgrades: self.completed_upgrades(),
             failed_check: ending.keeps_cordon.then(|| clip(&ending.message, 512)),
             has_marked_failure: self.view.mark_history.failed_check.as_deref() == Some(&clip(&ending.message, 512)),
             postponed: postponed(self.view),
@@ -61,8 +62,12 @@ impl ActiveTurn<'_> {
         if let Some((node_uid, _)) = self.view.objects.ledger.slot_of(&self.turn.id).filter(|(_, slot)| !slot.failed) {
             return Step::FreeSlot { node_uid: node_uid.clone(), turn: self.turn.id.clone(), failure, keep_slot: true };
         }
+        let (why, until) = match self.view.objects.jobs.is_upgrading(&self.turn.id) {
+            true => ("Its Job's pod may still run", "that has ended"),
+            false => ("It may still reboot", "it is back"),
+        };
         let kept = format!(
-            "It may still reboot, so it stays cordoned and counts against maxConcurrent until it is back, its Node is deleted, or you run `keelson release {} --abandon`",
+            "{why}, so it stays cordoned and counts against maxConcurrent until {until}, its Node is deleted, or you run `keelson release {} --abandon`",
             self.name()
         );
         let message = format!("{}. {kept}", ending.message);

@@ -15,7 +15,7 @@ impl ActiveTurn<'_> {
         let starting = self.turn.stage == Stage::Starting;
         let agent = self.view.objects.agent.as_ref().filter(|_| self.view.node_state(node).agent.is_some());
         match (agent, self.fenced_agent()) {
-            (_, Some(_)) if !starting || !self.reboots() => None,
+            (_, Some(_)) if !starting || !self.needs_agent() => None,
             (_, Some(_)) => {
                 let absence = self.view.executor_absence(node)?;
                 Some(match self.time_left(AGENT_ANSWERS_WITHIN.min(self.policy.drain_timeout / 2)) {

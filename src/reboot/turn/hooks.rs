@@ -18,7 +18,7 @@ use crate::{
 impl ActiveTurn<'_> {
     /// `None` once the stage is passed.
     pub fn await_hooks(&self, stage: HookStage, node: &Arc<Node>) -> Option<Step> {
-        let applies = self.reboots() || stage == HookStage::BeforeDrain;
+        let applies = self.changes_node() || stage == HookStage::BeforeDrain;
         let hooks = || self.policy.hooks_at(stage).filter(|_| applies);
         let name = self.name();
         let waiting =

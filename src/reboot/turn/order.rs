@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use keelson_api::{
     node_agent::{Claim, Order},
-    node_reboot::{Ending, Outcome, Phase, Stage},
+    node_reboot::{Ending, NodeRebootStatus, Outcome, Phase, Stage},
     values::{show_duration, stored_deadline, stored_time},
 };
 
@@ -25,7 +25,11 @@ impl ActiveTurn<'_> {
     pub fn await_executor(&self, node: &Node) -> Option<Step> {
         let absence = self.view.executor_absence(node).map(|message| (Reason::WaitingForAgent, message));
         let blocker = || self.view.executor_blocker(node).map(|blocker| (blocker.reason, blocker.message));
-        absence.or_else(blocker).map(|(reason, message)| self.wait(reason, message, self.drain_time_left()))
+        let (reason, message) = absence.or_else(blocker)?;
+        Some(match self.turn.has_started_upgrade() {
+            true => self.await_executor_after_upgrade(reason, message),
+            false => self.wait(reason, message, self.drain_time_left()),
+        })
     }
 
     pub fn give_order(&self, node: &Node) -> Step {
@@ -102,6 +106,7 @@ impl ActiveTurn<'_> {
     /// The node may have been down, and has not passed its own checks since. Without the fence, `keelson cleanup` is at work.
     pub fn owes_checks(&self, node: &Node) -> bool {
         let may_have_been_down = match self.turn.stage {
+            Stage::Evicting | Stage::Ordered if self.turn.has_started_upgrade() => return true,
             Stage::Ordered => self.has_rebooted(node),
             stage => matches!(stage, Stage::Drained | Stage::Booted),
         };
@@ -126,16 +131,20 @@ impl ActiveTurn<'_> {
         Some(self.report(status))
     }
 
+    pub fn entering_checks(&self, what: String) -> NodeRebootStatus {
+        self.entering(Phase::Recovering, Stage::Booted, Reason::WaitingForNode, format!("{what}; waiting for it and its DaemonSets"))
+    }
+
     pub fn await_boot(&self, node: &Arc<Node>) -> Step {
         let name = self.name();
         if self.has_rebooted(node) {
-            let message = format!("{name} has booted; waiting for it and its DaemonSets");
-            return self.report(self.entering(Phase::Recovering, Stage::Booted, Reason::WaitingForNode, message));
+            return self.report(self.entering_checks(format!("{name} has booted")));
         }
         if let Some(OrderState::Refused(refusal)) = self.fenced_agent().map(|agent| OrderState::of(agent)) {
             let message = format!("{name} refused to reboot: {refusal}");
             return match self.view.executor_blocker(node) {
                 _ if !Claim::blames_inhibitor(refusal) => self.end(Outcome::Failed, Reason::RebootRefused, message),
+                _ if self.turn.has_started_upgrade() => self.fenced_agent().map_or(Step::Wait(None), |it| Step::WithdrawOrder(it.clone())),
                 // The queue sees when this inhibitor goes. Of another, only the next attempt can tell.
                 Some(blocker) => self.end(Outcome::Held, blocker.reason, blocker.message),
                 None => self.end(Outcome::TimedOut, Reason::ShutdownInhibited, message),
@@ -173,10 +182,11 @@ impl ActiveTurn<'_> {
                 .map(|_| Step::WithdrawOrder(agent.clone()));
         }
         let message = blocker.map_or_else(
-            || "the reboot was put off, because the node has a shutdown inhibitor".into(),
+            || "the reboot was put off, because the node had a shutdown inhibitor or was uncordoned".into(),
             |blocker| blocker.message,
         );
-        let mut status = self.entering(Phase::Draining, Stage::Evicting, Reason::ShutdownInhibited, message);
+        let phase = if self.turn.has_started_upgrade() { Phase::Upgrading } else { Phase::Draining };
+        let mut status = self.entering(phase, Stage::Evicting, Reason::ShutdownInhibited, message);
         status.turn.iter_mut().for_each(|turn| turn.boot_id = None);
         Some(self.report(status))
     }
@@ -184,6 +194,13 @@ impl ActiveTurn<'_> {
     fn await_claim(&self, node: &Arc<Node>) -> Step {
         if let Some(step) = self.step_back_if_blocked(node) {
             return step;
+        }
+        if self.turn.has_started_upgrade() && !node.spec.unschedulable {
+            // It cannot step back, so it cordons the node and checks it again.
+            let order = self.fenced_agent().filter(|agent| agent.spec.order.is_some());
+            if let Some(step) = order.map(|agent| Step::WithdrawOrder(agent.clone())).or_else(|| self.yield_to_inhibitor(node)) {
+                return step;
+            }
         }
         if !node.spec.unschedulable || node.marked_by().is_some_and(|turn| turn != self.turn.id) {
             return self.end(

@@ -1,12 +1,12 @@
 //! The write behind each step of a turn. Pure. Each is conditional on what its decision saw.
 
-use keelson_api::{NodeAgent, marks, reboot_ledger::Failure};
+use keelson_api::{NodeAgent, marks, node_upgrade::JOBS_NAMESPACE, reboot_ledger::Failure};
 use serde_json::{Value, json};
 
 use super::{executor, step::Step};
 use crate::{
-    cluster::write::{Verb, Write},
-    reboot::model::{ledger::Ledger, node_marks},
+    cluster::{ResourceRef, write::{Verb, Write}},
+    reboot::model::{job::Job, ledger::Ledger, node_marks},
 };
 
 /// `None` for a step that writes nothing, or whose writes depend on an answer.
@@ -23,10 +23,19 @@ pub fn of_step(step: &Step) -> Option<Write> {
             json!({"spec": {"order": order, "ping": executor::order_ping(&order.turn)}}),
         ),
         Step::WithdrawOrder(agent) => Write::patch_if_unchanged(&**agent, json!({"spec": {"order": null}})),
-        Step::Unfence { agent, quarantine, snooze } => {
+        Step::CreateJob(job) => {
+            Write { verb: Verb::Create, target: ResourceRef::all::<Job>().within(JOBS_NAMESPACE), body: job.clone() }
+        }
+        Step::StartJob(job) => Write::patch_if_unchanged(&**job, json!({"spec": {"suspend": false}})),
+        Step::DeleteJob(job) => Write::delete_if_unchanged(&**job),
+        Step::Ping { agent, ping } => Write::patch_if_unchanged(&**agent, json!({"spec": {"ping": ping}})),
+        Step::Unfence { agent, quarantine, snooze, upgrades } => {
             let mut spec = json!({"turn": null, "order": null, "snoozedUntil": snooze});
             if quarantine.is_some() {
                 spec["quarantinedBootID"] = json!(quarantine);
+            }
+            if upgrades.is_some() {
+                spec["upgrades"] = json!(upgrades);
             }
             fence(agent, false, spec)
         }

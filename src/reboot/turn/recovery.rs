@@ -100,11 +100,14 @@ impl ActiveTurn<'_> {
     }
 
     pub fn start_returning(&self, node: &Node) -> Step {
-        let need_survived = self.need_after_boot(node) == Need::Required;
+        // With a clock that dates every boot long ago, maxUptime would reboot the node for ever.
+        let began = self.status.started_at.as_ref().filter(|_| self.turn.boot_id.is_some());
+        let seems_old = began.zip(self.view.node_state(node).needs()).is_some_and(|(began, needs)| needs.was_overdue_at(began.0));
+        let need_survived = self.need_after_boot(node) == Need::Required || seems_old;
         self.report(self.amended(|status, turn| {
             (turn.stage, turn.need_survived) = (Stage::Returning, need_survived);
             turn.rejoined_balancers_at = Some(self.view.clock.served.clone());
-            status.reason = Reason::WaitingForWorkloads.into();
+            (status.reason, status.after) = (Reason::WaitingForWorkloads.into(), self.versions());
             status.message = format!("{} is Ready; waiting for the workloads that ran on it", self.name());
         }))
     }
@@ -152,8 +155,8 @@ impl ActiveTurn<'_> {
 
     pub fn fail_if_still_needed(&self) -> Option<Step> {
         self.turn.need_survived.then(|| {
-            let message =
-                format!("{} rebooted, but {} still asks for a reboot", self.name(), self.turn.triggers.join(" or "));
+            let asking = if self.turn.triggers.is_empty() { "maxUptime, by the node's own clock,".into() } else { self.turn.triggers.join(" or ") };
+            let message = format!("{} rebooted, but {asking} still asks for a reboot", self.name());
             self.end(Outcome::Failed, Reason::NeedSurvived, message)
         })
     }
@@ -185,9 +188,12 @@ impl ActiveTurn<'_> {
                 format!("{} came back only after rebootTimeout, and has passed its checks since{cordon}", self.name());
             return self.end(Outcome::Failed, Reason::RebootTimedOut, message);
         }
-        let (reason, what) = match self.request.spec.action {
-            Action::Reboot => (Reason::Rebooted, format!("rebooted into boot {}", node.boot_id())),
-            Action::Drain => (Reason::Released, "was released".into()),
+        let rebooted = format!("rebooted into boot {}", node.boot_id());
+        let (reason, what) = match (self.request.spec.action, self.status.upgrade.as_ref().map(|it| &it.name)) {
+            (Action::Drain, _) => (Reason::Released, "was released".into()),
+            (_, Some(name)) if self.turn.boot_id.is_some() => (Reason::Upgraded, format!("ran NodeUpgrade {name}, {rebooted}")),
+            (_, Some(name)) => (Reason::Upgraded, format!("ran NodeUpgrade {name}")),
+            (_, None) => (Reason::Rebooted, rebooted),
         };
         self.end(
             Outcome::Succeeded,

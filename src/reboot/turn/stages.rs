@@ -18,18 +18,40 @@ const WHILE_DRAINING: &[StageCheck] = &[
     |turn, node| turn.await_hooks(turn.turn.hook.as_ref()?.stage, node),
     |turn, node| turn.time_out_drain(node),
     |turn, node| turn.fence(node),
+    |turn, node| turn.await_started_job(node),
 ];
 /// Then, until the node is cordoned.
-const BEFORE_CORDON: &[StageCheck] =
-    &[|turn, node| turn.step_back_if_host_blocks(node), |turn, node| turn.await_hooks(HookStage::BeforeDrain, node)];
-/// Between an empty node and the order to reboot.
-const BEFORE_ORDER: &[StageCheck] =
-    &[|turn, node| turn.await_hooks(HookStage::BeforeReboot, node), |turn, node| turn.await_executor(node)];
+const BEFORE_CORDON: &[StageCheck] = &[
+    |turn, node| turn.step_back_if_host_blocks(node),
+    |turn, _| turn.await_prepare(),
+    |turn, node| turn.await_hooks(HookStage::BeforeDrain, node),
+    |turn, _| turn.await_hook_jobs(HookStage::BeforeDrain),
+];
+/// Between an empty node and the order to reboot, or to upgrade.
+const BEFORE_ORDER: &[StageCheck] = &[
+    |turn, node| turn.await_hooks(HookStage::BeforeReboot, node),
+    |turn, _| turn.await_hook_jobs(HookStage::BeforeReboot),
+    |turn, node| turn.start_upgrade(node),
+    |turn, node| turn.await_executor(node),
+];
+/// From the start of an upgrade's Job until the node is checked again for its reboot. No such turn steps back.
+const WHILE_UPGRADING: &[StageCheck] = &[
+    |turn, node| turn.await_upgrade(node),
+    |turn, node| turn.skip_reboot(node),
+    |turn, node| turn.fence(node),
+    |turn, node| turn.await_quorum(node),
+    |turn, node| turn.await_executor(node),
+    |turn, _| turn.restart_drain_timeout(),
+    |turn, node| turn.await_hooks(turn.turn.hook.as_ref()?.stage, node),
+    |turn, node| turn.time_out_drain(node),
+];
 /// Between the new boot and the uncordon.
 const BEFORE_UNCORDON: &[StageCheck] = &[
     |turn, node| turn.view.only_node.then(|| turn.mark(node))?,
-    |turn, node| turn.turn.hook.is_none().then(|| turn.await_node(node))?,
+    |turn, node| (turn.turn.hook.is_none() && !turn.is_waiting_for_job()).then(|| turn.await_node(node))?,
+    |turn, _| (turn.turn.hook.is_none() && !turn.is_waiting_for_job()).then(|| turn.await_verify())?,
     |turn, node| turn.await_hooks(HookStage::AfterReboot, node),
+    |turn, _| turn.await_hook_jobs(HookStage::AfterReboot),
     |turn, node| turn.await_triggers(node),
 ];
 /// The uncordon comes first, since some of the workloads can run nowhere else.
@@ -58,7 +80,8 @@ impl ActiveTurn<'_> {
 
     fn drain(&self, node: &Arc<Node>) -> Step {
         let before_cordon = if self.turn.stage == Stage::Starting { BEFORE_CORDON } else { &[] };
-        if let Some(step) = self.check(WHILE_DRAINING, node).or_else(|| self.check(before_cordon, node)) {
+        let each_step = if self.turn.has_started_upgrade() { WHILE_UPGRADING } else { WHILE_DRAINING };
+        if let Some(step) = self.check(each_step, node).or_else(|| self.check(before_cordon, node)) {
             return step;
         }
         let workloads = match &self.view.workloads {
@@ -68,7 +91,7 @@ impl ActiveTurn<'_> {
         match self.empty_node(node, workloads) {
             DrainState::Act(step) => step,
             DrainState::Waiting(wait) => self.report_drain_wait(wait, self.drain_time_left()),
-            DrainState::Empty if self.reboots() => {
+            DrainState::Empty if self.changes_node() => {
                 self.check(BEFORE_ORDER, node).unwrap_or_else(|| self.give_order(node))
             }
             DrainState::Empty => self.report_drained(),

@@ -1,11 +1,11 @@
 //! From a slot to a turn: the last check before anything is touched.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use keelson_api::{
     NodeReboot, marks,
-    node_reboot::{NodeRebootStatus, Turn},
-    values::stored_time,
+    node_reboot::{NodeRebootStatus, Turn, TurnUpgrade},
+    values::{stored_deadline, stored_time},
 };
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::meta::Meta,
-    reboot::{drain::filter, model::reasons::Reason},
+    reboot::{drain::{deferral::Deferral, filter}, model::reasons::Reason},
 };
 
 /// For a request that has just been given a slot, or that waits for pods which cannot be evicted.
@@ -51,13 +51,19 @@ pub fn next(view: &NodeView, request: &Arc<NodeReboot>) -> Step {
 
     let filter = view.filter(workloads, None);
     let (at_risk, evicts) = (workloads.pods.iter().map(Arc::as_ref), view.evicts_for(request));
+    let deferral = Deferral::of(request, view.policy(), view.clock.now);
     let obstacle = |pod: &_| {
-        filter::blocker(pod, view.policy()).or_else(|| filter.obstacle(pod, &workloads.pdbs).filter(|_| evicts))
+        (filter::blocker(pod, view.policy()).or_else(|| deferral.as_ref()?.blocker(pod))).or_else(|| filter.obstacle(pod, &workloads.pdbs).filter(|_| evicts))
     };
     let blocked_pods = filter::blocked(at_risk, obstacle, &workloads.pdbs, &before.blocked_pods, view.clock.now);
     if let Some(obstacle) = filter::describe(&blocked_pods) {
         let message = format!("{} is not cordoned, because {obstacle}", node.name());
-        return report(NodeRebootStatus { reason: Reason::PodsBlock.into(), message, blocked_pods, ..before });
+        let left = deferral.and_then(|deferral| workloads.pods.iter().filter_map(|pod| deferral.time_left(pod)).min());
+        let deferred_since = before.deferred_since.clone().or(left.map(|_| stored_deadline(view.clock.now, Duration::ZERO)));
+        return match report(NodeRebootStatus { reason: Reason::PodsBlock.into(), message, blocked_pods, deferred_since, ..before }) {
+            Step::Wait(_) => Step::Wait(left),
+            step => step,
+        };
     }
     let Some(turn) = grant else {
         let message = "no pod is in the way any more".into();
@@ -67,12 +73,23 @@ pub fn next(view: &NodeView, request: &Arc<NodeReboot>) -> Step {
     if !marks::has_finalizer(&request.metadata, marks::TURN_FINALIZER) {
         return Step::Finalizer { request: request.clone(), present: true };
     }
+    let upgrade = node_state.upgrade_for(request);
+    let turn = Turn {
+        id: turn.into(),
+        since: view.clock.served.clone(),
+        upgrade: upgrade.map(|(upgrade, reboot)| TurnUpgrade { reboot, verify: upgrade.spec().verify.clone(), ..TurnUpgrade::default() }),
+        ..Turn::default()
+    };
     report(NodeRebootStatus {
         reason: Reason::Starting.into(),
         message: "its turn has started, and the node is about to be cordoned".into(),
         started_at: Some(stored_time(view.clock.now)),
         retry_at: None,
-        turn: Some(Turn { id: turn.into(), since: view.clock.served.clone(), ..Turn::default() }.into()),
+        upgrade: upgrade.map(|(upgrade, _)| upgrade.reference.clone().into()),
+        failed_job: None,
+        before: node.status.versions.clone(),
+        after: None,
+        turn: Some(turn.into()),
         ..before
     })
 }

@@ -7,6 +7,7 @@ use keelson_api::{
     NodeAgent, NodeReboot,
     node_agent::Order,
     node_reboot::{NodeRebootStatus, Phase, Stage, Turn},
+    node_upgrade::CompletedUpgrade,
     reboot_ledger::Failure,
     workload::Workload,
 };
@@ -15,7 +16,7 @@ use super::view::NodeView;
 use crate::{
     cluster::{events::PendingEvent, meta::Meta},
     disruption::{eviction::PdbState, owner_kind::OwnerKind, pod::Pod, surge::Detachment},
-    reboot::model::objects::Node,
+    reboot::model::{job::Job, objects::Node},
 };
 
 #[derive(Clone, Debug)]
@@ -50,6 +51,15 @@ pub enum Step {
         event: PendingEvent,
     },
     Evict(Vec<(Arc<Pod>, PdbState)>),
+    /// Suspended.
+    CreateJob(serde_json::Value),
+    StartJob(Arc<Job>),
+    DeleteJob(Arc<Job>),
+    /// Has the agent check its triggers again.
+    Ping {
+        agent: Arc<NodeAgent>,
+        ping: String,
+    },
     Order {
         agent: Arc<NodeAgent>,
         order: Order,
@@ -60,6 +70,8 @@ pub enum Step {
         agent: Arc<NodeAgent>,
         quarantine: Option<String>,
         snooze: Option<Time>,
+        /// In place of those on record.
+        upgrades: Option<Vec<CompletedUpgrade>>,
     },
     Unmark {
         node: Arc<Node>,
@@ -91,15 +103,18 @@ impl Step {
         match self {
             Self::Order { .. } | Self::Unfence { .. } | Self::Unmark { .. } | Self::FreeSlot { .. } => true,
             Self::WithdrawOrder(_) | Self::EndSurge(_) | Self::Force { .. } | Self::RevokeSlot { .. } => true,
+            Self::CreateJob(_) | Self::StartJob(_) | Self::DeleteJob(_) => true,
             Self::Report { request, status, .. } => {
                 let ending = |turn: Option<&Turn>| turn.map(|turn| turn.ending.is_some());
                 let drained = status.phase == Phase::Drained && request.phase() != Phase::Drained;
                 // A cache that is behind shows another boot id too: an older one.
                 let stage = |turn: Option<&Turn>| turn.map(|turn| turn.stage);
                 let (from, to) = (stage(request.turn()), stage(status.turn.as_deref()));
-                let trusts_boot = matches!(from, Some(Stage::Ordered | Stage::Booted)) && from != to;
+                let trusts_boot = (matches!(from, Some(Stage::Ordered | Stage::Booted)) || to == Some(Stage::Booted)) && from != to;
+                let upgrade = |turn: Option<&Turn>| turn.and_then(|turn| turn.upgrade.clone());
                 drained
                     || trusts_boot
+                    || upgrade(request.turn()) != upgrade(status.turn.as_deref())
                     || gives_up_a_surge(request, status)
                     || ending(request.turn()) != ending(status.turn.as_deref())
             }

@@ -4,14 +4,17 @@ use keelson_api::node_reboot::Outcome;
 
 use super::{active::ActiveTurn, step::Step};
 use crate::reboot::{
-    drain::filter,
+    drain::{deferral::Deferral, filter},
     model::{objects::Node, reasons::Reason},
 };
 
 impl ActiveTurn<'_> {
     pub fn step_back_if_blocked(&self, node: &Node) -> Option<Step> {
+        if self.turn.has_started_upgrade() {
+            return None;
+        }
         let node_state = self.view.node_state(node);
-        if let Some(why) = node_state.withdrawal(self.request) {
+        if let Some(why) = self.upgrade_withdrawal(node).or_else(|| node_state.withdrawal(self.request)) {
             return Some(self.end(Outcome::Held, Reason::Withdrawn, why));
         }
         if self.view.objects.ledger.slot_of(&self.turn.id).is_none_or(|(_, slot)| slot.request_uid.is_empty()) {
@@ -26,11 +29,16 @@ impl ActiveTurn<'_> {
         {
             return Some(self.end(Outcome::Held, Reason::RivalTool, format!("{peer} has started on {}", self.name())));
         }
+        let deferral = Deferral::of(self.request, self.policy, self.view.clock.now).filter(|_| self.turn.is_draining());
+        let pods = self.view.workloads.iter().flat_map(|workloads| &workloads.pods);
+        if let Some((pod, why)) = deferral.and_then(|deferral| { pods }.find_map(|pod| Some((pod, deferral.blocker(pod)?)))) {
+            return Some(self.end(Outcome::Held, Reason::PodsBlock, format!("pod {} cannot leave: {why}", pod.path())));
+        }
         node_state.blocker(self.request).map(|blocker| self.end(Outcome::Held, blocker.reason, blocker.message))
     }
 
     pub fn step_back_if_host_blocks(&self, node: &Node) -> Option<Step> {
-        let blocker = self.view.executor_blocker(node).filter(|_| self.reboots())?;
+        let blocker = self.view.executor_blocker(node).filter(|_| self.needs_agent())?;
         Some(self.end(Outcome::Held, blocker.reason, blocker.message))
     }
 }

@@ -1,18 +1,19 @@
-//! Undoes a turn, always in this order: clear the fence, restore surged pods, unmark the node, free the slot.
+//! Undoes a turn, always in this order: delete unfinished Jobs, clear the fence, restore surged pods, unmark the node, free the slot.
 //!
-//! The fence goes first, so that by the time the node takes pods again no stalled operator can order it to reboot.
+//! Jobs and the fence go first, so that by the time the node takes pods again no stalled operator can start a Job on it,
+//! or order it to reboot.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use keelson_api::reboot_ledger::Failure;
+use keelson_api::{node_upgrade::CompletedUpgrade, reboot_ledger::Failure};
 
 use super::{
     step::Step,
     traces::{is_abandoned, is_in_flight},
     view::{NodeObjects, NodeView},
 };
-use crate::{cluster::meta::Meta, disruption::surge::surged_by, reboot::model::objects::Node};
+use crate::{cluster::meta::Meta, disruption::surge::surged_by, reboot::model::{job::{RUN, job_name}, objects::Node}};
 
 /// What the teardown leaves behind on purpose.
 #[derive(Default)]
@@ -20,6 +21,7 @@ pub struct Leftovers {
     pub failure: Option<Failure>,
     pub quarantine: Option<String>,
     pub snooze: Option<Time>,
+    pub upgrades: Option<Vec<CompletedUpgrade>>,
     pub failed_check: Option<String>,
     /// It is written once, in case another writer keeps stripping it.
     pub has_marked_failure: bool,
@@ -34,7 +36,7 @@ pub fn postponed(view: &NodeView) -> BTreeSet<String> {
 
 pub enum Undo {
     Next(Step),
-    /// The agent has claimed the order, and the node may go down at any moment.
+    /// The agent has claimed the order, and the node may go down at any moment. Or an upgrade is at work on it.
     InFlight,
     Done,
 }
@@ -53,7 +55,12 @@ pub fn sweep(objects: &NodeObjects, turn: &str, postponed: &BTreeSet<String>) ->
     match objects.ledger.slot_of(turn).filter(|(_, slot)| may_start(&slot.request_uid)) {
         Some((node_uid, _)) => Some(Step::RevokeSlot { node_uid: node_uid.clone(), turn: turn.into() }),
         None if has_booted_unready(objects, turn) => None,
-        None => undo(objects, turn, &Leftovers { postponed: postponed.clone(), ..Leftovers::default() }).step(),
+        None => {
+            // With its request gone, nothing can prove what its upgrade has done.
+            let is_unproved = objects.jobs.named(&job_name(turn, RUN)).is_some_and(|job| job.has_started());
+            let failed_check = (is_unproved && !is_abandoned(objects, turn)).then(|| "its NodeReboot was removed during an upgrade".into());
+            undo(objects, turn, &Leftovers { postponed: postponed.clone(), failed_check, ..Leftovers::default() }).step()
+        }
     }
 }
 
@@ -68,12 +75,16 @@ pub fn undo(objects: &NodeObjects, turn: &str, leftovers: &Leftovers) -> Undo {
     if is_in_flight(objects, turn) {
         return Undo::InFlight;
     }
+    if let Some(job) = objects.jobs.unfinished(turn) {
+        return Undo::Next(Step::DeleteJob(job.clone()));
+    }
     if let Some(agent) = objects.agent.as_ref().filter(|agent| agent.spec.turn.as_deref() == Some(turn)) {
-        let Leftovers { quarantine, snooze, .. } = leftovers;
+        let Leftovers { quarantine, snooze, upgrades, .. } = leftovers;
         return Undo::Next(Step::Unfence {
             agent: agent.clone(),
             quarantine: quarantine.clone(),
             snooze: snooze.clone(),
+            upgrades: upgrades.clone(),
         });
     }
     if let Some(pod) =

@@ -17,10 +17,13 @@ use crate::{
         model::{
             balancers::Balancers,
             clock::Clock,
+            job::TurnJobs,
             ledger::Ledger,
             objects::Node,
             policy::{Policies, Policy},
             quorum::ControlPlane,
+            upgrade::Upgrades,
+            verify::VerifyResults,
         },
         schedule::blockers::NodeState,
     },
@@ -40,14 +43,18 @@ pub struct NodeObjects {
     pub requests: Vec<Arc<NodeReboot>>,
     /// The node's pods that carry a surge's marks.
     pub surged: Vec<Arc<Pod>>,
+    pub jobs: TurnJobs,
+    /// In a live view, of the Node that was read.
+    pub verify_results: Option<Arc<VerifyResults>>,
 }
 
 pub struct NodeView<'a> {
     pub objects: NodeObjects,
     pub policies: Policies,
+    pub upgrades: Upgrades,
     pub control_plane: ControlPlane,
     /// Another tool's upgrade of this node. One that runs as a DaemonSet is found among the pods.
-    pub upgrade: Option<Arc<OtherTool>>,
+    pub other_tool: Option<Arc<OtherTool>>,
     pub only_node: bool,
     pub other_node_available: bool,
     pub operator_namespace: &'a str,
@@ -87,6 +94,12 @@ impl NodeObjects {
         self.requests.iter().filter(|request| !request.is_history())
     }
 
+    /// The ids of the turns that have Jobs on record.
+    pub fn turns_with_jobs(&self) -> Vec<&str> {
+        let turns = self.requests.iter().filter_map(|request| request.turn());
+        turns.filter(|turn| !turn.jobs.is_empty()).map(|turn| turn.id.as_str()).collect()
+    }
+
     pub fn has_same_turns_as(&self, other: &Self) -> bool {
         self.requests.iter().filter_map(|it| it.turn()).eq(other.requests.iter().filter_map(|it| it.turn()))
     }
@@ -113,7 +126,8 @@ impl<'a> NodeView<'a> {
     ) -> Self {
         Self {
             control_plane: ControlPlane::of(nodes.iter(), static_pods),
-            upgrade: None,
+            other_tool: None,
+            upgrades: Upgrades::default(),
             only_node: nodes.len() == 1,
             other_node_available: nodes.iter().any(|node| node.name() != objects.name && node.is_available()),
             workloads: Err(ViewError::Loading),
@@ -143,9 +157,11 @@ impl<'a> NodeView<'a> {
             node,
             agent: self.objects.agent.as_deref().filter(|agent| agent.spec.node_uid == node.uid()),
             policy_match: self.policies.governing(Some(node)),
-            other_tool: self.upgrade.as_deref(),
+            other_tool: self.other_tool.as_deref(),
             ledger: &self.objects.ledger,
             control_plane: &self.control_plane,
+            upgrades: &self.upgrades,
+            verify_results: self.objects.verify_results.as_deref(),
             now: self.clock.now,
         }
     }
@@ -164,6 +180,7 @@ impl<'a> NodeView<'a> {
         PodFilter {
             owners: &workloads.owners,
             arrivals: &workloads.arrivals,
+            turn: turn.map(|turn| turn.id.as_str()),
             protect_unmanaged: self.policy().spec().drain.unmanaged_pods == UnmanagedPods::Block,
             wait_for: self.policy().wait_for_pods.as_ref(),
             spare_operator_in: (!self.other_node_available).then_some(self.operator_namespace),
