@@ -6,6 +6,7 @@ resources:
 - quota.yaml
 - reboot-rights.yaml
 - reboot-limits.yaml
+- requesters.yaml
 - reboot.yaml
 - agent-rights.yaml
 - agent.yaml

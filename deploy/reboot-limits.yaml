@@ -140,3 +140,43 @@ metadata:
 spec:
   policyName: keelson-reboot-pods
   validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: keelson-reboot-node-status
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups: [""]
+      apiVersions: [v1]
+      resources: [nodes/status]
+      operations: [UPDATE]
+  matchConditions:
+  - name: the-reboot-controller
+    expression: request.userInfo.username == 'system:serviceaccount:keelson-system:keelson-reboot'
+  variables:
+  - name: statuses
+    expression: "[dyn(object.status), dyn(oldObject.status)]"
+  - name: metadata
+    expression: "[dyn(object.metadata), dyn(oldObject.metadata)]"
+  - name: otherConditions
+    expression: >-
+      [object, oldObject].map(o, o.status.?conditions.orValue([])
+        .filter(c, !(c.type in ['MaintenancePlanned', 'MaintenanceInProgress', 'DrainInProgress', 'Drained'])))
+  validations:
+  - message: the reboot controller may change only the conditions of a turn in a node's status
+    reason: Forbidden
+    expression: >-
+      variables.otherConditions.all(a, variables.otherConditions.all(b, a.size() == b.size() && a.all(c, c in b))) &&
+      variables.statuses.all(a, variables.statuses.all(b, a.all(key, key == 'conditions' || (key in b && a[key] == b[key])))) &&
+      variables.metadata.all(a, variables.metadata.all(b, a.all(key, key == 'managedFields' || (key in b && a[key] == b[key]))))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: keelson-reboot-node-status
+spec:
+  policyName: keelson-reboot-node-status
+  validationActions: [Deny]

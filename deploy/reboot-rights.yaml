@@ -10,7 +10,7 @@ metadata:
   name: keelson-reboot
 rules:
 - apiGroups: [keelson.dev]
-  resources: [rebootpolicies, readinessrules]
+  resources: [rebootpolicies, nodeupgrades, readinessrules]
   verbs: [list, watch]
 - apiGroups: [keelson.dev]
   resources: [nodereboots, nodeagents]
@@ -19,12 +19,16 @@ rules:
   resources: [rebootledgers]
   verbs: [get, list, watch, create, patch]
 - apiGroups: [keelson.dev]
-  resources: [rebootpolicies/status, nodereboots/status]
+  resources: [rebootpolicies/status, nodereboots/status, nodeupgrades/status]
   verbs: [patch]
 # reboot-limits.yaml narrows the patch to the cordon and Keelson's marks.
 - apiGroups: [""]
   resources: [nodes]
   verbs: [get, list, watch, patch]
+# It narrows this one to the conditions of a turn.
+- apiGroups: [""]
+  resources: [nodes/status]
+  verbs: [patch]
 # It narrows this patch to a surge's marks. The delete is for drain.force, and for a surged pod whose ReplicaSet is gone.
 - apiGroups: [""]
   resources: [pods]
@@ -79,9 +83,9 @@ rules:
   resources: [leases]
   resourceNames: [keelson-reboot]
   verbs: [get, list, watch, patch]
+# For keelson-notify, and for whichever a policy names as an authSecret. resourceNames can narrow it to those.
 - apiGroups: [""]
   resources: [secrets]
-  resourceNames: [keelson-notify]
   verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,6 +8,7 @@ mod doctor;
 mod error;
 mod examples;
 mod explain;
+mod history;
 mod inputs;
 mod installed;
 mod migrate;
@@ -47,6 +48,8 @@ struct Cli {
 enum Command {
     /// Show which nodes need a reboot, which is next, and what blocks it
     Status(status::StatusOptions),
+    /// List the drains, upgrades and reboots on record, with who asked and what each node ran
+    History(history::HistoryOptions),
     /// Show what a reboot would do to each pod, in what order, and until when
     Plan(plan::PlanOptions),
     /// Ask for nodes to be drained and rebooted, within their policy's limits
@@ -83,7 +86,7 @@ enum Command {
     Cleanup(cleanup::CleanupOptions),
     /// Check the install and the cluster, and say how to fix what is wrong
     Doctor(doctor::DoctorOptions),
-    /// Print the RebootPolicy that does what kured or Flatcar's update operator does now
+    /// Print the resources that do what kured, Flatcar's update operator or system-upgrade-controller does now
     Migrate(migrate::MigrateOptions),
     /// Print a script that completes commands in a shell
     #[command(alias = "completion")]
@@ -118,6 +121,7 @@ pub fn main() -> ExitCode {
 async fn run(command: Command, cluster_options: &ClusterOptions) -> Result<(), CliError> {
     match command {
         Command::Status(options) => Box::pin(status::run(cluster_options, options)).await,
+        Command::History(options) => Box::pin(history::run(cluster_options, options)).await,
         Command::Plan(options) => Box::pin(plan::run(cluster_options, options)).await,
         Command::Reboot(options) => Box::pin(reboot::reboot(cluster_options, options)).await,
         Command::Drain(options) => Box::pin(reboot::drain(cluster_options, options)).await,

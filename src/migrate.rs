@@ -1,4 +1,4 @@
-//! Turns the settings of kured or of Flatcar's update operator into a RebootPolicy. Pure.
+//! Turns the settings of kured or of Flatcar's update operator into a RebootPolicy, and Plans into upgrades. Pure.
 //!
 //! It never guesses. What it cannot carry over is named, and if that would let a node reboot which the old tool
 //! would have left alone, the policy only observes.
@@ -9,6 +9,7 @@ mod flatcar;
 mod install;
 mod kured;
 mod migration;
+pub mod plans;
 mod selectors;
 #[cfg(test)]
 mod tests;
@@ -39,7 +40,7 @@ pub fn migrate(tool: Tool, objects: &[Value]) -> Result<Migration, MigrateError>
     let mut migration = Migration::default();
     match tool {
         Tool::Kured => kured::carry(install, objects, &mut migration),
-        Tool::Flatcar => flatcar::carry(install, &daemons, objects, &mut migration),
+        _ => flatcar::carry(install, &daemons, objects, &mut migration),
     }
     .map_err(|error| MigrateError::Setting { workload: install.label(), error })?;
     Ok(migration)

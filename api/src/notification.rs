@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// In the operator's namespace. It is the only Secret that the reboot controller may read.
+/// In the operator's namespace.
 pub const SECRET: &str = "keelson-notify";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -23,6 +23,8 @@ criticalPodsQuota: true
 # Controllers take replicas too.
 # The reboot controller and the agent.
 reboot: {enabled: true}
+# Lets that controller run Jobs on nodes, for NodeUpgrades and hooks. It makes the namespace keelson-jobs.
+jobs: {enabled: false}
 bundle: {enabled: true}
 cloud: {enabled: false}
 admission:

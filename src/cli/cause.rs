@@ -2,6 +2,7 @@
 //!
 //! Only commands read logs. They can hold anything, so they go to no status and no Event.
 
+use keelson_api::node_upgrade::JOBS_NAMESPACE;
 use kube::api::LogParams;
 use serde_json::Value;
 
@@ -32,6 +33,21 @@ pub async fn lines(cluster: &Cluster, chain: &[Link]) -> Vec<String> {
         }
     }
     lines.iter().map(|line| one_line(line)).collect()
+}
+
+/// The end of the log of a turn's Job.
+pub async fn job_log(cluster: &Cluster, job: &str) -> Vec<String> {
+    let pods = ResourceRef::new("v1", "pods").within(JOBS_NAMESPACE).labelled(&format!("batch.kubernetes.io/job-name={job}"));
+    let mut lines = match cluster.list::<Value>(&pods).await.map(|mut pods| pods.pop()) {
+        Ok(Some(mut pod)) => {
+            (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+            log(cluster, &pod).await
+        }
+        Ok(None) => vec!["! its pod is gone, and with it its log".into()],
+        Err(error) => vec![format!("! its log is not shown: {error}")],
+    };
+    lines.iter_mut().for_each(|line| line.insert_str(0, "  "));
+    [vec![format!("Job {JOBS_NAMESPACE}/{job} failed")], lines].concat()
 }
 
 /// The container whose log would tell most, and whether that is the log of its previous run.

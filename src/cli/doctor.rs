@@ -48,12 +48,13 @@ use crate::{
 
 const AGENT: &str = "keelson-agent";
 const OLDEST_KUBERNETES: u32 = 32;
-const CRDS: [&str; 8] = [
+const CRDS: [&str; 9] = [
     include_str!("../../crds/admissionsteps.yaml"),
     include_str!("../../crds/bundles.yaml"),
     include_str!("../../crds/cloudproviders.yaml"),
     include_str!("../../crds/nodeagents.yaml"),
     include_str!("../../crds/nodereboots.yaml"),
+    include_str!("../../crds/nodeupgrades.yaml"),
     include_str!("../../crds/readinessrules.yaml"),
     include_str!("../../crds/rebootledgers.yaml"),
     include_str!("../../crds/rebootpolicies.yaml"),

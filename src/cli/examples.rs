@@ -3,11 +3,16 @@
 const EXAMPLES: &str = "\
 keelson status
 keelson status -o json
+keelson status --watch
+keelson history node-1 --since 24h
+keelson history --since 2026-03-01 -o csv > reboots.csv
 keelson plan --surge-only
 keelson plan node-1
 keelson reboot node-1 --wait
 keelson reboot -l pool=workers --booted-before 2026-03-01 --reason 'new kernel'
+keelson reboot node-1 --ignore gate/alerts
 keelson drain node-1 --wait
+keelson drain node-1 --free-slot --reason 'new disk'
 keelson release node-1
 keelson pause workers
 keelson resume workers
@@ -30,6 +35,7 @@ keelson cleanup --dry-run
 keelson doctor
 keelson migrate kured > policy.yaml
 keelson migrate flatcar -f update-operator.yaml update-agent.yaml
+keelson migrate system-upgrade-controller > upgrades.yaml
 keelson completions bash > ~/.local/share/bash-completion/completions/keelson
 keelson operator reboot --listen :8080
 keelson operator surge --timeout 5m

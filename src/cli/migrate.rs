@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{error::CliError, inputs, options::ClusterOptions, output};
 use crate::{
     cluster::ResourceRef,
-    migrate::{self, Install, Tool},
+    migrate::{self, Install, MigrateError, Tool, plans},
     reboot::model::objects::Node,
 };
 
@@ -26,6 +26,11 @@ pub struct MigrateOptions {
 
 async fn read_live(cluster_options: &ClusterOptions, tool: Tool) -> Result<Vec<Value>, CliError> {
     let (cluster, mut objects) = (cluster_options.connect().await?, Vec::new());
+    if tool == Tool::SystemUpgradeController {
+        let plans = ResourceRef { namespace: cluster_options.namespace.clone(), ..ResourceRef::new(plans::API_VERSION, "plans") };
+        // Without its CRD there are none.
+        return cluster.list(&plans).await.or_else(|error| if error.code() == 404 { Ok(objects) } else { Err(error.into()) });
+    }
     let deployments = (tool == Tool::Flatcar).then(|| ("Deployment", ResourceRef::all::<Deployment>()));
     for (kind, all) in deployments.into_iter().chain([("DaemonSet", ResourceRef::all::<DaemonSet>())]) {
         for mut workload in
@@ -51,13 +56,18 @@ async fn read_live(cluster_options: &ClusterOptions, tool: Tool) -> Result<Vec<V
     Ok(objects)
 }
 
+fn print_yaml(objects: &[Value]) -> Result<(), CliError> {
+    let documents: Result<Vec<_>, _> = objects.iter().map(serde_saphyr::to_string).collect();
+    output::write_raw(&documents.map_err(|error| CliError::Failed(error.to_string()))?.join("---\n"));
+    Ok(())
+}
+
 pub async fn run(
     cluster_options: &ClusterOptions,
     MigrateOptions { tool, paths }: MigrateOptions,
 ) -> Result<(), CliError> {
-    let migration = if paths.is_empty() {
-        migrate::migrate(tool, &read_live(cluster_options, tool).await?)
-            .map_err(|error| CliError::Failed(error.to_string()))?
+    let objects = if paths.is_empty() {
+        read_live(cluster_options, tool).await?
     } else {
         let manifests = inputs::read_paths(&paths, false);
         if !manifests.errors.is_empty() {
@@ -70,12 +80,17 @@ pub async fn run(
                 .zip(object["metadata"]["namespace"].as_str())
                 .is_none_or(|(wanted, actual)| wanted == actual)
         };
-        let objects = manifests.documents.into_iter().map(|document| document.object.parsed()).filter(is_wanted);
-        migrate::migrate(tool, &Vec::from_iter(objects)).map_err(|error| CliError::Usage(error.to_string()))?
+        manifests.documents.into_iter().map(|document| document.object.parsed()).filter(is_wanted).collect()
     };
-    let policy = migration.policy(if tool == Tool::Kured { "kured" } else { "flatcar" });
-    let yaml = serde_saphyr::to_string(&policy).map_err(|error| CliError::Failed(error.to_string()))?;
-    output::print_all(yaml.lines().map(Into::into));
+    let failure = |error: MigrateError| if paths.is_empty() { CliError::Failed } else { CliError::Usage }(error.to_string());
+    if tool == Tool::SystemUpgradeController {
+        let migration = plans::migrate(&objects).map_err(failure)?;
+        print_yaml(&migration.objects)?;
+        migration.notes.iter().for_each(|note| output::note(note));
+        return Ok(());
+    }
+    let migration = migrate::migrate(tool, &objects).map_err(failure)?;
+    print_yaml(&[migration.policy(if tool == Tool::Kured { "kured" } else { "flatcar" })])?;
     output::note(&format!("agent flags (the chart's agent.flags): {}", json!(migration.agent_flags)));
     migration.notes.iter().for_each(|note| output::note(note));
     output::note(

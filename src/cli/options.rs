@@ -70,3 +70,8 @@ impl LogOptions {
         logs::init(self.log_format, self.log_level).map_err(|error| CliError::Usage(error.to_string()))
     }
 }
+
+/// RFC 3339, or a date in UTC.
+pub fn parse_time(text: &str) -> Option<jiff::Timestamp> {
+    text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok()
+}

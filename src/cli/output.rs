@@ -149,6 +149,17 @@ impl ProgressTable {
     }
 }
 
+pub fn is_terminal() -> bool {
+    terminal_size().is_some()
+}
+
+/// Replaces what the terminal shows with as many of the lines as fit.
+pub fn fill_screen(lines: impl Iterator<Item = String>) {
+    let Some((width, height)) = terminal_size() else { return };
+    let lines = lines.take(height - 1).map(|line| format!("{}\x1b[K\n", fit(&one_line(&line), width - 1)));
+    write_unescaped(&format!("\x1b[H{}\x1b[J", String::from_iter(lines)));
+}
+
 fn terminal_size() -> Option<(usize, usize)> {
     let capable = std::io::stdout().is_terminal() && std::env::var("TERM").map_or(true, |term| term != "dumb");
     let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|_| capable)?;

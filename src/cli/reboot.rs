@@ -6,35 +6,37 @@ use jiff::Timestamp;
 use keelson_api::{
     NodeReboot, marks,
     node_reboot::{Action, Ignore, NodeRebootSpec, Phase},
+    roll::RollWait,
 };
 use serde_json::json;
 
 use super::{
     error::CliError,
-    options::ClusterOptions,
+    options::{ClusterOptions, parse_time},
     output,
     wait_reboot::{self, WaitOptions},
 };
 use crate::{
-    cluster::{ApiError, Cluster, ResourceRef, meta::Meta},
+    cluster::{ApiError, Cluster, ResourceRef, access_review, meta::Meta},
     reboot::{
         model::objects::Node,
         schedule::{fleet::Fleet, housekeeping::name_prefix, pass::Pass},
+        turn::dead_kubelet_advice,
     },
     text::some_of,
 };
 
 #[derive(clap::Args)]
-pub struct DrainOptions {
+pub struct RequestOptions {
     /// The nodes, by name
     #[arg(value_name = "NODE", required_unless_present = "selector", conflicts_with = "selector")]
     nodes: Vec<String>,
     /// The nodes, by label
     #[arg(short = 'l', long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     selector: Option<String>,
-    /// Do not wait for the policy's `window`, its `freeze`, or both
-    #[arg(long, value_delimiter = ',', value_name = "window,freeze", value_parser = ignore)]
-    ignore: Vec<Ignore>,
+    /// What of the policy not to wait for: window, freeze, gate/NAME, after, canary, notice or do-not-disrupt
+    #[arg(long, value_delimiter = ',', value_name = "WAIT", value_parser = ignore)]
+    ignore: Vec<Ignored>,
     /// Why; it appears in the Events
     #[arg(long, value_name = "TEXT", value_parser = reason)]
     reason: Option<String>,
@@ -43,16 +45,52 @@ pub struct DrainOptions {
 }
 
 #[derive(clap::Args)]
+pub struct DrainOptions {
+    #[command(flatten)]
+    request: RequestOptions,
+    /// Once a node is drained, let it count against maxUnavailable alone, so that other nodes can have their turns
+    #[arg(long)]
+    free_slot: bool,
+}
+
+#[derive(clap::Args)]
 pub struct RebootOptions {
     #[command(flatten)]
-    request: DrainOptions,
+    request: RequestOptions,
     /// Skip nodes that booted at or after this time (RFC 3339, or a date in UTC), so that the command can be repeated
     #[arg(long, value_name = "TIME", value_parser = time)]
     booted_before: Option<Timestamp>,
 }
 
-fn ignore(text: &str) -> Result<Ignore, &'static str> {
-    serde_json::from_value(json!(text)).map_err(|_| "only window and freeze can be ignored")
+#[derive(Clone)]
+enum Ignored {
+    Calendar(Ignore),
+    Gate(String),
+    Wait(RollWait),
+}
+
+fn ignore(text: &str) -> Result<Ignored, &'static str> {
+    let gate = text.strip_prefix("gate/").filter(|name| !name.is_empty()).map(|name| Ignored::Gate(name.into()));
+    (gate.or_else(|| serde_json::from_value(json!(text)).map(Ignored::Calendar).ok()))
+        .or_else(|| serde_json::from_value(json!(text)).map(Ignored::Wait).ok())
+        .ok_or("only window, freeze, gate/NAME, after, canary, notice and do-not-disrupt can be ignored")
+}
+
+impl RequestOptions {
+    /// Adds what these options ask for to a request.
+    fn amend(&self, spec: &mut NodeRebootSpec) {
+        fn add<T: Clone + PartialEq>(list: &mut Vec<T>, item: &T) {
+            list.extend((!list.contains(item)).then(|| item.clone()));
+        }
+        for ignored in &self.ignore {
+            match ignored {
+                Ignored::Calendar(part) => add(&mut spec.ignore, part),
+                Ignored::Gate(name) => add(&mut spec.ignore_gates, name),
+                Ignored::Wait(wait) => add(&mut spec.ignore_waits, wait),
+            }
+        }
+        self.reason.iter().for_each(|reason| spec.reason.clone_from(reason));
+    }
 }
 
 fn reason(text: &str) -> Result<String, &'static str> {
@@ -60,19 +98,18 @@ fn reason(text: &str) -> Result<String, &'static str> {
 }
 
 fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let midnight = || format!("{text}T00:00:00Z").parse();
-    let time: Timestamp =
-        text.parse().or_else(|_| midnight()).map_err(|_| "write it like 2026-03-01T12:00:00Z or 2026-03-01")?;
+    let time = parse_time(text).ok_or("write it like 2026-03-01T12:00:00Z or 2026-03-01")?;
     let is_past = time <= Timestamp::now() + std::time::Duration::from_secs(60);
     is_past.then_some(time).ok_or("it is in the future, so every run would reboot every node again")
 }
 
 pub async fn reboot(cluster_options: &ClusterOptions, options: RebootOptions) -> Result<(), CliError> {
-    request(cluster_options, Action::Reboot, options.request, options.booted_before).await
+    request(cluster_options, NodeRebootSpec::default(), options.request, options.booted_before).await
 }
 
 pub async fn drain(cluster_options: &ClusterOptions, options: DrainOptions) -> Result<(), CliError> {
-    request(cluster_options, Action::Drain, options, None).await
+    let spec = NodeRebootSpec { action: Action::Drain, free_slot: options.free_slot, ..NodeRebootSpec::default() };
+    request(cluster_options, spec, options.request, None).await
 }
 
 /// All of them or none, so that a typing mistake asks for nothing.
@@ -105,8 +142,8 @@ async fn select(cluster: &Cluster, selector: &str) -> Result<Vec<String>, CliErr
 
 async fn request(
     cluster_options: &ClusterOptions,
-    action: Action,
-    options: DrainOptions,
+    mut spec: NodeRebootSpec,
+    options: RequestOptions,
     booted_before: Option<Timestamp>,
 ) -> Result<(), CliError> {
     let cluster = cluster_options.connect().await?;
@@ -117,10 +154,14 @@ async fn request(
     let fleet = Fleet::read(&cluster).await?;
     let pass = Pass::new(&fleet, Timestamp::now());
     let names = named_nodes(&names, |name| fleet.nodes.contains_key(name))?;
-    if let Some(shortage) = slot_shortage(&pass, &names).filter(|_| action == Action::Drain) {
+    let action = spec.action;
+    options.amend(&mut spec);
+    spec.requested_by = access_review::username(&cluster).await?;
+    check_gates(&pass, &names, &spec.ignore_gates)?;
+    if let Some((shortage, limit)) = slot_shortage(&pass, &names, spec.free_slot).filter(|_| action == Action::Drain) {
         if options.wait.wait {
             return Err(CliError::Failed(format!(
-                "{shortage}, so --wait would never end; drain fewer, or raise maxConcurrent"
+                "{shortage}, so --wait would never end; drain fewer, or raise {limit}"
             )));
         }
         output::warn(&format!("{shortage}; the others wait until you release one"));
@@ -140,12 +181,15 @@ async fn request(
             |request: &&NodeReboot| !request.phase().is_finished() && !request.is_cancelled() && !request.is_released();
         let open = fleet.requests.iter().map(|request| &**request).filter(is_open);
         let request = match { open }.find(|request| request.spec.node_name == name && request.spec.action == action) {
-            Some(request) => adopt(&cluster, request, &options).await?,
-            None => create(&cluster, name, action, &options).await?,
+            Some(request) => adopt(&cluster, request, &spec, &options).await?,
+            None => create(&cluster, NodeRebootSpec { node_name: name.into(), ..spec.clone() }).await?,
         };
         let blocker = node_state.blocker(&request).or_else(|| node_state.blocker_at_start(&request));
         if let Some(blocker) = blocker.filter(|_| request.is_waiting()) {
             output::warn(&format!("{name} waits: {}", blocker.message));
+        }
+        if action == Action::Drain && !node_state.node.status.ready {
+            output::warn(&format!("the drain may not finish: {}", dead_kubelet_advice(name)));
         }
         made.push(request);
     }
@@ -153,36 +197,44 @@ async fn request(
     wait_reboot::wait(&cluster, cluster_options, &options.wait, &made, goal).await
 }
 
-/// A drained node keeps its slot, so no more can be drained together than there are slots.
-fn slot_shortage(pass: &Pass, names: &[&str]) -> Option<String> {
+/// A misspelt gate would be waited for after all.
+fn check_gates(pass: &Pass, names: &[&str], gates: &[String]) -> Result<(), CliError> {
+    let policies = names.iter().map(|name| pass.node_state(&pass.fleet.nodes[*name]).policy_match.policy);
+    let known = BTreeSet::from_iter(policies.flat_map(|policy| &policy.spec().gates).map(|gate| &gate.name));
+    let Some(unknown) = gates.iter().find(|gate| !known.contains(gate)) else { return Ok(()) };
+    let others = if known.is_empty() { "they have none".into() } else { format!("they have {}", some_of(known)) };
+    Err(CliError::Failed(format!("no policy of these nodes has a gate {unknown:?}, so nothing was done; {others}")))
+}
+
+/// A drained node keeps its place under a limit, so no more than that can be drained together. With the limit's name.
+fn slot_shortage(pass: &Pass, names: &[&str], frees_slot: bool) -> Option<(String, &'static str)> {
     let (fleet, pools) = (pass.fleet, pass.pools());
     let policies =
         || names.iter().map(|name| fleet.policies.governing(fleet.nodes.get(*name).map(AsRef::as_ref)).policy);
     policies().find_map(|policy| {
-        let slots = policy.limits(pools.get(policy.uid())?.counts.nodes).0;
+        let (concurrent, unavailable) = policy.limits(pools.get(policy.uid())?.counts.nodes);
+        let (slots, limit) = if frees_slot { (unavailable, "maxUnavailable") } else { (concurrent, "maxConcurrent") };
         let asked = policies().filter(|other| other.uid() == policy.uid()).count();
-        (asked > slots).then(|| format!("{} lets {slots} of these {asked} nodes be drained at once", policy.label()))
+        (asked > slots).then(|| (format!("{} lets {slots} of these {asked} nodes be drained at once", policy.label()), limit))
     })
 }
 
-async fn create(cluster: &Cluster, node: &str, action: Action, options: &DrainOptions) -> Result<NodeReboot, ApiError> {
-    let reason = options.reason.clone().unwrap_or_default();
-    let mut request =
-        NodeReboot::new("", NodeRebootSpec { node_name: node.into(), action, reason, ignore: options.ignore.clone() });
-    (request.metadata.name, request.metadata.generate_name) = (None, Some(name_prefix(node)));
+async fn create(cluster: &Cluster, spec: NodeRebootSpec) -> Result<NodeReboot, ApiError> {
+    let mut request = NodeReboot::new("", spec);
+    (request.metadata.name, request.metadata.generate_name) = (None, Some(name_prefix(&request.spec.node_name)));
     let request: NodeReboot = cluster.create(&ResourceRef::all::<NodeReboot>(), &request).await?;
     output::print(format!("nodereboot/{} created", request.name()));
     Ok(request)
 }
 
 /// Asking twice means one reboot, not two. The open request becomes the person's, and waits out no setback.
-async fn adopt(cluster: &Cluster, open: &NodeReboot, options: &DrainOptions) -> Result<NodeReboot, ApiError> {
-    let mut ignore = open.spec.ignore.clone();
-    ignore.extend(options.ignore.iter().filter(|part| !open.spec.ignore.contains(part)));
-    let patch = json!({
-        "metadata": {"uid": open.uid(), "labels": {marks::AUTOMATIC: null}},
-        "spec": {"ignore": ignore, "reason": options.reason.as_ref().unwrap_or(&open.spec.reason)},
-    });
+async fn adopt(cluster: &Cluster, open: &NodeReboot, asked: &NodeRebootSpec, options: &RequestOptions) -> Result<NodeReboot, ApiError> {
+    let mut spec = NodeRebootSpec { free_slot: open.spec.free_slot || asked.free_slot, ..open.spec.clone() };
+    options.amend(&mut spec);
+    if open.is_automatic() || spec != open.spec {
+        spec.requested_by.clone_from(&asked.requested_by);
+    }
+    let patch = json!({"metadata": {"uid": open.uid(), "labels": {marks::AUTOMATIC: null}}, "spec": spec});
     let mut request: NodeReboot = cluster.merge(&ResourceRef::of(open), patch).await?;
     if request.status.as_ref().is_some_and(|status| status.retry_at.is_some()) {
         request =

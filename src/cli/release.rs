@@ -24,7 +24,7 @@ pub struct ReleaseOptions {
     /// The nodes, by name
     #[arg(value_name = "NODE", required = true)]
     nodes: Vec<String>,
-    /// Uncordon the node and let others go on, although its agent has accepted the order to reboot. Make sure first that it will not reboot
+    /// Uncordon the node and let others go on, although its agent has accepted the order to reboot, or its upgrade has started. Make sure first that it will not reboot
     #[arg(long)]
     abandon: bool,
     #[command(flatten)]
@@ -76,9 +76,15 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
     let phase = in_turn.map(|request| request.phase());
     let ordered = in_turn
         .and_then(|request| request.turn())
-        .filter(|turn| turn.stage == Stage::Ordered || (abandon && turn.returned_late));
+        .filter(|turn| turn.stage == Stage::Ordered || (turn.has_started_upgrade() && turn.is_draining()) || (abandon && turn.returned_late));
 
     if let Some((agent, turn)) = agent.zip(ordered.map(|turn| &turn.id).or(claimed)) {
+        if !abandon && ordered.is_some_and(|turn| turn.is_draining()) {
+            return Err(CliError::Failed(format!(
+                "{node} is being upgraded, and stays cordoned until that is over. \
+                 To stop its Job in the middle and uncordon it unchecked, run `keelson release {node} --abandon`"
+            )));
+        }
         if !abandon {
             return Err(CliError::Failed(format!(
                 "{node} has been ordered to reboot, and may go down at any moment. \
@@ -98,7 +104,7 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
     if let Some(request) = in_turn.filter(|request| {
         request.spec.action == Action::Reboot && matches!(phase, Some(Phase::Recovering | Phase::Failed))
     }) {
-        output::print(format!("{node} has rebooted, and its turn ends by itself once everything is back"));
+        output::print(format!("{node} has been rebooted or upgraded, and its turn ends by itself once everything is back"));
         return Ok(Some((**request).clone()));
     }
     if let Some(request) = in_turn.filter(|_| matches!(phase, Some(Phase::Drained | Phase::Recovering))) {

@@ -2,7 +2,7 @@
 
 mod credentials;
 mod error;
-mod identity;
+pub mod identity;
 mod kubeconfig;
 mod kubeconfig_file;
 mod oidc;

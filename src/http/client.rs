@@ -86,7 +86,10 @@ impl Http {
 
     /// Without `authorities`, the system's. With `name`, the certificate must have that instead of the URL's host.
     pub fn new(authorities: Option<Authorities>, name: Option<&str>, proxies: Proxies) -> Self {
-        let tls = authorities.map_or_else(|| trust::system_roots_and(&[]), Authorities::into_config);
+        Self::with_tls(authorities.map_or_else(|| trust::system_roots_and(&[]), Authorities::into_config), name, proxies)
+    }
+
+    pub fn with_tls(tls: rustls::ClientConfig, name: Option<&str>, proxies: Proxies) -> Self {
         let tcp = Connector::new(proxies, &[]);
         let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
         if let Some(name) = name.and_then(|name| name.to_owned().try_into().ok()) {

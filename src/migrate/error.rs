@@ -19,6 +19,10 @@ pub enum SettingError {
     SpaceInArgument(String),
     #[error("--{flag}: {value:?} is not {expected}")]
     InvalidValue { flag: String, value: String, expected: &'static str },
+    #[error("{field}: {value} is not {expected}")]
+    InvalidField { field: &'static str, value: String, expected: &'static str },
+    #[error("{0} is missing")]
+    Missing(&'static str),
     #[error("{setting}: {zone:?} is not a known zone")]
     UnknownZone { setting: &'static str, zone: String },
     #[error(

@@ -12,6 +12,9 @@ pub enum Tool {
     Kured,
     /// The update operator of Flatcar or Container Linux
     Flatcar,
+    /// The Plans of system-upgrade-controller
+    #[value(alias = "suc")]
+    SystemUpgradeController,
 }
 
 /// A workload and the container in it that runs the tool.

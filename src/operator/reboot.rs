@@ -27,7 +27,10 @@ pub async fn run(cluster: &Cluster, options: &ControllerOptions) -> Result<(), S
     let endpoints = Endpoints {
         registry,
         before_scrape: Box::new(move || {
-            scraped.get().inspect(|watches| gauges.refresh(&watches.whole_fleet(), jiff::Timestamp::now()));
+            if let Some(watches) = scraped.get() {
+ gauges.refresh(&watches.whole_fleet(), jiff::Timestamp::now());
+ gauges.refresh_upgrades(&watches.upgrades.upgrades.all());
+ }
         }),
         is_ready: Box::new(move || probed.get().is_some_and(RebootWatches::are_current)),
     };
@@ -59,7 +62,7 @@ pub async fn run(cluster: &Cluster, options: &ControllerOptions) -> Result<(), S
             namespace: &options.namespace,
             clock,
             pod: std::env::var("HOSTNAME").ok(),
-            http: Default::default(),
+            username: Default::default(),
             surging: Default::default(),
             ledger_writes: Default::default(),
             fleet_context: Default::default(),

@@ -10,7 +10,7 @@ The objects are those of deploy/, amended by the values, so that there is one co
   {{- $files = append $files "quota" }}
 {{- end }}
 {{- if $reboots }}
-  {{- $files = concat $files (list "reboot-rights" "reboot-limits" "reboot" "agent-rights" "agent") }}
+  {{- $files = concat $files (list "reboot-rights" "reboot-limits" "requesters" "reboot" "agent-rights" "agent") }}
 {{- end }}
 {{- if or $reboots .Values.bundle.enabled }}
   {{- $files = append $files "readiness-rights" }}
@@ -19,7 +19,7 @@ The objects are those of deploy/, amended by the values, so that there is one co
   {{- $files = concat $files (list "bundle-rights" "bundle") }}
 {{- end }}
 {{- $monitoring := .Values.monitoring }}
-{{- $components := dict "cloud" .Values.cloud.enabled "admission" .Values.admission.enabled "surge" $surge.enabled "service-monitor" $monitoring.serviceMonitor "alerts" $monitoring.alerts }}
+{{- $components := dict "cloud" .Values.cloud.enabled "admission" .Values.admission.enabled "surge" $surge.enabled "jobs" (and $reboots (default dict .Values.jobs).enabled) "service-monitor" $monitoring.serviceMonitor "alerts" $monitoring.alerts }}
 {{- range $component, $isEnabled := $components }}
   {{- if $isEnabled }}
     {{- range ($.Files.Get (printf "deploy/components/%s/kustomization.yaml" $component) | fromYaml).resources }}

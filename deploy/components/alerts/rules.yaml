@@ -29,6 +29,12 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: "Policy {{ $labels.policy }} has a fault, and holds its nodes. `keelson status` names the field."
+    - alert: KeelsonUpgradeStalled
+      expr: max by (upgrade) (keelson_upgrade_stalled) == 1
+      for: 10m
+      labels: {severity: warning}
+      annotations:
+        summary: "NodeUpgrade {{ $labels.upgrade }} has a fault, or has failed on a node. Run `keelson why nodeupgrade/{{ $labels.upgrade }}`."
     - alert: KeelsonRebootOverdue
       expr: max(keelson_reboot_oldest_wait_seconds) > 8 * 24 * 3600
       for: 10m

@@ -11,7 +11,7 @@ use crate::{
     reboot::{
         compat::flatcar,
         controller::{live_read, writes},
-        model::node_marks,
+        model::{maintenance, node_marks},
         schedule::fleet::Fleet,
         turn::{
             NodeObjects, Step,
@@ -38,7 +38,7 @@ pub fn nodes_to_clean(fleet: &Fleet) -> BTreeSet<&str> {
         .nodes
         .values()
         .filter(|node| {
-            node_marks::has_soft_taint(node) || node.failed_check().is_some() || flatcar::removal(node).is_some()
+            node_marks::has_soft_taint(node) || maintenance::has_conditions(node) || node.failed_check().is_some() || flatcar::removal(node).is_some()
         })
         .map(|node| node.name());
     fleet
@@ -53,7 +53,7 @@ pub fn nodes_to_clean(fleet: &Fleet) -> BTreeSet<&str> {
 pub struct Traces {
     /// What there is to undo, as the objects of "remove".
     pub items: Vec<String>,
-    /// A claimed order keeps its marks: the node may go down at any moment.
+    /// A claimed order keeps its marks: the node may go down at any moment. So does an upgrade that is at work.
     pub in_flight: bool,
 }
 
@@ -68,6 +68,7 @@ fn findings(objects: &NodeObjects) -> Traces {
         (node.is_some(), "Keelson's labels and annotations"),
         (objects.node.as_deref().is_some_and(node_marks::has_soft_taint), "Keelson's taint"),
         (objects.node.as_deref().and_then(flatcar::removal).is_some(), "the update operator's labels and annotations"),
+        (objects.node.as_deref().is_some_and(maintenance::has_conditions), "Keelson's conditions"),
         (objects.surged.iter().any(|pod| surged_by(pod).is_some()), "its surges"),
         (objects.ledger.slots().any(|(_, slot)| slot.node_name == objects.name), "its slot in the RebootLedger"),
     ]
@@ -101,8 +102,12 @@ pub async fn undo(cluster: &Cluster, node: &str) -> Result<bool, ApiError> {
             }
             continue;
         }
-        let Some(step) = next(&objects) else { return Ok(true) };
-        writes::step(cluster, &step).await.map(drop).or_else(unless_conflict)?;
+        let written = match (next(&objects), objects.node.as_deref().filter(|node| maintenance::has_conditions(node))) {
+            (Some(step), _) => writes::step(cluster, &step).await.map(drop),
+            (None, Some(node)) => writes::send(cluster, maintenance::removal(node)).await.map(drop),
+            (None, None) => return Ok(true),
+        };
+        written.or_else(unless_conflict)?;
     }
     Ok(false)
 }

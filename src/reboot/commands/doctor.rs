@@ -112,7 +112,12 @@ pub fn policies(pass: &Pass) -> Vec<Finding> {
             blockers::halt(policy, &fleet.ledger, None).map(|halt| Finding::new(halt.message, policy.resume_command()))
         })
     });
-    of_nodes.into_iter().flatten().chain(held).chain(marks_on_nodes(pass)).collect()
+    let stalled = fleet.upgrades.declared.iter().filter_map(|upgrade| {
+        let stalled = upgrade.source.status.as_ref()?.conditions.iter().find(|it| it.type_ == "Stalled" && it.status == "True")?;
+        let name = upgrade.name();
+        Some(Finding::new(format!("NodeUpgrade {name}: {}", stalled.message), format!("see `keelson why nodeupgrade/{name}`")))
+    });
+    of_nodes.into_iter().flatten().chain(held).chain(stalled).chain(marks_on_nodes(pass)).collect()
 }
 
 pub fn other_tools(other_tools: &OtherToolsByNode) -> Vec<Finding> {

@@ -1,21 +1,21 @@
 //! What the dispatcher and the workers share while this replica leads.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 
 use super::{
     metrics::RebootMetrics,
+    notice,
     notifier::Notifier,
     watches::RebootWatches,
     writes::{self, Written},
 };
 use crate::{
     cluster::{
-        ApiError, Cluster, discovery::DiscoveryCache, events::Recorder, lease::ServiceClock, metrics::ControllerMetrics,
+        ApiError, Cluster, access_review, discovery::DiscoveryCache, events::{PendingEvent, Recorder}, lease::ServiceClock, metrics::ControllerMetrics,
     },
-    http::client::Http,
-    reboot::{schedule::actions::FleetContext, turn::Step},
+    reboot::{model::event_reasons::RebootEventReason, schedule::{actions::FleetContext, tasks::Housekeeping}, turn::Step},
 };
 
 pub struct RebootContext<'a> {
@@ -30,8 +30,8 @@ pub struct RebootContext<'a> {
     pub clock: ServiceClock,
     /// The name of this replica's pod.
     pub pod: Option<String>,
-    /// Made when a gate first needs it.
-    pub http: OnceCell<Http>,
+    /// The name of this controller's account, once it has asked.
+    pub username: OnceCell<String>,
     /// Held from the live read of a Deployment until its pod is detached, so that two nodes do not both surge it.
     pub surging: tokio::sync::Mutex<()>,
     /// This replica's writes to the ledger take turns, so they never conflict with each other.
@@ -55,6 +55,25 @@ impl RebootContext<'_> {
     }
 
     /// Returns whether the caches now show the write.
+    pub async fn do_housekeeping(&self, task: Housekeeping) -> Result<bool, ApiError> {
+        let mut username = "";
+        match &task {
+            Housekeeping::CreateRequest { .. } => {
+                username = self.username.get_or_try_init(|| access_review::username(self.cluster)).await?;
+            }
+            // The Events go out before they are noted, so that a crash repeats them and loses none.
+            Housekeeping::GiveNotice { request, message } => {
+                for workload in notice::workloads_on(self.cluster, &request.spec.node_name).await? {
+                    self.recorder.record(PendingEvent::normal(vec![workload], RebootEventReason::MaintenanceNotice, message));
+                }
+                self.recorder.flush().await;
+            }
+            _ => {}
+        }
+        self.absorb(writes::task(self.cluster, task, username).await)
+    }
+
+    /// Returns whether the caches now show the write.
     pub fn absorb(&self, outcome: writes::WriteResult) -> Result<bool, ApiError> {
         let (written, events) = outcome?;
         let (policy, node) = match &written {
@@ -75,6 +94,7 @@ impl RebootContext<'_> {
             Written::Agent(agent) => self.watches.agents.remember(*agent),
             Written::Request(request) => self.watches.requests.remember(*request),
             Written::Policy(policy) => self.watches.policies.remember(*policy),
+            Written::Upgrade(upgrade) => self.watches.upgrades.upgrades.remember(*upgrade),
             Written::Ledger(ledger) => self.watches.ledger.remember(*ledger),
         }
         Ok(true)

@@ -16,7 +16,7 @@ use keelson_api::reboot_gates::Gate;
 use tokio::time::Instant;
 
 use super::{
-    contention::Contention, context::RebootContext, gate_watch::GateWatch, reads, tasks::Tasks, worker, writes,
+    contention::Contention, context::RebootContext, gate_watch::GateWatch, reads, silencer::Silencer, tasks::Tasks, worker, writes,
 };
 use crate::{
     cluster::{ApiError, meta::Meta, random_id, rate_limit::RateLimit},
@@ -35,6 +35,7 @@ use crate::{
             pass::Pass,
             pdb_usage::{self, PdbUsage},
             queue::{QueueEntry, QueueState},
+            silences,
         },
     },
 };
@@ -67,6 +68,7 @@ struct Dispatcher<'a> {
     queue_tasks: Tasks<'a>,
     workers: Tasks<'a>,
     gates: GateWatch<'a>,
+    silencer: Silencer<'a>,
     pdb_usages: PdbUsages,
     contention: Rc<RefCell<Contention>>,
     was_busy: BTreeSet<String>,
@@ -88,7 +90,7 @@ pub async fn run(context: &RebootContext<'_>) -> std::convert::Infallible {
                 .map_or(began, |took| Instant::now() + took * PAUSE_FACTOR);
         }
         dispatcher.start_housekeeping();
-        let Dispatcher { housekeeping, queue_tasks, workers, gates, .. } = &mut dispatcher;
+        let Dispatcher { housekeeping, queue_tasks, workers, gates, silencer, .. } = &mut dispatcher;
         tokio::select! {
             _ = changes.changed() => {}
             Ok(()) = rights.changed() => {}
@@ -96,6 +98,7 @@ pub async fn run(context: &RebootContext<'_>) -> std::convert::Infallible {
             Some((key, result)) = queue_tasks.running.next() => queue_tasks.finish(context, key, result),
             Some((key, result)) = workers.running.next() => workers.finish(context, key, result),
             Some(()) = gates.tasks.next() => {}
+            Some(()) = silencer.tasks.next() => {}
             () = tokio::time::sleep_until(due.max(paused_until)) => {}
         }
         due = due.min(Instant::now());
@@ -118,6 +121,7 @@ impl<'a> Dispatcher<'a> {
             queue_tasks,
             workers,
             gates,
+            silencer: Silencer::default(),
             pdb_usages,
             contention: Rc::default(),
             was_busy,
@@ -129,7 +133,7 @@ impl<'a> Dispatcher<'a> {
     fn pass(&mut self, missing_rights: Option<String>) -> Instant {
         let (watches, began) = (self.context.watches, Instant::now());
         self.backlog = Default::default();
-        if !watches.fleet_is_current() || !watches.static_pods.has_tried() || !watches.other_tools.keep_up() {
+        if !watches.fleet_is_current() || !watches.static_pods.has_tried() || !watches.other_tools.keep_up() || !watches.keep_up_with_upgrades() {
             return began + FULL_PASS_EVERY;
         }
         match watches.wakeups.collect().filter(|_| began < self.next_full_pass) {
@@ -139,16 +143,18 @@ impl<'a> Dispatcher<'a> {
                 self.contention.borrow_mut().forget_old(self.began.elapsed());
             }
         }
-        let fleet = self.idle_nodes.fleet(watches, watches.policies(), watches.ledger());
+        let fleet = self.idle_nodes.fleet(watches, watches.policies(), watches.upgrades.parsed(), watches.ledger());
         let other_tools = watches.other_tools.on(fleet.nodes.keys());
         let (surged, static_pods) = (watches.surged.all(), watches.static_pods.all());
         let fleet = self.complete(Fleet { missing_rights, other_tools, surged, static_pods, ..fleet });
         self.update_workers(&fleet);
+        self.silencer.keep(self.context, silences::wanted(&fleet));
 
         let retries = [self.housekeeping.next_retry(), self.queue_tasks.next_retry()];
         let pass = Pass::new(&fleet, Timestamp::now());
-        let has_postponed = self.dispatch(&pass);
-        let change = pass.next_change().map(|change| change.duration_since(pass.now).unsigned_abs());
+        let queue = pass.queue();
+        let has_postponed = self.dispatch(&pass, &queue);
+        let change = pass.next_change_of(&queue).map(|change| change.duration_since(pass.now).unsigned_abs());
         let waits = change.into_iter().chain(has_postponed.then_some(START_EVERY));
         let timers = waits.map(|wait| Instant::now() + wait.min(FULL_PASS_EVERY));
         timers.chain(retries.into_iter().flatten()).fold(self.next_full_pass, Instant::min)
@@ -179,8 +185,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Returns whether something was left for later.
-    fn dispatch(&mut self, pass: &Pass) -> bool {
-        let (context, queue) = (self.context, pass.queue());
+    fn dispatch(&mut self, pass: &Pass, queue: &[QueueEntry]) -> bool {
+        let context = self.context;
         let is_contested = |task: &Housekeeping| {
             task.contestable().is_some_and(|(node, what, content)| {
                 self.contention.borrow().is_contested(&format!("{what} {}", node.uid()), &content, self.began.elapsed())
@@ -192,7 +198,7 @@ impl<'a> Dispatcher<'a> {
             is_paced = self.queue_tasks.keys.contains(LEDGER) || !self.starts.allows((), self.began.elapsed());
             (!is_paced).then(random_id)
         };
-        let Actions { workers, mut housekeeping, slots, forgotten } = Actions::of(pass, &queue, is_failing, new_turn);
+        let Actions { workers, mut housekeeping, slots, forgotten } = Actions::of(pass, queue, is_failing, new_turn);
         housekeeping.retain(|task| !is_contested(task));
         // Thousands that keep failing must not keep the others from their turn.
         housekeeping.sort_by_cached_key(is_failing);
@@ -203,8 +209,8 @@ impl<'a> Dispatcher<'a> {
                 Ok(true)
             });
         }
-        self.keep_gates(pass, &queue);
-        for node in pass.to_count(&queue) {
+        self.keep_gates(pass, queue);
+        for node in pass.to_count(queue) {
             self.queue_tasks
                 .start(format!("pdb-usage/{node}"), count_pdb_usage(context, node.into(), self.pdb_usages.clone()));
         }
@@ -217,9 +223,8 @@ impl<'a> Dispatcher<'a> {
             });
         }
 
-        // An announcement is only for its Event, which a full queue would drop.
         let (all, is_crowded) = (housekeeping.len(), context.recorder.is_crowded());
-        housekeeping.retain(|task| !(is_crowded && matches!(task, Housekeeping::Announce { .. })));
+        housekeeping.retain(|task| !(is_crowded && task.is_for_events()));
         let has_postponed = housekeeping.len() < all || is_paced;
         housekeeping.retain(|task| !self.housekeeping.keys.contains(&task.key()));
         self.backlog = housekeeping.into_iter();
@@ -234,7 +239,7 @@ impl<'a> Dispatcher<'a> {
             let (contention, began) = (self.contention.clone(), self.began);
             self.housekeeping.start(task.key(), async move {
                 let contestable = task.contestable().map(|(node, what, content)| (node.clone(), what, content));
-                let is_shown = context.absorb(writes::task(context.cluster, task).await)?;
+                let is_shown = context.do_housekeeping(task).await?;
                 if let Some((node, what, content)) = contestable
                     && contention.borrow_mut().note(&format!("{what} {}", node.uid()), content, began.elapsed())
                 {

@@ -15,14 +15,14 @@ use keelson_api::{
 use kube::{api::DynamicObject, core::Selector};
 use serde_json::json;
 
-use super::context::RebootContext;
+use super::{auth_secret::{CallError, SignedInClient}, context::RebootContext};
 use crate::{
     cluster::{
         ResourceRef,
         cache::{Cache, ChangeSignal},
         discovery::Kind,
     },
-    http::client::{Http, Limits, Origin, form},
+    http::client::{Limits, Origin, form},
     readiness::rules::{CompiledRule, Rules},
     reboot::schedule::{
         fleet::GateStates,
@@ -99,10 +99,12 @@ async fn follow(context: &RebootContext<'_>, gate: Gate, shared: SharedState) {
             context.watches.wakeups.signal.send_replace(());
         }
     };
+    let auth_secret = gate.prometheus.as_ref().and_then(|prometheus| prometheus.auth_secret.as_deref());
+    let mut client = SignedInClient::new(context.cluster, context.namespace, auth_secret);
     loop {
         let verdict = match (&gate.resource, &gate.prometheus) {
             (Some(resource), _) => watch(context, resource, &publish).await.map(|never| match never {}),
-            (_, Some(prometheus)) => ask(context.http.get_or_init(Http::with_system_roots), prometheus).await,
+            (_, Some(prometheus)) => ask(&mut client, prometheus).await,
             _ => Err(GateClosed::NoSource),
         };
         publish(Some(verdict));
@@ -110,11 +112,14 @@ async fn follow(context: &RebootContext<'_>, gate: Gate, shared: SharedState) {
     }
 }
 
-async fn ask(http: &Http, gate: &PrometheusGate) -> Result<(), GateClosed> {
+async fn ask(client: &mut SignedInClient<'_>, gate: &PrometheusGate) -> Result<(), GateClosed> {
     Origin::of(&gate.url).ok_or(GateClosed::InvalidUrl)?;
     let url = format!("{}/api/v1/query?{}", gate.url.trim_end_matches('/'), form(&[("query", &gate.block_if)]));
-    let reply = http.send(http::Request::get(url), Vec::new(), LIMITS).await;
-    gates::check_query(&reply.map_err(|why| GateClosed::Unreachable(gate.url.clone(), why))?)
+    let reply = client.send(http::Request::get(url), Vec::new(), LIMITS).await;
+    gates::check_query(&reply.map_err(|error| match error {
+ CallError::Http(why) => GateClosed::Unreachable(gate.url.clone(), why),
+ error => GateClosed::NoCredentials(error.to_string()),
+ })?)
 }
 
 fn target(gate: &ResourceGate, kind: &Kind) -> Result<ResourceRef, GateClosed> {

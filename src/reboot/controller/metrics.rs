@@ -1,8 +1,10 @@
 //! Gauges are computed from the caches at each scrape, so every replica reports the same. Counters are the leader's.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use keelson_api::{
-    NodeReboot,
+    NodeReboot, NodeUpgrade,
     node_agent::Need,
     node_reboot::{NodeRebootStatus, Phase},
 };
@@ -12,12 +14,12 @@ use prometheus_client::{
 };
 
 use crate::{
-    cluster::metrics::Labels,
+    cluster::{meta::Meta, metrics::Labels},
     reboot::schedule::{blockers, fleet::Fleet, pass::Pass},
 };
 
 const OUTCOMES: [&str; 3] = ["succeeded", "failed", "aborted"];
-const OPEN_PHASES: [Phase; 5] = [Phase::Pending, Phase::Draining, Phase::Drained, Phase::Rebooting, Phase::Recovering];
+const OPEN_PHASES: [Phase; 6] = [Phase::Pending, Phase::Draining, Phase::Drained, Phase::Upgrading, Phase::Rebooting, Phase::Recovering];
 
 #[derive(Clone, Default)]
 pub struct RebootMetrics {
@@ -28,12 +30,14 @@ pub struct RebootMetrics {
     outcomes: Family<Labels, Counter>,
     halted: Family<Labels, Gauge>,
     stalled: Family<Labels, Gauge>,
+    upgrade_nodes: Family<Labels, Gauge>,
+    upgrade_stalled: Family<Labels, Gauge>,
 }
 
 impl RebootMetrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self::default();
-        let Self { need_reboot, need_unknown, oldest_wait, turns, outcomes, halted, stalled } = metrics.clone();
+        let Self { need_reboot, need_unknown, oldest_wait, turns, outcomes, halted, stalled, upgrade_nodes, upgrade_stalled } = metrics.clone();
         for outcome in OUTCOMES {
             drop(outcomes.get_or_create(&vec![("outcome", outcome.into())]));
         }
@@ -48,7 +52,21 @@ impl RebootMetrics {
         registry.register("turns_ended", "Attempts that ended while this replica led", outcomes);
         registry.register("policy_halted", "1 while failed turns have halted the policy", halted);
         registry.register("policy_stalled", "1 while an error in its spec has stalled the policy", stalled);
+        registry.register("upgrade_nodes", "The nodes that a NodeUpgrade selects", upgrade_nodes);
+        registry.register("upgrade_stalled", "1 while a fault or a failed node needs a person", upgrade_stalled);
         metrics
+    }
+
+    /// From their statuses, since only the leader evaluates `verify`.
+    pub fn refresh_upgrades(&self, upgrades: &[Arc<NodeUpgrade>]) {
+        [&self.upgrade_nodes, &self.upgrade_stalled].into_iter().for_each(Family::clear);
+        for (upgrade, status) in upgrades.iter().filter_map(|it| Some((("upgrade", it.name().to_owned()), it.status.as_ref()?))) {
+            for (state, nodes) in [("done", status.done), ("in_turn", status.in_turn), ("waiting", status.waiting), ("failed", status.failed)] {
+                self.upgrade_nodes.get_or_create(&vec![upgrade.clone(), ("state", state.into())]).set(nodes.into());
+            }
+            let is_stalled = status.conditions.iter().any(|it| it.type_ == "Stalled" && it.status == "True");
+            self.upgrade_stalled.get_or_create(&vec![upgrade]).set(is_stalled.into());
+        }
     }
 
     pub fn count_outcome(&self, request: &NodeReboot, after: &NodeRebootStatus) {

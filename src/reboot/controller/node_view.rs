@@ -12,8 +12,9 @@ use tokio::time::Instant;
 
 use super::{
     context::RebootContext,
+    job_watch::JobWatch,
     live_read,
-    reads::{self, read_policies},
+    reads::{self, read_policies, read_upgrades},
     related_pods::{self, RelatedPods},
     wakeups::Interest,
 };
@@ -57,6 +58,7 @@ pub struct NodeViewReader<'a> {
     name: String,
     pub signal: ChangeSignal,
     pods: Option<Cache<Pod>>,
+    jobs: JobWatch,
     has_backends: bool,
     memory: TurnMemory,
     related_pods: RelatedPods<'a>,
@@ -107,6 +109,7 @@ impl<'a> NodeViewReader<'a> {
             followed_for: None,
             signal,
             pods: None,
+            jobs: JobWatch::default(),
             has_backends: false,
             memory: TurnMemory::default(),
         }
@@ -125,12 +128,19 @@ impl<'a> NodeViewReader<'a> {
         let RebootContext { cluster, watches, namespace, .. } = self.context;
         self.state_interest();
         let (mut objects, mut policies) = (self.cached_objects(), watches.policies());
+        let mut upgrades = self.context.fleet_context.borrow().upgrades.clone();
+        objects.jobs = self.jobs.jobs_of(cluster, &objects.turns_with_jobs(), &self.signal).await?;
         if source == ReadFrom::Live {
-            objects = live_read::confirm(cluster, objects).await?;
+            let verifier = watches.upgrades.verifier();
+            objects = live_read::confirm(cluster, objects, &verifier).await?;
             // Or a cache that missed a lifted cordon would have the turn record its pods again and again.
             objects.node.iter().for_each(|node| watches.nodes.remember(Node::clone(node)));
             if objects.current().is_some_and(|request| request.turn().is_none_or(|turn| turn.ending.is_none())) {
-                policies = read_policies(cluster).await?;
+                policies = read_policies(cluster).await?.checked_against(&upgrades.templates);
+            }
+            let is_about_to_upgrade = |turn: &Turn| turn.upgrade.is_some() && !turn.has_started_upgrade();
+            if objects.current().and_then(|request| request.turn()).is_some_and(is_about_to_upgrade) {
+                (upgrades, _) = read_upgrades(cluster, upgrades.templates, &verifier).await?;
             }
         }
         let clock = self.clock(objects.current().and_then(|request| request.turn()));
@@ -139,7 +149,8 @@ impl<'a> NodeViewReader<'a> {
             .is_some_and(|it| it.turn().is_none_or(|turn| turn.ending.is_none() && turn.is_draining()));
         let (nodes, static_pods) = self.control_plane(source, objects.node.as_deref().filter(|_| may_order)).await?;
         let mut view = NodeView::new(objects, policies, &nodes, &static_pods, namespace, attempts, clock);
-        view.upgrade = watches.other_tools.upgrades().remove(&self.name);
+        view.upgrades = upgrades;
+        view.other_tool = watches.other_tools.upgrades().remove(&self.name);
         view.balancers = Balancers::of(&watches.balanced.all());
         let current = view.objects.current().cloned();
         match current.filter(|request| request.turn().is_none_or(|turn| turn.ending.is_none())) {
@@ -176,6 +187,8 @@ impl<'a> NodeViewReader<'a> {
             ledger: watches.ledger(),
             requests: oldest_first(watches.requests.by_index(&self.name)),
             surged: watches.surged.all().into_iter().filter(|pod| pod.spec.node_name == self.name).collect(),
+            jobs: Default::default(),
+            verify_results: watches.upgrades.verify_results(&self.name),
         }
     }
 
@@ -219,7 +232,7 @@ impl<'a> NodeViewReader<'a> {
 
         match turn.zip(node) {
             // What owners have ready is read after the hooks, which may take minutes.
-            Some((turn, _)) if turn.stage == Stage::Starting && turn.hook.is_some() => self.forget_workloads(),
+            Some((turn, _)) if turn.stage == Stage::Starting && (turn.hook.is_some() || turn.jobs.iter().any(|job| !job.has_succeeded)) => self.forget_workloads(),
             Some((turn, _)) if turn.is_draining() => {
                 self.load_owners(view, turn, &mut workloads).await?;
                 if turn.stage != Stage::Starting

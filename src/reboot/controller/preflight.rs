@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-use keelson_api::{NodeAgent, NodeReboot, RebootLedger, RebootPolicy};
+use keelson_api::{NodeAgent, NodeReboot, NodeUpgrade, RebootLedger, RebootPolicy};
 use tokio::sync::watch;
 
 use crate::{
@@ -18,10 +18,11 @@ use crate::{
 
 const RECHECK: Duration = Duration::from_secs(2);
 
-fn own_kinds() -> [ResourceRef; 4] {
+fn own_kinds() -> [ResourceRef; 5] {
     [
         ResourceRef::all::<RebootPolicy>(),
         ResourceRef::all::<NodeReboot>(),
+        ResourceRef::all::<NodeUpgrade>(),
         ResourceRef::all::<NodeAgent>(),
         ResourceRef::all::<RebootLedger>(),
     ]

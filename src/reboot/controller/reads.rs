@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelson_api::RebootPolicy;
+use keelson_api::{NodeUpgrade, RebootPolicy};
 use serde::de::DeserializeOwned;
 
 use super::other_tool_watch;
@@ -13,7 +13,7 @@ use crate::{
     },
     disruption::pod::Pod,
     reboot::{
-        model::{ledger::Ledger, objects::Node, policy::Policies, quorum},
+        model::{ledger::Ledger, objects::Node, policy::Policies, quorum, templates::JobTemplates, upgrade::Upgrades, verify::Verifier},
         schedule::{
             fleet::{Fleet, GateStates},
             gates::GateState,
@@ -56,6 +56,13 @@ pub async fn read_policies(cluster: &Cluster) -> Result<Policies, ApiError> {
     Ok(Policies::parse(readable, &unreadable))
 }
 
+/// `known` spares compiling what it has.
+pub async fn read_upgrades(cluster: &Cluster, templates: JobTemplates, known: &Verifier) -> Result<(Upgrades, Verifier), ApiError> {
+    let (upgrades, _) = list_leniently::<NodeUpgrade>(cluster, false).await?;
+    let verifier = known.for_sources(upgrades.iter().filter_map(|upgrade| upgrade.spec.verify.as_deref()));
+    Ok((Upgrades::parse(upgrades, templates, &verifier), verifier))
+}
+
 impl Fleet {
     /// Reads it live, for commands that write.
     pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
@@ -81,12 +88,26 @@ impl Fleet {
             async { Ok(other_tool_watch::read(cluster).await.unwrap_or_default()) },
             async { Ok(cluster.list(&quorum::static_pods()).await.unwrap_or_default()) },
         )?;
-        Ok(Self {
-            gates: published_gates(&policies),
-            other_tools,
-            static_pods,
-            ..Self::new(nodes, agents, requests, policies, ledger)
-        })
+        let gates = published_gates(&policies);
+        let fleet = Self { gates, other_tools, static_pods, ..Self::new(nodes, agents, requests, policies, ledger) };
+        fleet.with_upgrades(cluster).await
+    }
+
+    /// A role or a set of CRDs may be older than NodeUpgrades, and a caller need not be able to read PodTemplates.
+    async fn with_upgrades(mut self, cluster: &Cluster) -> Result<Self, ApiError> {
+        let templates = cluster.list(&JobTemplates::target()).await.map(JobTemplates::of).unwrap_or_default();
+        self.policies = self.policies.checked_against(&templates);
+        let verifier;
+        (self.upgrades, verifier) = match read_upgrades(cluster, templates, &Verifier::default()).await {
+            Err(error) if error.lacks_right() || error.code() == 404 => return Ok(self),
+            read => read?,
+        };
+        if !verifier.is_empty() {
+            let nodes = cluster.list_quickly::<Raw>(&ResourceRef::all::<Node>()).await?;
+            let verified = |node: &Raw| Some((node.metadata.name.clone()?, verifier.evaluate_raw(node).into()));
+            self.verify_results = nodes.iter().filter_map(verified).collect();
+        }
+        Ok(self)
     }
 }
 

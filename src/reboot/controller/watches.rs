@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use keelson_api::{NodeAgent, NodeReboot, RebootLedger, RebootPolicy, reboot_ledger};
 
-use super::{other_tool_watch::OtherToolWatch, wakeups::Wakeups};
+use super::{other_tool_watch::OtherToolWatch, upgrade_watch::UpgradeWatch, wakeups::Wakeups};
 use crate::{
     cluster::{
         Cluster, ResourceRef,
@@ -18,6 +18,7 @@ use crate::{
             objects::{Attachment, BalancedService, Node, Webhooks},
             policy::Policies,
             quorum,
+            verify::VerifyResults,
         },
         schedule::{fleet::Fleet, idle_nodes::NodeIndex},
     },
@@ -39,6 +40,7 @@ pub struct RebootWatches {
     pub webhooks: [Cache<Webhooks>; 2],
     pub rules: WatchedRules,
     pub other_tools: OtherToolWatch,
+    pub upgrades: UpgradeWatch,
 }
 
 impl RebootWatches {
@@ -58,6 +60,7 @@ impl RebootWatches {
             webhooks: Webhooks::targets().map(|target| Cache::watch_with(cluster, &target, wakeups.for_workers())),
             rules: WatchedRules::start(cluster, &rule_signal),
             other_tools: OtherToolWatch::watch(cluster, &wakeups),
+            upgrades: UpgradeWatch::start(cluster, &wakeups),
             rule_signal,
             wakeups,
         }
@@ -69,6 +72,7 @@ impl RebootWatches {
             && self.agents.is_current()
             && self.requests.is_current()
             && self.policies.is_current()
+            && self.upgrades.upgrades.is_current()
             && self.ledger.is_current()
             && self.ledger.unreadable().is_empty()
     }
@@ -78,7 +82,15 @@ impl RebootWatches {
     }
 
     pub fn policies(&self) -> Policies {
-        Policies::parse(self.policies.all(), &self.policies.unreadable())
+        Policies::parse(self.policies.all(), &self.policies.unreadable()).checked_against(&self.upgrades.templates())
+    }
+
+    /// Returns whether all that upgrades and Jobs need has been read.
+    pub fn keep_up_with_upgrades(&self) -> bool {
+        let has_job_hooks = self.policies.all().iter().flat_map(|it| &it.spec.hooks).any(|hook| hook.pod_template.is_some());
+        let requests = Vec::from_iter(self.ledger().slots().flat_map(|(_, slot)| self.requests.by_index(&slot.node_name)));
+        let of_turns = requests.iter().filter_map(|request| request.turn()?.upgrade.as_ref()?.verify.clone());
+        self.upgrades.keep_up(has_job_hooks, &Vec::from_iter(of_turns))
     }
 
     pub fn ledger(&self) -> Ledger {
@@ -101,6 +113,10 @@ impl NodeIndex for RebootWatches {
 
     fn requests(&self, name: &str) -> Vec<Arc<NodeReboot>> {
         self.requests.by_index(name)
+    }
+
+    fn verify_results(&self, name: &str) -> Option<Arc<VerifyResults>> {
+        self.upgrades.verify_results(name)
     }
 
     fn names(&self) -> BTreeSet<String> {

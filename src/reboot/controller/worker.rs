@@ -8,6 +8,7 @@ use super::{
     contention::Contention,
     context::RebootContext,
     node_view::{NodeViewReader, ReadFrom},
+    writes,
 };
 use crate::{
     cluster::{ApiError, backoff::Backoff, events::PendingEvent, meta::Meta},
@@ -16,10 +17,10 @@ use crate::{
         writes::evict,
     },
     reboot::{
-        model::event_reasons::RebootEventReason,
+        model::{event_reasons::RebootEventReason, maintenance},
         schedule::events,
         turn::{
-            self, MarkHistory, Step,
+            self, MarkHistory, NodeObjects, Step,
             recheck::{self, RECHECK_AFTER},
         },
     },
@@ -35,6 +36,8 @@ struct TurnWorker<'a> {
     contention: Contention,
     /// Paces the marks that must be put back although another writer keeps removing them.
     remarking: Backoff,
+    /// The API server has refused the Node's conditions, so this turn goes without.
+    are_conditions_refused: bool,
 }
 
 /// Returns when the node has no turn and no trace of one.
@@ -49,6 +52,7 @@ pub async fn run(context: &RebootContext<'_>, name: &str) {
         began: Instant::now(),
         contention: Contention::default(),
         remarking: Backoff::default(),
+        are_conditions_refused: false,
     };
     let mut signals = [&context.watches.rule_signal, &worker.view_reader.signal].map(|signal| signal.subscribe());
     let mut backoff = Backoff::default();
@@ -97,9 +101,28 @@ impl TurnWorker<'_> {
                 break (view, step);
             }
         };
-        match recheck::with_timers(step, &view, source == ReadFrom::Live) {
+        let (step, objects) = (recheck::with_timers(step, &view, source == ReadFrom::Live), view.objects);
+        // Only at a pause and at the end, so that they slow no step down.
+        if matches!(step, Step::Idle | Step::Wait(_) | Step::FreeSlot { .. }) {
+            self.update_conditions(&objects).await;
+        }
+        match step {
             step @ (Step::Idle | Step::Wait(_)) => Ok(step),
             step => self.act(&step).await.map(|()| step),
+        }
+    }
+
+    /// They only inform, so no failure holds the turn up.
+    async fn update_conditions(&mut self, objects: &NodeObjects) {
+        let (context, request) = (self.context, objects.current().map(AsRef::as_ref));
+        let node = objects.node.as_ref().filter(|_| !self.are_conditions_refused);
+        let Some(write) = node.and_then(|node| maintenance::write(node, request, jiff::Timestamp::now())) else { return };
+        match context.absorb(writes::send(context.cluster, write).await.map(|written| (written, Vec::new()))) {
+            Err(error) if !error.is_conflict() => {
+                tracing::warn!("{error}");
+                self.are_conditions_refused = matches!(error.code(), 400..429);
+            }
+            _ => {}
         }
     }
 

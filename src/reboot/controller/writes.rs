@@ -1,7 +1,7 @@
 //! Carries out steps and housekeeping, and says which Events each has earned.
 
 use jiff::Timestamp;
-use keelson_api::{NodeAgent, NodeReboot, RebootLedger, RebootPolicy};
+use keelson_api::{NodeAgent, NodeReboot, NodeUpgrade, RebootLedger, RebootPolicy};
 
 use super::live_read;
 use crate::{
@@ -31,6 +31,7 @@ pub enum Written {
     Agent(Box<NodeAgent>),
     Request(Box<NodeReboot>),
     Policy(Box<RebootPolicy>),
+    Upgrade(Box<NodeUpgrade>),
     Ledger(Box<RebootLedger>),
 }
 
@@ -56,7 +57,9 @@ pub async fn send(cluster: &Cluster, write: Write) -> Result<Written, ApiError> 
         "nodeagents" => answer.parse().map(Written::Agent),
         "nodereboots" => answer.parse().map(Written::Request),
         "rebootpolicies" => answer.parse().map(Written::Policy),
-        _ => answer.parse().map(Written::Ledger),
+        "nodeupgrades" => answer.parse().map(Written::Upgrade),
+        "rebootledgers" => answer.parse().map(Written::Ledger),
+        _ => Ok(Written::Nothing),
     };
     // A policy that cannot be read still gets its status.
     Ok(written.unwrap_or(Written::Nothing))
@@ -83,7 +86,7 @@ pub async fn step(cluster: &Cluster, step: &Step) -> WriteResult {
     Ok((written, events))
 }
 
-pub async fn task(cluster: &Cluster, task: Housekeeping) -> WriteResult {
+pub async fn task(cluster: &Cluster, task: Housekeeping, username: &str) -> WriteResult {
     if let Some(name) = task.rests_on_absence_of() {
         let node = live_read::node(cluster, name).await?;
         if node.is_some_and(|node| task.is_refuted_by(&node)) {
@@ -91,14 +94,14 @@ pub async fn task(cluster: &Cluster, task: Housekeeping) -> WriteResult {
         }
     }
     let now = Timestamp::now();
-    let written = send(cluster, tasks::write_of(&task, now)).await?;
+    let written = send(cluster, tasks::write_of(&task, username, now)).await?;
     let events = match task {
         Housekeeping::Announce { event, .. } => vec![event],
         Housekeeping::Report { events, .. } => events,
         Housekeeping::FailForMissingNode(request) => {
             events::for_change(&request, &tasks::failed_for_missing_node(&request, now))
         }
-        Housekeeping::ReportPolicy { event, .. } => event.into_iter().collect(),
+        Housekeeping::ReportPolicy { event, .. } | Housekeeping::ReportUpgrade { event, .. } => event.into_iter().collect(),
         _ => Vec::new(),
     };
     Ok((written, events))

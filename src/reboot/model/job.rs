@@ -215,7 +215,7 @@ impl TurnJobs {
                 failed.message.as_deref().unwrap_or_default(),
             )),
             (Some(job), None) if job.spec.suspend => JobState::Failed(JobFailure::new("Suspended", "somebody suspended the Job")),
-            (Some(_), None) => JobState::Active(Some("it has no pod yet".into())),
+            (Some(_), None) => JobState::Active(Some(format!("it has no pod; see `kubectl describe job {name} -n {JOBS_NAMESPACE}`"))),
         }
     }
 

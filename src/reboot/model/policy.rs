@@ -229,7 +229,7 @@ impl Policies {
         Self { declared: declared.into(), defaults: Policy::parse(Arc::new(defaults)).into() }
     }
 
-    pub fn have_job_hooks(&self) -> bool {
+    fn have_job_hooks(&self) -> bool {
         self.declared.iter().flat_map(|policy| &policy.hooks).any(|hook| hook.pod_template.is_some())
     }
 

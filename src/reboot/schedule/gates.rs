@@ -85,6 +85,10 @@ pub enum GateClosed {
     InvalidUrl,
     #[error("Prometheus at {0} cannot be reached ({1})")]
     Unreachable(String, HttpError),
+    #[error("{0}")]
+    NoCredentials(String),
+    #[error("Prometheus answered HTTP {0}; set or correct authSecret")]
+    Unauthorized(u16),
     #[error("the answer (HTTP {0}) is not a result from Prometheus; check the url")]
     NotPrometheus(u16),
     #[error("Prometheus refuses the query: {0}")]
@@ -153,6 +157,9 @@ impl Series {
 pub fn check_query(reply: &Reply) -> Result<(), GateClosed> {
     if reply.is_cut {
         return Err(GateClosed::TooManyResults);
+    }
+    if matches!(reply.status, 401 | 403) {
+        return Err(GateClosed::Unauthorized(reply.status));
     }
     let response = QueryResponse::deserialize(reply.json()).map_err(|_| GateClosed::NotPrometheus(reply.status))?;
     let (warnings, short) = (response.warnings.unwrap_or_default(), |text: String| clip(&one_line(&text), 400));
