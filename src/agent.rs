@@ -99,7 +99,8 @@ impl Agent {
                 triggers = Triggers::start(options, boot_id_file, &self.signal);
             }
             // A turn that cannot step back withdraws an order that was refused, and gives it again.
-            claimed_order.take_if(|it| it.refusal.is_some() && object.as_ref().is_some_and(|it| it.spec.order.is_none()));
+            claimed_order
+                .take_if(|it| it.refusal.is_some() && object.as_ref().is_some_and(|it| it.spec.order.is_none()));
             let mut wait = options.interval;
             match (object, triggers.answers()) {
                 (Some(object), Some(answers)) => {

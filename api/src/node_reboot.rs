@@ -4,13 +4,23 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::turn_record::Phase;
-use crate::{marks, node_upgrade::{FailedJob, RebootAfterUpgrade}, reboot_gates::HookStage, roll::RollWait, turn_record::{NodeVersions, PhaseChange, UpgradeRef}, values::Stamp, workload::Workload};
+use crate::{
+    marks,
+    node_upgrade::{FailedJob, RebootAfterUpgrade},
+    reboot_gates::HookStage,
+    roll::RollWait,
+    turn_record::{NodeVersions, PhaseChange, UpgradeRef},
+    values::Stamp,
+    workload::Workload,
+};
 
 /// What is asked of which node.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "keelson.dev", version = "v1alpha1", kind = "NodeReboot", selectable = ".spec.nodeName")]
 #[kube(status = "NodeRebootStatus", shortname = "nrb", category = "keelson", derive = "PartialEq")]
-#[kube(doc = "One node's turn: a request to drain, upgrade or reboot it, and the record of what happened. Delete it to cancel.")]
+#[kube(
+    doc = "One node's turn: a request to drain, upgrade or reboot it, and the record of what happened. Delete it to cancel."
+)]
 #[kube(printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"))]
 #[kube(printcolumn(name = "Action", type_ = "string", json_path = ".spec.action"))]
 #[kube(printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"))]

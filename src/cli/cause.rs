@@ -37,7 +37,8 @@ pub async fn lines(cluster: &Cluster, chain: &[Link]) -> Vec<String> {
 
 /// The end of the log of a turn's Job.
 pub async fn job_log(cluster: &Cluster, job: &str) -> Vec<String> {
-    let pods = ResourceRef::new("v1", "pods").within(JOBS_NAMESPACE).labelled(&format!("batch.kubernetes.io/job-name={job}"));
+    let pods =
+        ResourceRef::new("v1", "pods").within(JOBS_NAMESPACE).labelled(&format!("batch.kubernetes.io/job-name={job}"));
     let mut lines = match cluster.list::<Value>(&pods).await.map(|mut pods| pods.pop()) {
         Ok(Some(mut pod)) => {
             (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());

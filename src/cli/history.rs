@@ -109,7 +109,8 @@ impl TurnRecord {
             upgrade: request.upgrade().map(|upgrade| upgrade.name.clone()),
             revision: request.upgrade().map(|upgrade| upgrade.revision.clone()).filter(|it| !it.is_empty()),
             // A command that predates the field has taken the operator's request over.
-            requested_by: Some(spec.requested_by).filter(|it| !it.is_empty() && (request.is_automatic() || !is_operator(it))),
+            requested_by: Some(spec.requested_by)
+                .filter(|it| !it.is_empty() && (request.is_automatic() || !is_operator(it))),
             request_reason: spec.reason,
             requested_at: request.metadata.creation_timestamp.clone(),
             policy: status.policy,
@@ -130,11 +131,11 @@ impl TurnRecord {
     }
 
     fn table_row(&self) -> Vec<String> {
-        let change = |field: fn(&NodeVersions) -> &String| {
-            match [&self.before, &self.after].map(|it| it.as_deref().map(field).filter(|it| !it.is_empty())) {
-                [Some(before), Some(after)] if before != after => format!("{before} -> {after}"),
-                [before, after] => before.or(after).cloned().unwrap_or("-".into()),
-            }
+        let change = |field: fn(&NodeVersions) -> &String| match [&self.before, &self.after]
+            .map(|it| it.as_deref().map(field).filter(|it| !it.is_empty()))
+        {
+            [Some(before), Some(after)] if before != after => format!("{before} -> {after}"),
+            [before, after] => before.or(after).cloned().unwrap_or("-".into()),
         };
         let took = self.started_at.as_ref().zip(self.finished_at.as_ref());
         row([
@@ -153,7 +154,9 @@ impl TurnRecord {
 /// A spreadsheet runs a cell that begins like a formula, whatever its quotes.
 fn csv_cell(value: Option<&Value>) -> String {
     match value {
-        Some(Value::String(text)) if one_line(text).trim_start().starts_with(['=', '+', '-', '@']) => format!("'{}", one_line(text)),
+        Some(Value::String(text)) if one_line(text).trim_start().starts_with(['=', '+', '-', '@']) => {
+            format!("'{}", one_line(text))
+        }
         Some(Value::String(text)) => one_line(text),
         None | Some(Value::Null) => String::new(),
         Some(number) => number.to_string(),
@@ -180,7 +183,10 @@ pub async fn run(cluster_options: &ClusterOptions, options: HistoryOptions) -> R
     }
     let mut records = Vec::from_iter(requests.iter().map(|request| TurnRecord::of(request)));
     records.retain(|record| {
-        let is_recent = options.since.zip(record.finished_at.as_ref()).is_none_or(|(since, end)| end.0.as_second() >= since.as_second());
+        let is_recent = options
+            .since
+            .zip(record.finished_at.as_ref())
+            .is_none_or(|(since, end)| end.0.as_second() >= since.as_second());
         is_recent && (nodes.is_empty() || nodes.contains(&record.node.as_str()))
     });
     records.sort_by(|a, b| (a.time(), &a.finished_at).cmp(&(b.time(), &b.finished_at)));
@@ -193,7 +199,9 @@ pub async fn run(cluster_options: &ClusterOptions, options: HistoryOptions) -> R
         HistoryFormat::Table if records.is_empty() => output::note("No turn is on record."),
         HistoryFormat::Table => {
             let heading = row(["NODE", "STARTED", "TOOK", "ACTION", "RESULT", "KERNEL", "KUBELET", "ASKED BY"]);
-            output::print_all(output::table(&Vec::from_iter([heading].into_iter().chain(records.iter().map(TurnRecord::table_row)))));
+            output::print_all(output::table(&Vec::from_iter(
+                [heading].into_iter().chain(records.iter().map(TurnRecord::table_row)),
+            )));
         }
     }
     Ok(())

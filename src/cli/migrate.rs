@@ -27,9 +27,15 @@ pub struct MigrateOptions {
 async fn read_live(cluster_options: &ClusterOptions, tool: Tool) -> Result<Vec<Value>, CliError> {
     let (cluster, mut objects) = (cluster_options.connect().await?, Vec::new());
     if tool == Tool::SystemUpgradeController {
-        let plans = ResourceRef { namespace: cluster_options.namespace.clone(), ..ResourceRef::new(plans::API_VERSION, "plans") };
+        let plans = ResourceRef {
+            namespace: cluster_options.namespace.clone(),
+            ..ResourceRef::new(plans::API_VERSION, "plans")
+        };
         // Without its CRD there are none.
-        return cluster.list(&plans).await.or_else(|error| if error.code() == 404 { Ok(objects) } else { Err(error.into()) });
+        return cluster
+            .list(&plans)
+            .await
+            .or_else(|error| if error.code() == 404 { Ok(objects) } else { Err(error.into()) });
     }
     let deployments = (tool == Tool::Flatcar).then(|| ("Deployment", ResourceRef::all::<Deployment>()));
     for (kind, all) in deployments.into_iter().chain([("DaemonSet", ResourceRef::all::<DaemonSet>())]) {
@@ -82,7 +88,8 @@ pub async fn run(
         };
         manifests.documents.into_iter().map(|document| document.object.parsed()).filter(is_wanted).collect()
     };
-    let failure = |error: MigrateError| if paths.is_empty() { CliError::Failed } else { CliError::Usage }(error.to_string());
+    let failure =
+        |error: MigrateError| if paths.is_empty() { CliError::Failed } else { CliError::Usage }(error.to_string());
     if tool == Tool::SystemUpgradeController {
         let migration = plans::migrate(&objects).map_err(failure)?;
         print_yaml(&migration.objects)?;

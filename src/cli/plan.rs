@@ -4,12 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use keelson_api::{
-    NodeReboot,
-    node_agent::Need,
-    node_reboot::NodeRebootSpec,
-    values::stored_time,
-};
+use keelson_api::{NodeReboot, node_agent::Need, node_reboot::NodeRebootSpec, values::stored_time};
 use serde::Serialize;
 
 use super::{
@@ -98,13 +93,21 @@ pub async fn run(cluster_options: &ClusterOptions, options: PlanOptions) -> Resu
     let under_way = fleet.requests.iter().filter(|request| request.turn().is_some()).map(|request| (request, None));
     let mut turns: Vec<_> = under_way.chain(queue.iter().map(|entry| (entry.request, held_by(entry)))).collect();
     turns.retain(|(request, _)| named.is_empty() || named.contains(&request.spec.node_name));
-    let Estimate { end: estimated_finish, basis: estimate_basis } = estimate::of(&pass, turns.iter().map(|(request, _)| &***request));
+    let Estimate { end: estimated_finish, basis: estimate_basis } =
+        estimate::of(&pass, turns.iter().map(|(request, _)| &***request));
     let plans = stream::iter(turns).map(async |(request, held_by)| {
         let name = request.spec.node_name.clone();
         let policy = fleet.policies.governing(fleet.node_of(request)).policy.name().map(Into::into);
         let due = fleet.node_of(request).and_then(|node| pass.node_state(node).upgrade_for(request));
-        let upgrade = if request.is_waiting() { due.map(|(it, _)| &it.reference) } else { request.upgrade() }.map(|it| it.name.clone());
-        planner.plan(&fleet, request, pods_on(&name)).await.map(|pods| NodePlan { name, policy, held_by, upgrade, pods })
+        let upgrade = if request.is_waiting() { due.map(|(it, _)| &it.reference) } else { request.upgrade() }
+            .map(|it| it.name.clone());
+        planner.plan(&fleet, request, pods_on(&name)).await.map(|pods| NodePlan {
+            name,
+            policy,
+            held_by,
+            upgrade,
+            pods,
+        })
     });
     let mut nodes: Vec<NodePlan> = plans.buffered(8).try_collect().await?;
     cluster_pods.find_room(nodes.iter_mut().map(|node| &mut node.pods));
@@ -124,9 +127,9 @@ fn suppose_requests(fleet: &mut Fleet, named: &[String]) {
     let has_request =
         |node: &str| pass.busy.contains_key(node) || queue.iter().any(|entry| entry.node_state.node.name() == node);
     let is_in_need = |node: &str| {
- let node_state = pass.node_state(&fleet.nodes[node]);
- node_state.need() == Some(Need::Required) || node_state.due_upgrades().next().is_some()
- };
+        let node_state = pass.node_state(&fleet.nodes[node]);
+        node_state.need() == Some(Need::Required) || node_state.due_upgrades().next().is_some()
+    };
     let is_anything_due = fleet.nodes.keys().any(|node| has_request(node) || is_in_need(node));
     let is_asked =
         |node: &&String| if named.is_empty() { !is_anything_due || is_in_need(node) } else { named.contains(node) };

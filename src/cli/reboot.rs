@@ -215,7 +215,8 @@ fn slot_shortage(pass: &Pass, names: &[&str], frees_slot: bool) -> Option<(Strin
         let (concurrent, unavailable) = policy.limits(pools.get(policy.uid())?.counts.nodes);
         let (slots, limit) = if frees_slot { (unavailable, "maxUnavailable") } else { (concurrent, "maxConcurrent") };
         let asked = policies().filter(|other| other.uid() == policy.uid()).count();
-        (asked > slots).then(|| (format!("{} lets {slots} of these {asked} nodes be drained at once", policy.label()), limit))
+        (asked > slots)
+            .then(|| (format!("{} lets {slots} of these {asked} nodes be drained at once", policy.label()), limit))
     })
 }
 
@@ -228,7 +229,12 @@ async fn create(cluster: &Cluster, spec: NodeRebootSpec) -> Result<NodeReboot, A
 }
 
 /// Asking twice means one reboot, not two. The open request becomes the person's, and waits out no setback.
-async fn adopt(cluster: &Cluster, open: &NodeReboot, asked: &NodeRebootSpec, options: &RequestOptions) -> Result<NodeReboot, ApiError> {
+async fn adopt(
+    cluster: &Cluster,
+    open: &NodeReboot,
+    asked: &NodeRebootSpec,
+    options: &RequestOptions,
+) -> Result<NodeReboot, ApiError> {
     let mut spec = NodeRebootSpec { free_slot: open.spec.free_slot || asked.free_slot, ..open.spec.clone() };
     options.amend(&mut spec);
     if open.is_automatic() || spec != open.spec {

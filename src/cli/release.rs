@@ -74,9 +74,11 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
     // With no request, a claim is all that is left of a turn whose record was deleted by force.
     let claimed = agent.filter(|_| in_turn.is_none()).and_then(|agent| agent.claim()).map(|claim| &claim.turn);
     let phase = in_turn.map(|request| request.phase());
-    let ordered = in_turn
-        .and_then(|request| request.turn())
-        .filter(|turn| turn.stage == Stage::Ordered || (turn.has_started_upgrade() && turn.is_draining()) || (abandon && turn.returned_late));
+    let ordered = in_turn.and_then(|request| request.turn()).filter(|turn| {
+        turn.stage == Stage::Ordered
+            || (turn.has_started_upgrade() && turn.is_draining())
+            || (abandon && turn.returned_late)
+    });
 
     if let Some((agent, turn)) = agent.zip(ordered.map(|turn| &turn.id).or(claimed)) {
         if !abandon && ordered.is_some_and(|turn| turn.is_draining()) {
@@ -104,7 +106,9 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
     if let Some(request) = in_turn.filter(|request| {
         request.spec.action == Action::Reboot && matches!(phase, Some(Phase::Recovering | Phase::Failed))
     }) {
-        output::print(format!("{node} has been rebooted or upgraded, and its turn ends by itself once everything is back"));
+        output::print(format!(
+            "{node} has been rebooted or upgraded, and its turn ends by itself once everything is back"
+        ));
         return Ok(Some((**request).clone()));
     }
     if let Some(request) = in_turn.filter(|_| matches!(phase, Some(Phase::Drained | Phase::Recovering))) {

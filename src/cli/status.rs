@@ -44,7 +44,11 @@ pub async fn run(cluster_options: &ClusterOptions, options: StatusOptions) -> Re
 }
 
 /// What one node's reboot waits for, as lines. None if it needs none. With the name of its Job that failed.
-pub async fn of_node(cluster: &Cluster, namespace: &str, name: &str) -> Result<(Vec<String>, Option<String>), ApiError> {
+pub async fn of_node(
+    cluster: &Cluster,
+    namespace: &str,
+    name: &str,
+) -> Result<(Vec<String>, Option<String>), ApiError> {
     let (report, _) = report::read(cluster, namespace, Some(name)).await?;
     let Some(node) = report.nodes.iter().find(|node| node.name == name && !node.message.is_empty()) else {
         return Ok(Default::default());
@@ -65,4 +69,3 @@ pub async fn of_node(cluster: &Cluster, namespace: &str, name: &str) -> Result<(
         .collect();
     Ok((lines, node.failed_job.as_ref().map(|job| job.name.clone())))
 }
-

@@ -45,9 +45,9 @@ pub async fn run(cluster_options: &ClusterOptions, options: WhyOptions) -> Resul
     if let Some(node) = node {
         match status::of_node(&cluster, cluster_options.operator_namespace(), &node).await {
             Ok((lines, job)) => {
- output::print_all(lines);
- failed_job = job;
- }
+                output::print_all(lines);
+                failed_job = job;
+            }
             // Keelson need not be installed.
             Err(error) if error.code() == 404 => {}
             Err(error) => output::warn(&error.to_string()),

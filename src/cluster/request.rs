@@ -37,7 +37,9 @@ impl ApiCall<'_> {
             Self::Get | Self::Log(_) => "get",
             Self::List(_) => "list",
             Self::Create(_) | Self::TryCreate(_) => "create",
-            Self::Apply(..) | Self::MergeWith(..) | Self::Merge(_) | Self::JsonPatch(_) | Self::StrategicMerge(_) => "patch",
+            Self::Apply(..) | Self::MergeWith(..) | Self::Merge(_) | Self::JsonPatch(_) | Self::StrategicMerge(_) => {
+                "patch"
+            }
             Self::Delete(_) => "delete",
         }
     }

@@ -59,6 +59,9 @@ impl Write {
     }
 
     pub fn delete_if_unchanged<K: Resource<DynamicType = ()>>(seen: &K) -> Self {
-        Self { body: json!({"uid": seen.meta().uid, "resourceVersion": seen.meta().resource_version}), ..Self::delete(seen) }
+        Self {
+            body: json!({"uid": seen.meta().uid, "resourceVersion": seen.meta().resource_version}),
+            ..Self::delete(seen)
+        }
     }
 }

@@ -86,7 +86,11 @@ impl Http {
 
     /// Without `authorities`, the system's. With `name`, the certificate must have that instead of the URL's host.
     pub fn new(authorities: Option<Authorities>, name: Option<&str>, proxies: Proxies) -> Self {
-        Self::with_tls(authorities.map_or_else(|| trust::system_roots_and(&[]), Authorities::into_config), name, proxies)
+        Self::with_tls(
+            authorities.map_or_else(|| trust::system_roots_and(&[]), Authorities::into_config),
+            name,
+            proxies,
+        )
     }
 
     pub fn with_tls(tls: rustls::ClientConfig, name: Option<&str>, proxies: Proxies) -> Self {

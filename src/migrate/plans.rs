@@ -46,7 +46,8 @@ pub fn migrate(objects: &[Value]) -> Result<PlanMigration, MigrateError> {
     for (object, name) in plans.into_iter().zip(&names) {
         let version = object["spec"]["version"].as_str().unwrap_or(text(&object["status"]["latestVersion"]));
         let plan = Plan { name, spec: &object["spec"], version };
-        let made = plan.carry(&names).map_err(|error| MigrateError::Setting { workload: format!("Plan {name}"), error })?;
+        let made =
+            plan.carry(&names).map_err(|error| MigrateError::Setting { workload: format!("Plan {name}"), error })?;
         all.objects.extend(made.objects);
         all.notes.extend(made.notes.iter().map(|note| format!("Plan {name}: {note}")));
     }
@@ -78,8 +79,12 @@ impl Plan<'_> {
         let mut objects = vec![self.template("run", &spec["upgrade"])];
         upgrade["run"] = json!({"podTemplate": format!("{}-run", self.name), "timeout": timeout});
         match (items(&spec["prepare"]["args"]), is_kubernetes_image(&spec["prepare"])) {
-            ([verb, first], true) if verb == "prepare" && all_plans.contains(&text(first)) => policy.set("after", json!([{"policy": first}])),
-            ([verb, first], true) if verb == "prepare" => policy.only_observe(format!("it waits for Plan {}, which was not read", text(first))),
+            ([verb, first], true) if verb == "prepare" && all_plans.contains(&text(first)) => {
+                policy.set("after", json!([{"policy": first}]))
+            }
+            ([verb, first], true) if verb == "prepare" => {
+                policy.only_observe(format!("it waits for Plan {}, which was not read", text(first)))
+            }
             _ if spec["prepare"].is_object() => {
                 objects.push(self.template("prepare", &spec["prepare"]));
                 upgrade["prepare"] = json!({"podTemplate": format!("{}-prepare", self.name), "timeout": timeout});
@@ -116,7 +121,9 @@ impl Plan<'_> {
     fn timeout(&self, policy: &mut Migration) -> String {
         match self.spec["jobActiveDeadlineSecs"].as_u64() {
             Some(0) => {
-                policy.notes.push("not carried over: jobActiveDeadlineSecs: a Job must have a timeout, and gets 24h".into());
+                policy
+                    .notes
+                    .push("not carried over: jobActiveDeadlineSecs: a Job must have a timeout, and gets 24h".into());
                 "24h".into()
             }
             seconds => format!("{}s", seconds.unwrap_or(900)),
@@ -127,13 +134,20 @@ impl Plan<'_> {
     fn template(&self, purpose: &str, own: &Value) -> Value {
         let image = text(&own["image"]);
         let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
-        let image = if has_tag || self.version.is_empty() { image.into() } else { format!("{image}:{}", self.version.replace('+', "-")) };
+        let image = if has_tag || self.version.is_empty() {
+            image.into()
+        } else {
+            format!("{image}:{}", self.version.replace('+', "-"))
+        };
         let variables = [
             ("SYSTEM_UPGRADE_NODE_NAME", "$(NODE_NAME)"),
             ("SYSTEM_UPGRADE_PLAN_NAME", self.name),
             ("SYSTEM_UPGRADE_PLAN_LATEST_VERSION", self.version),
         ];
-        let env = variables.map(|(name, value)| json!({"name": name, "value": value})).into_iter().chain(items(&own["envs"]).to_vec());
+        let env = variables
+            .map(|(name, value)| json!({"name": name, "value": value}))
+            .into_iter()
+            .chain(items(&own["envs"]).to_vec());
         let mut volumes = vec![json!({"name": "host-root", "hostPath": {"path": "/", "type": "Directory"}})];
         let mut mounts = vec![json!({"name": "host-root", "mountPath": "/host"})];
         for volume in items(&own["volumes"]) {
@@ -168,13 +182,24 @@ impl Plan<'_> {
         }
         if !drain.is_object() {
             policy.set("drain.mode", "Skip");
-            policy.notes.push("note: it did not drain, so neither does its policy, also for reboots. Remove drain.mode to drain".into());
+            policy.notes.push(
+                "note: it did not drain, so neither does its policy, also for reboots. Remove drain.mode to drain"
+                    .into(),
+            );
         }
         // A number is in nanoseconds.
-        let drain_timeout = drain["timeout"].as_u64().map(|it| json!(format!("{}s", it / 1_000_000_000))).unwrap_or(drain["timeout"].clone());
-        for (field, own, value) in [("drain.timeout", "drain.timeout", &drain_timeout), ("recovery.soak", "postCompleteDelay", &spec["postCompleteDelay"])] {
+        let drain_timeout = drain["timeout"]
+            .as_u64()
+            .map(|it| json!(format!("{}s", it / 1_000_000_000)))
+            .unwrap_or(drain["timeout"].clone());
+        for (field, own, value) in [
+            ("drain.timeout", "drain.timeout", &drain_timeout),
+            ("recovery.soak", "postCompleteDelay", &spec["postCompleteDelay"]),
+        ] {
             match value.as_str().map(parse_duration) {
-                Some(Ok(duration)) if duration.as_secs() > 0 => policy.set(field, keelson_api::values::show_duration(duration)),
+                Some(Ok(duration)) if duration.as_secs() > 0 => {
+                    policy.set(field, keelson_api::values::show_duration(duration))
+                }
                 Some(Err(_)) => return Err(invalid(own, value, "a duration such as 90s")),
                 _ => {}
             }
@@ -183,10 +208,13 @@ impl Plan<'_> {
         if window.is_object() {
             let zone = window["timeZone"].as_str().filter(|zone| !zone.is_empty()).unwrap_or("UTC");
             windows::check_zone("window.timeZone", zone)?;
-            let day = |it: &Value| windows::day(it.as_str().unwrap_or(&it.to_string())).ok_or_else(|| invalid("window.days", it, "a day"));
+            let day = |it: &Value| {
+                windows::day(it.as_str().unwrap_or(&it.to_string())).ok_or_else(|| invalid("window.days", it, "a day"))
+            };
             let days: BTreeSet<_> = items(&window["days"]).iter().map(day).collect::<Result<_, _>>()?;
             let time = |field: &'static str, default| {
-                windows::time(window[field].as_str().unwrap_or(default)).ok_or_else(|| invalid(field, &window[field], "a time such as 22:00"))
+                windows::time(window[field].as_str().unwrap_or(default))
+                    .ok_or_else(|| invalid(field, &window[field], "a time such as 22:00"))
             };
             // The controller has kured's code for windows.
             let days = if days.is_empty() { (0..7).collect() } else { days };
@@ -202,17 +230,27 @@ impl Plan<'_> {
     fn name_the_rest(&self, policy: &mut Migration) {
         let spec = self.spec;
         let mut skip = |field: &str, why: &str| policy.notes.push(format!("not carried over: {field}: {why}"));
-        let keys = |object: &Value| Vec::from_iter(object.as_object().into_iter().flatten().map(|(key, _)| key.clone()));
+        let keys =
+            |object: &Value| Vec::from_iter(object.as_object().into_iter().flatten().map(|(key, _)| key.clone()));
         for field in keys(spec).iter().filter(|field| !CARRIED.split_whitespace().any(|known| known == *field)) {
             skip(field, "Keelson has nothing like it");
         }
         for field in keys(&spec["drain"]).iter().filter(|field| !USUAL_DRAIN_FIELDS.contains(&field.as_str())) {
             skip(&format!("drain.{field}"), "Keelson evicts every pod, within its budget and its own grace period");
         }
-        let version = if self.version.is_empty() { "put a version in the image's tag".into() } else { format!("the version stays {}", self.version) };
+        let version = if self.version.is_empty() {
+            "put a version in the image's tag".into()
+        } else {
+            format!("the version stays {}", self.version)
+        };
         for (field, why) in [
             ("channel", format!("Keelson follows no channel; {version}")),
-            ("serviceAccountName", format!("the Job needs no rights to drain. If it calls the API itself, give it an account in {JOBS_NAMESPACE}")),
+            (
+                "serviceAccountName",
+                format!(
+                    "the Job needs no rights to drain. If it calls the API itself, give it an account in {JOBS_NAMESPACE}"
+                ),
+            ),
             ("tolerations", "a Job runs on every selected node, whatever its taints".into()),
             ("secrets", format!("copy them to {JOBS_NAMESPACE}. A change to one starts no new run")),
             ("imagePullSecrets", format!("copy them to {JOBS_NAMESPACE}")),
@@ -221,11 +259,17 @@ impl Plan<'_> {
                 skip(field, &why);
             }
         }
-        if ["upgrade", "prepare"].iter().any(|it| json!([spec[it]["envFrom"], spec[it]["envs"]]).to_string().contains("Ref\"")) {
+        if ["upgrade", "prepare"]
+            .iter()
+            .any(|it| json!([spec[it]["envFrom"], spec[it]["envs"]]).to_string().contains("Ref\""))
+        {
             skip("envs and envFrom", &format!("copy the Secrets and ConfigMaps that they name to {JOBS_NAMESPACE}"));
         }
         if spec["nodeSelector"].to_string().contains("plan.upgrade.cattle.io/") {
-            skip("nodeSelector", "nothing will set the labels plan.upgrade.cattle.io/ that it reads; order the policies with `after`");
+            skip(
+                "nodeSelector",
+                "nothing will set the labels plan.upgrade.cattle.io/ that it reads; order the policies with `after`",
+            );
         }
     }
 }
@@ -248,14 +292,18 @@ mod tests {
     fn agents_that_wait_for_servers_become_a_policy_after_theirs_with_proof_of_the_version() {
         let prepare = json!({"image": "rancher/k3s-upgrade", "args": ["prepare", "server"]});
         let window = json!({"days": ["sa"], "startTime": "02:00", "endTime": "04:00"});
-        let agent = plan("agent", json!({"prepare": prepare, "drain": {"timeout": 90_000_000_000u64}, "window": window}));
+        let agent =
+            plan("agent", json!({"prepare": prepare, "drain": {"timeout": 90_000_000_000u64}, "window": window}));
         let objects = migrate(&[agent, plan("server", json!({}))]).unwrap().objects;
         let [template, upgrade, policy] = [0, 1, 2].map(|index| &objects[index]);
         assert_eq!(template["template"]["spec"]["containers"][0]["image"], "rancher/k3s-upgrade:v1.35.2-k3s1");
         assert_eq!(upgrade["spec"]["verify"], "self.status.nodeInfo.kubeletVersion == \"v1.35.2+k3s1\"");
         assert_eq!(json!([upgrade["spec"]["prepare"], upgrade["spec"]["suspend"]]), json!([null, true]));
         let spec = &policy["spec"];
-        assert_eq!(json!([spec["after"], spec["drain"], spec["maxConcurrent"]]), json!([[{"policy": "server"}], {"timeout": "1m30s"}, 2]));
+        assert_eq!(
+            json!([spec["after"], spec["drain"], spec["maxConcurrent"]]),
+            json!([[{"policy": "server"}], {"timeout": "1m30s"}, 2])
+        );
         assert_eq!(spec["windows"], json!([{"days": ["Sat"], "start": "02:00", "duration": "2h", "timeZone": "UTC"}]));
         assert_eq!(objects[5]["spec"]["drain"]["mode"], "Skip");
     }

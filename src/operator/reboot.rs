@@ -28,9 +28,9 @@ pub async fn run(cluster: &Cluster, options: &ControllerOptions) -> Result<(), S
         registry,
         before_scrape: Box::new(move || {
             if let Some(watches) = scraped.get() {
- gauges.refresh(&watches.whole_fleet(), jiff::Timestamp::now());
- gauges.refresh_upgrades(&watches.upgrades.upgrades.all());
- }
+                gauges.refresh(&watches.whole_fleet(), jiff::Timestamp::now());
+                gauges.refresh_upgrades(&watches.upgrades.upgrades.all());
+            }
         }),
         is_ready: Box::new(move || probed.get().is_some_and(RebootWatches::are_current)),
     };

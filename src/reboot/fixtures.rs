@@ -7,8 +7,14 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{
-    model::{ledger::Ledger, objects::Node, policy::Policies, templates::JobTemplates, upgrade::Upgrades, verify::Verifier},
-    schedule::{fleet::Fleet, pass::Pass, queue::{QueueEntry, QueueState}},
+    model::{
+        ledger::Ledger, objects::Node, policy::Policies, templates::JobTemplates, upgrade::Upgrades, verify::Verifier,
+    },
+    schedule::{
+        fleet::Fleet,
+        pass::Pass,
+        queue::{QueueEntry, QueueState},
+    },
 };
 use crate::{cluster::meta::Meta, testing::NOW};
 
@@ -60,11 +66,11 @@ pub fn give_slots(fleet: &mut Fleet, nodes: &[String]) {
 
 /// Of each entry in the queue.
 pub fn states(fleet: &Fleet) -> Vec<&'static str> {
-        let reason = |entry: &QueueEntry| match &entry.state {
-            QueueState::Starts => "Starts",
-            QueueState::Held(blocker) => blocker.reason.into(),
-            QueueState::SetBack => "SetBack",
-            QueueState::Undecided => "Undecided",
-        };
-        Pass::new(fleet, NOW).queue().iter().map(reason).collect()
-    }
+    let reason = |entry: &QueueEntry| match &entry.state {
+        QueueState::Starts => "Starts",
+        QueueState::Held(blocker) => blocker.reason.into(),
+        QueueState::SetBack => "SetBack",
+        QueueState::Undecided => "Undecided",
+    };
+    Pass::new(fleet, NOW).queue().iter().map(reason).collect()
+}

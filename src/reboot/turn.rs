@@ -49,7 +49,10 @@ pub use self::{
     view::{MarkHistory, NodeObjects, NodeView, ViewError},
 };
 pub use super::{drain::workloads::NodeWorkloads, model::clock::Clock};
-use crate::{cluster::meta::Meta, reboot::model::{reasons::Reason, record}};
+use crate::{
+    cluster::meta::Meta,
+    reboot::model::{reasons::Reason, record},
+};
 
 pub fn next(view: &NodeView) -> Step {
     let mut step = decide(view);

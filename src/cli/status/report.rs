@@ -212,8 +212,10 @@ fn node_report(
             (report.reason, report.message, report.blocked_pods) = (status.reason, status.message, status.blocked_pods);
         }
         None => {
-            let note = needs.map(|it| if report.need == Need::Required { it.cause() } else { it.agent_message() }.into());
-            let why_not_automatic = node_state.why_not_automatic().filter(|_| report.need == Need::Required || report.upgrade.is_some());
+            let note =
+                needs.map(|it| if report.need == Need::Required { it.cause() } else { it.agent_message() }.into());
+            let why_not_automatic =
+                node_state.why_not_automatic().filter(|_| report.need == Need::Required || report.upgrade.is_some());
             let conflict = node_state.conflict().map(|blocker| blocker.message);
             let release = format!("It stays cordoned until `keelson release {}`", report.name);
             let failure = node_state.node.failed_check().map(|check| format!("{check}. {release}"));
@@ -235,4 +237,3 @@ fn node_report(
     }
     report
 }
-

@@ -69,6 +69,10 @@ impl RollSummary {
         let once = if self.blocked_by.is_some() { " at the earliest" } else { "" };
         let end = self.estimated_finish.map(|end| format!("; it should end at {}{once}", end.strftime("%FT%H:%MZ")));
         let blocked = self.blocked_by.as_ref().map(|why| format!(". Blocked: {}", clip(why, 300)));
-        format!("Roll: {done} done{failed}, {in_turn} in turn, {left} left{}{}", end.unwrap_or_default(), blocked.unwrap_or_default())
+        format!(
+            "Roll: {done} done{failed}, {in_turn} in turn, {left} left{}{}",
+            end.unwrap_or_default(),
+            blocked.unwrap_or_default()
+        )
     }
 }

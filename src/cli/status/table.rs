@@ -31,7 +31,8 @@ pub fn lines(report: &StatusReport, now: Option<Timestamp>) -> Vec<String> {
     if !report.upgrades.is_empty() {
         let mut upgrades = vec![row(["UPGRADE", "NODES", "DONE", "IN TURN", "WAITING", "FAILED", "STATE", "DETAIL"])];
         upgrades.extend(report.upgrades.iter().map(|Named { name, status }| {
-            let counts = [status.nodes, status.done, status.in_turn, status.waiting, status.failed].map(|it| it.to_string());
+            let counts =
+                [status.nodes, status.done, status.in_turn, status.waiting, status.failed].map(|it| it.to_string());
             row([name, &counts[0], &counts[1], &counts[2], &counts[3], &counts[4], &status.state, &status.message])
         }));
         lines.push(String::new());
@@ -61,11 +62,21 @@ pub fn lines(report: &StatusReport, now: Option<Timestamp>) -> Vec<String> {
             show_duration(Duration::from_secs(now.duration_since(since.0).as_secs().max(0) as u64))
         });
         let agent = if node.agent_running { "running" } else { "missing" };
-        row([&node.name, node.policy.as_deref().unwrap_or("-"), need, agent, &phase, &time.unwrap_or("-".into()), &node.message])
+        row([
+            &node.name,
+            node.policy.as_deref().unwrap_or("-"),
+            need,
+            agent,
+            &phase,
+            &time.unwrap_or("-".into()),
+            &node.message,
+        ])
     }));
     lines.push(String::new());
     lines.extend(output::table(&nodes));
-    lines.extend((unlisted > 0).then(|| format!("{} need nothing; `-o json` lists all.", counted(unlisted, "more node"))));
+    lines.extend(
+        (unlisted > 0).then(|| format!("{} need nothing; `-o json` lists all.", counted(unlisted, "more node"))),
+    );
     lines.extend(listed.iter().flat_map(|node| node.expected_blockers().map(|line| format!("{}: {line}", node.name))));
     lines.extend(report.next.iter().flat_map(|next| [String::new(), format!("Next: {next}")]));
     lines

@@ -37,7 +37,8 @@ pub async fn run(cluster: &Cluster, namespace: &str, format: OutputFormat) -> Re
     let mut problem = None;
     loop {
         let no_operator = (latest.operator_running == Some(false)).then(|| report::no_operator(namespace));
-        let (now_warning, is_terminal) = (problem.clone().or(no_operator), format == OutputFormat::Table && output::is_terminal());
+        let (now_warning, is_terminal) =
+            (problem.clone().or(no_operator), format == OutputFormat::Table && output::is_terminal());
         if !is_terminal {
             now_warning.iter().filter(|_| now_warning != warning).for_each(|it| output::warn(it));
             let lines = match format {

@@ -76,9 +76,11 @@ impl<V: Clone + PartialEq + Send, F: Fn(&Raw) -> Option<V> + Send> Sink for Tabl
             _ => None,
         };
         if lock(&self.table).apply(event, &self.summarize) {
-            (self.listener)(changed.as_ref().map(|it| {
-                (it.namespace.as_deref().unwrap_or_default(), it.name.as_deref().unwrap_or_default())
-            }));
+            (self.listener)(
+                changed
+                    .as_ref()
+                    .map(|it| (it.namespace.as_deref().unwrap_or_default(), it.name.as_deref().unwrap_or_default())),
+            );
         }
         Ok(())
     }

@@ -38,7 +38,10 @@ pub fn nodes_to_clean(fleet: &Fleet) -> BTreeSet<&str> {
         .nodes
         .values()
         .filter(|node| {
-            node_marks::has_soft_taint(node) || maintenance::has_conditions(node) || node.failed_check().is_some() || flatcar::removal(node).is_some()
+            node_marks::has_soft_taint(node)
+                || maintenance::has_conditions(node)
+                || node.failed_check().is_some()
+                || flatcar::removal(node).is_some()
         })
         .map(|node| node.name());
     fleet

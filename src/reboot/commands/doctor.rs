@@ -113,9 +113,18 @@ pub fn policies(pass: &Pass) -> Vec<Finding> {
         })
     });
     let stalled = fleet.upgrades.declared.iter().filter_map(|upgrade| {
-        let stalled = upgrade.source.status.as_ref()?.conditions.iter().find(|it| it.type_ == "Stalled" && it.status == "True")?;
+        let stalled = upgrade
+            .source
+            .status
+            .as_ref()?
+            .conditions
+            .iter()
+            .find(|it| it.type_ == "Stalled" && it.status == "True")?;
         let name = upgrade.name();
-        Some(Finding::new(format!("NodeUpgrade {name}: {}", stalled.message), format!("see `keelson why nodeupgrade/{name}`")))
+        Some(Finding::new(
+            format!("NodeUpgrade {name}: {}", stalled.message),
+            format!("see `keelson why nodeupgrade/{name}`"),
+        ))
     });
     of_nodes.into_iter().flatten().chain(held).chain(stalled).chain(marks_on_nodes(pass)).collect()
 }

@@ -149,7 +149,12 @@ impl<'a> Planner<'a> {
         if let Some((_, error)) = workloads.unread.pop_first() {
             return Err(error);
         }
-        Ok(plan(&view.picker(&workloads, None), view.policy(), view.evicts_for(request), Deferral::of(request, view.policy(), view.clock.now)))
+        Ok(plan(
+            &view.picker(&workloads, None),
+            view.policy(),
+            view.evicts_for(request),
+            Deferral::of(request, view.policy(), view.clock.now),
+        ))
     }
 }
 

@@ -66,13 +66,17 @@ fn headers(data: &SecretData) -> Result<HeaderMap, SecretProblem> {
     let authorization = match (text("token")?, text("username")?, text("password")?) {
         (Some(_), Some(_), _) => return Err(SecretProblem::TwoSignIns),
         (Some(token), None, _) => Some(format!("Bearer {token}")),
-        (None, Some(user), Some(password)) => Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))),
+        (None, Some(user), Some(password)) => {
+            Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
+        }
         (None, Some(_), None) => return Err(SecretProblem::HalfAPair("username", "password")),
         (None, None, Some(_)) => return Err(SecretProblem::HalfAPair("password", "username")),
         (None, None, None) => None,
     };
     let mut headers = HeaderMap::new();
-    for (name, key, text) in [(AUTHORIZATION.as_str(), "token", authorization.as_deref()), ("x-scope-orgid", "tenant", text("tenant")?)] {
+    for (name, key, text) in
+        [(AUTHORIZATION.as_str(), "token", authorization.as_deref()), ("x-scope-orgid", "tenant", text("tenant")?)]
+    {
         let Some(text) = text else { continue };
         let mut value = HeaderValue::from_str(text).map_err(|_| SecretProblem::NotText(key))?;
         value.set_sensitive(true);
@@ -88,7 +92,8 @@ fn client(data: &SecretData) -> Result<Http, SecretProblem> {
     };
     match (data.get("tls.crt"), data.get("tls.key")) {
         (Some(certificate), Some(key)) => {
-            let identity = identity::from_pem(&certificate.0, &key.0).map_err(|why| SecretProblem::Identity(why.to_string()))?;
+            let identity =
+                identity::from_pem(&certificate.0, &key.0).map_err(|why| SecretProblem::Identity(why.to_string()))?;
             tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
         }
         (Some(_), None) => return Err(SecretProblem::HalfAPair("tls.crt", "tls.key")),
@@ -114,8 +119,16 @@ impl<'a> SignedInClient<'a> {
         Self { cluster, secret, made: None }
     }
 
-    pub async fn send(&mut self, mut request: http::request::Builder, body: Vec<u8>, limits: Limits) -> Result<Reply, CallError> {
-        let path = self.secret.as_ref().map(|it| [it.namespace.as_deref(), it.name.as_deref()].map(Option::unwrap_or_default).join("/"));
+    pub async fn send(
+        &mut self,
+        mut request: http::request::Builder,
+        body: Vec<u8>,
+        limits: Limits,
+    ) -> Result<Reply, CallError> {
+        let path = self
+            .secret
+            .as_ref()
+            .map(|it| [it.namespace.as_deref(), it.name.as_deref()].map(Option::unwrap_or_default).join("/"));
         let unusable = |problem| CallError::Secret(path.clone().unwrap_or_default(), problem);
         let data = match &self.secret {
             Some(secret) => usable_data(self.cluster.get(secret).await?).map_err(unusable)?,

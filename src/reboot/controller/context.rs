@@ -13,9 +13,17 @@ use super::{
 };
 use crate::{
     cluster::{
-        ApiError, Cluster, access_review, discovery::DiscoveryCache, events::{PendingEvent, Recorder}, lease::ServiceClock, metrics::ControllerMetrics,
+        ApiError, Cluster, access_review,
+        discovery::DiscoveryCache,
+        events::{PendingEvent, Recorder},
+        lease::ServiceClock,
+        metrics::ControllerMetrics,
     },
-    reboot::{model::event_reasons::RebootEventReason, schedule::{actions::FleetContext, tasks::Housekeeping}, turn::Step},
+    reboot::{
+        model::event_reasons::RebootEventReason,
+        schedule::{actions::FleetContext, tasks::Housekeeping},
+        turn::Step,
+    },
 };
 
 pub struct RebootContext<'a> {
@@ -64,7 +72,11 @@ impl RebootContext<'_> {
             // The Events go out before they are noted, so that a crash repeats them and loses none.
             Housekeeping::GiveNotice { request, message } => {
                 for workload in notice::workloads_on(self.cluster, &request.spec.node_name).await? {
-                    self.recorder.record(PendingEvent::normal(vec![workload], RebootEventReason::MaintenanceNotice, message));
+                    self.recorder.record(PendingEvent::normal(
+                        vec![workload],
+                        RebootEventReason::MaintenanceNotice,
+                        message,
+                    ));
                 }
                 self.recorder.flush().await;
             }

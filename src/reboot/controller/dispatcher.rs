@@ -16,7 +16,8 @@ use keelson_api::reboot_gates::Gate;
 use tokio::time::Instant;
 
 use super::{
-    contention::Contention, context::RebootContext, gate_watch::GateWatch, reads, silencer::Silencer, tasks::Tasks, worker, writes,
+    contention::Contention, context::RebootContext, gate_watch::GateWatch, reads, silencer::Silencer, tasks::Tasks,
+    worker, writes,
 };
 use crate::{
     cluster::{ApiError, meta::Meta, random_id, rate_limit::RateLimit},
@@ -30,12 +31,12 @@ use crate::{
             events,
             fleet::Fleet,
             gates::is_polled,
-            tasks::Housekeeping,
             idle_nodes::IdleNodes,
             pass::Pass,
             pdb_usage::{self, PdbUsage},
             queue::{QueueEntry, QueueState},
             silences,
+            tasks::Housekeeping,
         },
     },
 };
@@ -133,7 +134,11 @@ impl<'a> Dispatcher<'a> {
     fn pass(&mut self, missing_rights: Option<String>) -> Instant {
         let (watches, began) = (self.context.watches, Instant::now());
         self.backlog = Default::default();
-        if !watches.fleet_is_current() || !watches.static_pods.has_tried() || !watches.other_tools.keep_up() || !watches.keep_up_with_upgrades() {
+        if !watches.fleet_is_current()
+            || !watches.static_pods.has_tried()
+            || !watches.other_tools.keep_up()
+            || !watches.keep_up_with_upgrades()
+        {
             return began + FULL_PASS_EVERY;
         }
         match watches.wakeups.collect().filter(|_| began < self.next_full_pass) {

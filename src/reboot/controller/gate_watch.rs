@@ -15,7 +15,10 @@ use keelson_api::{
 use kube::{api::DynamicObject, core::Selector};
 use serde_json::json;
 
-use super::{auth_secret::{CallError, SignedInClient}, context::RebootContext};
+use super::{
+    auth_secret::{CallError, SignedInClient},
+    context::RebootContext,
+};
 use crate::{
     cluster::{
         ResourceRef,
@@ -117,9 +120,9 @@ async fn ask(client: &mut SignedInClient<'_>, gate: &PrometheusGate) -> Result<(
     let url = format!("{}/api/v1/query?{}", gate.url.trim_end_matches('/'), form(&[("query", &gate.block_if)]));
     let reply = client.send(http::Request::get(url), Vec::new(), LIMITS).await;
     gates::check_query(&reply.map_err(|error| match error {
- CallError::Http(why) => GateClosed::Unreachable(gate.url.clone(), why),
- error => GateClosed::NoCredentials(error.to_string()),
- })?)
+        CallError::Http(why) => GateClosed::Unreachable(gate.url.clone(), why),
+        error => GateClosed::NoCredentials(error.to_string()),
+    })?)
 }
 
 fn target(gate: &ResourceGate, kind: &Kind) -> Result<ResourceRef, GateClosed> {

@@ -28,7 +28,12 @@ struct Caches {
 pub struct JobWatch(Option<Caches>);
 
 impl JobWatch {
-    pub async fn jobs_of(&mut self, cluster: &Cluster, turns: &[&str], signal: &ChangeSignal) -> Result<TurnJobs, ApiError> {
+    pub async fn jobs_of(
+        &mut self,
+        cluster: &Cluster,
+        turns: &[&str],
+        signal: &ChangeSignal,
+    ) -> Result<TurnJobs, ApiError> {
         self.0.take_if(|caches| caches.turns != turns);
         if turns.is_empty() {
             return Ok(TurnJobs::default());

@@ -19,7 +19,12 @@ use crate::{
     },
     disruption::pod::Pod,
     reboot::{
-        model::{job::TurnJobs, ledger::Ledger, objects::Node, verify::{Verifier, VerifyResults}},
+        model::{
+            job::TurnJobs,
+            ledger::Ledger,
+            objects::Node,
+            verify::{Verifier, VerifyResults},
+        },
         schedule::fleet::oldest_first,
         turn::{
             NodeObjects,
@@ -33,7 +38,11 @@ pub async fn node(cluster: &Cluster, name: &str) -> Result<Option<Arc<Node>>, Ap
     Ok(verified_node(cluster, name, &Verifier::default()).await?.map(|(node, _)| node))
 }
 
-async fn verified_node(cluster: &Cluster, name: &str, verifier: &Verifier) -> Result<Option<(Arc<Node>, Arc<VerifyResults>)>, ApiError> {
+async fn verified_node(
+    cluster: &Cluster,
+    name: &str,
+    verifier: &Verifier,
+) -> Result<Option<(Arc<Node>, Arc<VerifyResults>)>, ApiError> {
     let target = ResourceRef::all::<Node>().named(name);
     let Some(raw) = cluster.get::<Raw>(&target).await? else { return Ok(None) };
     let node = Node::from_raw(&raw).map_err(|it| ApiError::new("get", &target, ErrorKind::Unreadable(it.error)))?;
@@ -50,8 +59,14 @@ async fn traces(cluster: &Cluster, name: &str, verifier: &Verifier) -> Result<No
 /// Nothing says whether these turns had any. Without the right to read them, none could have been made.
 async fn possible_jobs(cluster: &Cluster, turns: BTreeSet<&str>) -> Result<TurnJobs, ApiError> {
     // A mark can be edited, and must not become a selector.
-    let turns = Vec::from_iter(turns.into_iter().filter(|turn| (1..64).contains(&turn.len()) && turn.bytes().all(|c| c.is_ascii_alphanumeric())));
-    job_watch::read(cluster, &turns).await.or_else(|error| if error.lacks_right() { Ok(TurnJobs::default()) } else { Err(error) })
+    let turns = Vec::from_iter(
+        turns
+            .into_iter()
+            .filter(|turn| (1..64).contains(&turn.len()) && turn.bytes().all(|c| c.is_ascii_alphanumeric())),
+    );
+    job_watch::read(cluster, &turns)
+        .await
+        .or_else(|error| if error.lacks_right() { Ok(TurnJobs::default()) } else { Err(error) })
 }
 
 /// Pods that cannot be listed must not keep a turn from stepping back. A surge that it leaves is swept later.
@@ -79,8 +94,12 @@ async fn read_again(cluster: &Cluster, cached: &NodeObjects, verifier: &Verifier
     let traces = traces(cluster, &cached.name, verifier).await?;
     let open = cached.open_requests();
     let requests = try_join_all(open.map(async |request| cluster.get(&ResourceRef::of(&**request)).await)).await?;
-    let mut objects =
-        NodeObjects { surged: cached.surged.clone(), requests: requests.into_iter().flatten().collect(), jobs, ..traces };
+    let mut objects = NodeObjects {
+        surged: cached.surged.clone(),
+        requests: requests.into_iter().flatten().collect(),
+        jobs,
+        ..traces
+    };
     let mut are_surged_pods_live = false;
     loop {
         match recheck::missing_read(&objects, are_surged_pods_live) {

@@ -19,7 +19,8 @@ use crate::{
 };
 
 const OUTCOMES: [&str; 3] = ["succeeded", "failed", "aborted"];
-const OPEN_PHASES: [Phase; 6] = [Phase::Pending, Phase::Draining, Phase::Drained, Phase::Upgrading, Phase::Rebooting, Phase::Recovering];
+const OPEN_PHASES: [Phase; 6] =
+    [Phase::Pending, Phase::Draining, Phase::Drained, Phase::Upgrading, Phase::Rebooting, Phase::Recovering];
 
 #[derive(Clone, Default)]
 pub struct RebootMetrics {
@@ -37,7 +38,17 @@ pub struct RebootMetrics {
 impl RebootMetrics {
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self::default();
-        let Self { need_reboot, need_unknown, oldest_wait, turns, outcomes, halted, stalled, upgrade_nodes, upgrade_stalled } = metrics.clone();
+        let Self {
+            need_reboot,
+            need_unknown,
+            oldest_wait,
+            turns,
+            outcomes,
+            halted,
+            stalled,
+            upgrade_nodes,
+            upgrade_stalled,
+        } = metrics.clone();
         for outcome in OUTCOMES {
             drop(outcomes.get_or_create(&vec![("outcome", outcome.into())]));
         }
@@ -60,8 +71,15 @@ impl RebootMetrics {
     /// From their statuses, since only the leader evaluates `verify`.
     pub fn refresh_upgrades(&self, upgrades: &[Arc<NodeUpgrade>]) {
         [&self.upgrade_nodes, &self.upgrade_stalled].into_iter().for_each(Family::clear);
-        for (upgrade, status) in upgrades.iter().filter_map(|it| Some((("upgrade", it.name().to_owned()), it.status.as_ref()?))) {
-            for (state, nodes) in [("done", status.done), ("in_turn", status.in_turn), ("waiting", status.waiting), ("failed", status.failed)] {
+        for (upgrade, status) in
+            upgrades.iter().filter_map(|it| Some((("upgrade", it.name().to_owned()), it.status.as_ref()?)))
+        {
+            for (state, nodes) in [
+                ("done", status.done),
+                ("in_turn", status.in_turn),
+                ("waiting", status.waiting),
+                ("failed", status.failed),
+            ] {
                 self.upgrade_nodes.get_or_create(&vec![upgrade.clone(), ("state", state.into())]).set(nodes.into());
             }
             let is_stalled = status.conditions.iter().any(|it| it.type_ == "Stalled" && it.status == "True");

@@ -232,7 +232,12 @@ impl<'a> NodeViewReader<'a> {
 
         match turn.zip(node) {
             // What owners have ready is read after the hooks, which may take minutes.
-            Some((turn, _)) if turn.stage == Stage::Starting && (turn.hook.is_some() || turn.jobs.iter().any(|job| !job.has_succeeded)) => self.forget_workloads(),
+            Some((turn, _))
+                if turn.stage == Stage::Starting
+                    && (turn.hook.is_some() || turn.jobs.iter().any(|job| !job.has_succeeded)) =>
+            {
+                self.forget_workloads()
+            }
             Some((turn, _)) if turn.is_draining() => {
                 self.load_owners(view, turn, &mut workloads).await?;
                 if turn.stage != Stage::Starting

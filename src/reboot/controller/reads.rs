@@ -13,7 +13,10 @@ use crate::{
     },
     disruption::pod::Pod,
     reboot::{
-        model::{ledger::Ledger, objects::Node, policy::Policies, quorum, templates::JobTemplates, upgrade::Upgrades, verify::Verifier},
+        model::{
+            ledger::Ledger, objects::Node, policy::Policies, quorum, templates::JobTemplates, upgrade::Upgrades,
+            verify::Verifier,
+        },
         schedule::{
             fleet::{Fleet, GateStates},
             gates::GateState,
@@ -57,7 +60,11 @@ pub async fn read_policies(cluster: &Cluster) -> Result<Policies, ApiError> {
 }
 
 /// `known` spares compiling what it has.
-pub async fn read_upgrades(cluster: &Cluster, templates: JobTemplates, known: &Verifier) -> Result<(Upgrades, Verifier), ApiError> {
+pub async fn read_upgrades(
+    cluster: &Cluster,
+    templates: JobTemplates,
+    known: &Verifier,
+) -> Result<(Upgrades, Verifier), ApiError> {
     let (upgrades, _) = list_leniently::<NodeUpgrade>(cluster, false).await?;
     let verifier = known.for_sources(upgrades.iter().filter_map(|upgrade| upgrade.spec.verify.as_deref()));
     Ok((Upgrades::parse(upgrades, templates, &verifier), verifier))

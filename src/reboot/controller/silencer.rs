@@ -54,7 +54,9 @@ pub struct Silencer<'a> {
 impl<'a> Silencer<'a> {
     /// An Alertmanager that is no longer named has its silences lifted first.
     pub fn keep(&mut self, context: &'a RebootContext<'a>, wanted: BTreeMap<SilenceTarget, Vec<WantedSilence>>) {
-        self.wanted.extract_if(.., |target, _| !wanted.contains_key(target)).for_each(|(_, it)| drop(it.send(Vec::new())));
+        self.wanted
+            .extract_if(.., |target, _| !wanted.contains_key(target))
+            .for_each(|(_, it)| drop(it.send(Vec::new())));
         for (target, silences) in wanted {
             let sender = self.wanted.entry(target).or_insert_with_key(|target| {
                 let (sender, receiver) = watch::channel(silences.clone());
@@ -82,7 +84,10 @@ async fn follow(context: &RebootContext<'_>, target: SilenceTarget, mut wanted: 
             Err(error) => {
                 if backoff.is_new_error(&error.to_string()) {
                     let about = vec![reference::<RebootPolicy>(None, &target.policy_name, Some(&target.policy_uid))];
-                    let message = format!("the silences in Alertmanager at {} are not kept, and turns go on without them: {error}", target.url);
+                    let message = format!(
+                        "the silences in Alertmanager at {} are not kept, and turns go on without them: {error}",
+                        target.url
+                    );
                     context.recorder.record(PendingEvent::warning(about, RebootEventReason::SilenceFailed, message));
                 }
                 // Later than that, whatever is left has expired.
@@ -107,7 +112,11 @@ fn accepted(reply: Reply) -> Result<Reply, SilenceError> {
     }
 }
 
-async fn sync(client: &mut SignedInClient<'_>, target: &SilenceTarget, wanted: &[WantedSilence]) -> Result<(), SilenceError> {
+async fn sync(
+    client: &mut SignedInClient<'_>,
+    target: &SilenceTarget,
+    wanted: &[WantedSilence],
+) -> Result<(), SilenceError> {
     let api = format!("{}/api/v2", target.url);
     let list = accepted(client.send(http::Request::get(format!("{api}/silences")), Vec::new(), LIMITS).await?)?;
     let stored = serde_json::from_slice(&list.body).map_err(|_| SilenceError::NotAlertmanager(list.status))?;

@@ -48,18 +48,22 @@ impl UpgradeWatch {
     pub fn keep_up(&self, has_job_hooks: bool, of_turns: &[String]) -> bool {
         let (upgrades, mut templates, mut verify) = (self.upgrades.all(), lock(&self.templates), lock(&self.verify));
         if has_job_hooks || !upgrades.is_empty() {
-            templates.get_or_insert_with(|| Cache::watch_with(&self.cluster, &JobTemplates::target(), self.wakeups.for_dispatcher()));
+            templates.get_or_insert_with(|| {
+                Cache::watch_with(&self.cluster, &JobTemplates::target(), self.wakeups.for_dispatcher())
+            });
         } else {
             *templates = None;
         }
-        let sources = || upgrades.iter().filter_map(|it| it.spec.verify.as_deref()).chain(of_turns.iter().map(String::as_str));
+        let sources =
+            || upgrades.iter().filter_map(|it| it.spec.verify.as_deref()).chain(of_turns.iter().map(String::as_str));
         let verifier = verify.as_ref().map(|watch| watch.verifier.clone()).unwrap_or_default();
         if sources().next().is_none() {
             *verify = None;
         } else if !sources().all(|source| verifier.has(source)) {
             *verify = Some(self.watch_nodes(verifier.for_sources(sources())));
         }
-        templates.as_ref().is_none_or(Cache::has_tried) && verify.as_ref().is_none_or(|watch| watch.results.is_current())
+        templates.as_ref().is_none_or(Cache::has_tried)
+            && verify.as_ref().is_none_or(|watch| watch.results.is_current())
     }
 
     fn watch_nodes(&self, verifier: Verifier) -> VerifyWatch {
@@ -70,7 +74,8 @@ impl UpgradeWatch {
             distinct.insert(Arc::clone(&results));
             distinct.get(&results).cloned()
         };
-        let results = Summaries::watch_with(&self.cluster, ResourceRef::all::<Node>(), summarize, self.wakeups.of_nodes());
+        let results =
+            Summaries::watch_with(&self.cluster, ResourceRef::all::<Node>(), summarize, self.wakeups.of_nodes());
         VerifyWatch { verifier, results }
     }
 
@@ -85,7 +90,9 @@ impl UpgradeWatch {
     /// Once they have been listed, a watch that breaks stalls nothing.
     pub fn templates(&self) -> JobTemplates {
         match lock(&self.templates).as_ref().map(|cache| (cache, cache.error())) {
-            Some((cache, Some(error))) if error.lacks_right() || !cache.has_listed() => JobTemplates::unreadable(&error),
+            Some((cache, Some(error))) if error.lacks_right() || !cache.has_listed() => {
+                JobTemplates::unreadable(&error)
+            }
             Some((cache, _)) if cache.has_listed() => JobTemplates::of(cache.all()),
             _ => JobTemplates::Unread,
         }

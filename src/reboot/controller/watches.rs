@@ -87,8 +87,10 @@ impl RebootWatches {
 
     /// Returns whether all that upgrades and Jobs need has been read.
     pub fn keep_up_with_upgrades(&self) -> bool {
-        let has_job_hooks = self.policies.all().iter().flat_map(|it| &it.spec.hooks).any(|hook| hook.pod_template.is_some());
-        let requests = Vec::from_iter(self.ledger().slots().flat_map(|(_, slot)| self.requests.by_index(&slot.node_name)));
+        let has_job_hooks =
+            self.policies.all().iter().flat_map(|it| &it.spec.hooks).any(|hook| hook.pod_template.is_some());
+        let requests =
+            Vec::from_iter(self.ledger().slots().flat_map(|(_, slot)| self.requests.by_index(&slot.node_name)));
         let of_turns = requests.iter().filter_map(|request| request.turn()?.upgrade.as_ref()?.verify.clone());
         self.upgrades.keep_up(has_job_hooks, &Vec::from_iter(of_turns))
     }

@@ -116,7 +116,9 @@ impl TurnWorker<'_> {
     async fn update_conditions(&mut self, objects: &NodeObjects) {
         let (context, request) = (self.context, objects.current().map(AsRef::as_ref));
         let node = objects.node.as_ref().filter(|_| !self.are_conditions_refused);
-        let Some(write) = node.and_then(|node| maintenance::write(node, request, jiff::Timestamp::now())) else { return };
+        let Some(write) = node.and_then(|node| maintenance::write(node, request, jiff::Timestamp::now())) else {
+            return;
+        };
         match context.absorb(writes::send(context.cluster, write).await.map(|written| (written, Vec::new()))) {
             Err(error) if !error.is_conflict() => {
                 tracing::warn!("{error}");

@@ -101,7 +101,9 @@ pub async fn task(cluster: &Cluster, task: Housekeeping, username: &str) -> Writ
         Housekeeping::FailForMissingNode(request) => {
             events::for_change(&request, &tasks::failed_for_missing_node(&request, now))
         }
-        Housekeeping::ReportPolicy { event, .. } | Housekeeping::ReportUpgrade { event, .. } => event.into_iter().collect(),
+        Housekeeping::ReportPolicy { event, .. } | Housekeeping::ReportUpgrade { event, .. } => {
+            event.into_iter().collect()
+        }
         _ => Vec::new(),
     };
     Ok((written, events))

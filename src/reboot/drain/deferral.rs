@@ -22,7 +22,8 @@ impl Deferral {
     /// `None` if the policy allows none, or it is used up.
     pub fn of(request: &NodeReboot, policy: &Policy, now: Timestamp) -> Option<Self> {
         let limit = policy.max_deferral.filter(|_| request.heeds(RollWait::DoNotDisrupt))?;
-        let since = request.status.as_ref().and_then(|status| status.deferred_since.as_ref()).map_or(now, |since| since.0);
+        let since =
+            request.status.as_ref().and_then(|status| status.deferred_since.as_ref()).map_or(now, |since| since.0);
         Some(Self { limit, ends: since + limit, now }).filter(|deferral| deferral.ends > now)
     }
 
@@ -35,7 +36,8 @@ impl Deferral {
                 Some(pod.status.start_time.as_ref().map_or(self.ends, |start| self.ends.min(start.0 + length)))
             }
         };
-        let (key, ends) = marks::DO_NOT_DISRUPT.into_iter().filter_map(|key| Some((key, ends(key)?))).max_by_key(|it| it.1)?;
+        let (key, ends) =
+            marks::DO_NOT_DISRUPT.into_iter().filter_map(|key| Some((key, ends(key)?))).max_by_key(|it| it.1)?;
         (pod.is_active() && ends > self.now).then(|| (key, ends.duration_since(self.now).unsigned_abs()))
     }
 
@@ -45,7 +47,10 @@ impl Deferral {
 
     pub fn blocker(&self, pod: &Pod) -> Option<String> {
         let (key, _) = self.claim(pod)?;
-        Some(format!("it is annotated {key}, so the turn waits for up to {} (drain.maxDeferral)", show_duration(self.limit)))
+        Some(format!(
+            "it is annotated {key}, so the turn waits for up to {} (drain.maxDeferral)",
+            show_duration(self.limit)
+        ))
     }
 }
 

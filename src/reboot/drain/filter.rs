@@ -110,7 +110,8 @@ impl PodFilter<'_> {
 
     /// Only who may run Jobs on any node can make a pod in that namespace.
     fn is_of_own_job(&self, pod: &Pod) -> bool {
-        pod.namespace() == JOBS_NAMESPACE && self.turn.is_some_and(|turn| marks::label(&pod.metadata, marks::TURN) == Some(turn))
+        pod.namespace() == JOBS_NAMESPACE
+            && self.turn.is_some_and(|turn| marks::label(&pod.metadata, marks::TURN) == Some(turn))
     }
 
     fn is_spared(&self, pod: &Pod) -> bool {
@@ -121,7 +122,11 @@ impl PodFilter<'_> {
     /// A replacement that landed on the cordoned node. Evicting it would only bring the next.
     pub fn came_back(&self, pod: &Pod) -> bool {
         let would_return = self.returns(pod) || self.arrivals.keeps_coming(pod);
-        would_return && !self.was_at_cordon(pod) && pod.daemon_set().is_none() && !self.is_spared(pod) && !self.is_of_own_job(pod)
+        would_return
+            && !self.was_at_cordon(pod)
+            && pod.daemon_set().is_none()
+            && !self.is_spared(pod)
+            && !self.is_of_own_job(pod)
     }
 
     /// Without a record, every pod may have been.
@@ -252,7 +257,7 @@ mod tests {
             spare_operator_in: Some("ours"),
             at_cordon: Some(&first),
             arrivals: &Arrivals::default(),
- turn: None,
+            turn: None,
         };
         filter.action(&serde_json::from_value(pod).unwrap())
     }

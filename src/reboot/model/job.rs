@@ -159,7 +159,8 @@ impl JobPod {
         let container = self.containers().filter_map(|it| it.terminated.as_ref()).find(|it| it.exit_code != 0);
         let (exit_code, own) = (container.map(|it| it.exit_code), self.status.reason.as_deref());
         let reason = own.or(container.and_then(|it| it.reason.as_deref())).unwrap_or("Error");
-        let is_shutdown = ["Terminated", "Shutdown", "NodeShutdown", "Unknown", "ContainerStatusUnknown"].contains(&reason);
+        let is_shutdown =
+            ["Terminated", "Shutdown", "NodeShutdown", "Unknown", "ContainerStatusUnknown"].contains(&reason);
         // SIGKILL and SIGTERM.
         let is_signal = reason == "Error" && matches!(exit_code, Some(137 | 143));
         JobFailure {
@@ -190,7 +191,9 @@ impl TurnJobs {
 
     /// By name, since the pods of a Job that was deleted may have lost their owner.
     fn pods_of(&self, job: &str) -> impl Iterator<Item = &Arc<JobPod>> {
-        self.pods.iter().filter(move |pod| pod.metadata.generate_name.as_deref().and_then(|it| it.strip_suffix('-')) == Some(job))
+        self.pods
+            .iter()
+            .filter(move |pod| pod.metadata.generate_name.as_deref().and_then(|it| it.strip_suffix('-')) == Some(job))
     }
 
     /// `uid` is that on record, if the turn has stored one.
@@ -203,7 +206,9 @@ impl TurnJobs {
             return JobState::Failed(pod.failure());
         }
         // A container that exits 0 when it is told to stop has not finished its work.
-        if self.pods_of(name).any(|pod| !pod.is_terminating()) || job.is_some_and(|it| it.condition("Complete").is_some()) {
+        if self.pods_of(name).any(|pod| !pod.is_terminating())
+            || job.is_some_and(|it| it.condition("Complete").is_some())
+        {
             return JobState::Succeeded;
         }
         match (job, job.and_then(|job| job.condition("Failed"))) {
@@ -214,8 +219,12 @@ impl TurnJobs {
                 failed.reason.as_deref().unwrap_or("Error"),
                 failed.message.as_deref().unwrap_or_default(),
             )),
-            (Some(job), None) if job.spec.suspend => JobState::Failed(JobFailure::new("Suspended", "somebody suspended the Job")),
-            (Some(_), None) => JobState::Active(Some(format!("it has no pod; see `kubectl describe job {name} -n {JOBS_NAMESPACE}`"))),
+            (Some(job), None) if job.spec.suspend => {
+                JobState::Failed(JobFailure::new("Suspended", "somebody suspended the Job"))
+            }
+            (Some(_), None) => {
+                JobState::Active(Some(format!("it has no pod; see `kubectl describe job {name} -n {JOBS_NAMESPACE}`")))
+            }
         }
     }
 

@@ -46,7 +46,10 @@ pub fn write(node: &Node, request: Option<&NodeReboot>, now: Timestamp) -> Optio
 }
 
 pub fn removal(node: &Node) -> Write {
-    let own = MAINTENANCE_CONDITIONS.iter().zip(node.status.maintenance).filter(|(_, it)| matches!(it, MaintenanceCondition::Ours(_)));
+    let own = MAINTENANCE_CONDITIONS
+        .iter()
+        .zip(node.status.maintenance)
+        .filter(|(_, it)| matches!(it, MaintenanceCondition::Ours(_)));
     patch(node, own.map(|(kind, _)| deletion(kind)).collect())
 }
 

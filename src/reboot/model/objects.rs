@@ -20,7 +20,8 @@ use crate::{
 };
 
 /// The types that Kubernetes has set aside for whoever maintains a node.
-pub const MAINTENANCE_CONDITIONS: [&str; 4] = ["MaintenancePlanned", "MaintenanceInProgress", "DrainInProgress", "Drained"];
+pub const MAINTENANCE_CONDITIONS: [&str; 4] =
+    ["MaintenancePlanned", "MaintenanceInProgress", "DrainInProgress", "Drained"];
 pub const MAINTENANCE_REASON: &str = "KeelsonTurn";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
@@ -134,7 +135,11 @@ impl From<StoredNodeStatus> for NodeStatus {
             maintenance: MAINTENANCE_CONDITIONS.map(maintenance),
             boot_id: node_info.boot_id,
             versions: Some(node_info.versions.into()),
-            csi_volumes: volumes_attached.iter().flatten().filter(|it| it.name.starts_with("kubernetes.io/csi/")).count(),
+            csi_volumes: volumes_attached
+                .iter()
+                .flatten()
+                .filter(|it| it.name.starts_with("kubernetes.io/csi/"))
+                .count(),
         }
     }
 }

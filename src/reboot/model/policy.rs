@@ -19,7 +19,10 @@ use super::{
     spec_errors::SpecErrors,
     templates::JobTemplates,
 };
-use crate::{cluster::{cache::Unreadable, meta::selects}, http::client::Origin};
+use crate::{
+    cluster::{cache::Unreadable, meta::selects},
+    http::client::Origin,
+};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -238,7 +241,10 @@ impl Policies {
         if self.have_job_hooks() {
             for policy in Arc::make_mut(&mut self.declared) {
                 let fault = |(index, hook): (usize, &reboot_gates::Hook)| {
-                    Some(format!("spec.hooks[{index}].podTemplate: {}", templates.problem(hook.pod_template.as_ref()?)?))
+                    Some(format!(
+                        "spec.hooks[{index}].podTemplate: {}",
+                        templates.problem(hook.pod_template.as_ref()?)?
+                    ))
                 };
                 policy.errors.extend(policy.source.spec.hooks.iter().enumerate().filter_map(fault));
             }

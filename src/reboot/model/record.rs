@@ -25,7 +25,8 @@ pub fn complete(request: &NodeReboot, status: &mut NodeRebootStatus, now: Timest
 
     // With no generation, since the spec of a finished request may be edited, and nothing would answer that.
     let conditions = Conditions { before: &status.conditions, generation: None, now };
-    let (is_ready, is_stalled) = (matches!(status.phase, Phase::Succeeded | Phase::Drained), status.phase == Phase::Failed);
+    let (is_ready, is_stalled) =
+        (matches!(status.phase, Phase::Succeeded | Phase::Drained), status.phase == Phase::Failed);
     let reason = if status.reason.is_empty() { "Pending" } else { &status.reason };
     let make = |kind, holds| conditions.make(kind, holds, reason, if holds { &status.message } else { "" });
     status.conditions =

@@ -65,7 +65,9 @@ impl JobTemplates {
             Self::Unread => None,
             Self::Unreadable(why) => Some(why.clone()),
             Self::Read(templates) => (!templates.contains_key(name)).then(|| {
-                format!("there is no PodTemplate {name:?} in namespace {JOBS_NAMESPACE}; create it, or correct the name")
+                format!(
+                    "there is no PodTemplate {name:?} in namespace {JOBS_NAMESPACE}; create it, or correct the name"
+                )
             }),
         }
     }

@@ -127,7 +127,9 @@ pub struct Upgrades {
 
 impl Upgrades {
     pub fn parse(mut sources: Vec<Arc<NodeUpgrade>>, templates: JobTemplates, verifier: &Verifier) -> Self {
-        sources.sort_by(|a, b| (&a.metadata.creation_timestamp, a.name()).cmp(&(&b.metadata.creation_timestamp, b.name())));
+        sources.sort_by(|a, b| {
+            (&a.metadata.creation_timestamp, a.name()).cmp(&(&b.metadata.creation_timestamp, b.name()))
+        });
         Self { declared: sources.into_iter().map(|it| Upgrade::parse(it, &templates, verifier)).collect(), templates }
     }
 
@@ -166,7 +168,8 @@ mod tests {
 
     #[test]
     fn every_fault_names_its_field() {
-        let spec = json!({"prepare": {"podTemplate": "absent"}, "run": {"timeout": "0s"}, "verify": "==", "every": "0s"});
+        let spec =
+            json!({"prepare": {"podTemplate": "absent"}, "run": {"timeout": "0s"}, "verify": "==", "every": "0s"});
         let errors = upgrades(spec).declared[0].errors.clone();
         let fields = Vec::from_iter(errors.iter().map(|error| error.split(':').next().unwrap()));
         assert_eq!(fields, ["spec.prepare.podTemplate", "spec.run.timeout", "spec.verify", "spec.every"]);

@@ -44,7 +44,9 @@ impl Verifier {
     /// Why it could never be true. A misspelt field would otherwise drain a node before it showed.
     pub fn problem(&self, source: &str) -> Option<String> {
         match self.0.get(source)? {
-            Ok(_) => unknown_field(source).map(|path| format!("a Node has no field {path}; see `kubectl explain node`")),
+            Ok(_) => {
+                unknown_field(source).map(|path| format!("a Node has no field {path}; see `kubectl explain node`"))
+            }
             Err(error) => Some(format!("it does not compile: {error}")),
         }
     }
@@ -86,7 +88,9 @@ fn unknown_field(source: &str) -> Option<String> {
     paths.flat_map(|path| FIELDS.map(|fields| (path, fields))).find_map(|(path, (parent, known))| {
         let field = path.strip_prefix(parent)?.strip_prefix('.')?.split('.').next()?;
         let nearest = known.split(' ').min_by_key(|known| strsim::damerau_levenshtein(known, field))?;
-        (1..=2).contains(&strsim::damerau_levenshtein(nearest, field)).then(|| format!("{parent}.{field}, but it has {nearest}"))
+        (1..=2)
+            .contains(&strsim::damerau_levenshtein(nearest, field))
+            .then(|| format!("{parent}.{field}, but it has {nearest}"))
     })
 }
 

@@ -10,12 +10,12 @@ use keelson_api::{marks, reboot_ledger::Slot};
 use super::{
     fleet::Fleet,
     housekeeping,
-    tasks::Housekeeping,
-    upgrade_status,
     pass::Pass,
     policy_status,
     queue::{QueueEntry, QueueState},
     soft_taint,
+    tasks::Housekeeping,
+    upgrade_status,
 };
 use crate::{
     cluster::meta::Meta,
@@ -92,8 +92,14 @@ impl FleetContext {
         let (members, workers): (Vec<_>, Vec<_>) = fleet.nodes.values().partition(|node| node.is_control_plane());
         let some = |is_available| workers.iter().filter(move |node| node.is_available() == is_available).take(2);
         let nodes = members.iter().chain(some(true).chain(some(false)).take(2)).map(|node| Arc::clone(node)).collect();
-        let version = |policy: &Policy| (policy.uid().into(), policy.source.metadata.generation, policy.is_paused() || !policy.errors.is_empty());
-        let upgrades = fleet.upgrades.declared.iter().map(|it| (it.source.uid().into(), it.source.metadata.generation, it.is_active()));
+        let version = |policy: &Policy| {
+            (policy.uid().into(), policy.source.metadata.generation, policy.is_paused() || !policy.errors.is_empty())
+        };
+        let upgrades = fleet
+            .upgrades
+            .declared
+            .iter()
+            .map(|it| (it.source.uid().into(), it.source.metadata.generation, it.is_active()));
         let failed_turns = fleet.ledger.failures().map(|(turn, _)| turn.clone()).collect();
         let policies = fleet.policies.declared.iter().map(version).chain(upgrades).collect();
         Self { nodes, upgrades: fleet.upgrades.clone(), policies, failed_turns }

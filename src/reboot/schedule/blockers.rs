@@ -182,14 +182,17 @@ impl<'a> NodeState<'a> {
         let upgrade = self.upgrade_for(request);
         if upgrade.is_some_and(|(_, reboot)| reboot == RebootAfterUpgrade::Never) {
             // Whoever holds an inhibitor may be at work on the host's packages.
-            return self.host_blocker().filter(|it| it.reason == Reason::ShutdownInhibited && self.agent_absence().is_none());
+            return self
+                .host_blocker()
+                .filter(|it| it.reason == Reason::ShutdownInhibited && self.agent_absence().is_none());
         }
         if let Some(blocker) =
             absence().or_else(|| self.host_blocker()).filter(|_| request.spec.action == Action::Reboot)
         {
             return Some(blocker);
         }
-        let rests_on_agent = request.is_automatic() && upgrade.is_none_or(|(_, reboot)| reboot != RebootAfterUpgrade::Always);
+        let rests_on_agent =
+            request.is_automatic() && upgrade.is_none_or(|(_, reboot)| reboot != RebootAfterUpgrade::Always);
         let unsure = self.needs().filter(|needs| rests_on_agent && needs.overall() == Need::Unknown)?;
         Some(Blocker::node(
             Reason::NeedUnknown,
@@ -244,7 +247,9 @@ impl<'a> NodeState<'a> {
         let name = self.node.name();
         self.why_no_turn().or_else(|| {
             self.is_quarantined().then(|| {
-                format!("{name} still asks for a reboot after its last one; fix the trigger, or run `keelson reboot {name}`")
+                format!(
+                    "{name} still asks for a reboot after its last one; fix the trigger, or run `keelson reboot {name}`"
+                )
             })
         })
     }
@@ -338,7 +343,8 @@ impl<'a> NodeState<'a> {
         }
         // A request for an upgrade must not become a reboot, nor wait for an agent that the node does not have.
         let was_for_upgrade = marks::label(&request.metadata, marks::FOR_UPGRADE).is_some();
-        let need_gone = self.need() == Some(Need::NotRequired) || (was_for_upgrade && self.need() != Some(Need::Required));
+        let need_gone =
+            self.need() == Some(Need::NotRequired) || (was_for_upgrade && self.need() != Some(Need::Required));
         self.why_not_automatic().or_else(|| need_gone.then(|| format!("{} no longer needs a reboot", self.node.name())))
     }
 }

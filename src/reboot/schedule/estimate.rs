@@ -70,7 +70,10 @@ fn of_policy(pass: &Pass, order: &RollOrder, policy: &Policy, turns: &Turns, aft
     let at_once = concurrent.min(unavailable.saturating_sub(out)).saturating_sub(parked).max(1);
     let (waves, now) = (waves(pass, order, policy, turns, at_once), stored_time(pass.now).0);
     let soaking = order.rolls(policy).iter().filter_map(|roll| {
-        policy.canary.filter(|(nodes, _)| roll.nodes.len() >= *nodes).and_then(|(_, soak)| Some(roll.finished_at.as_ref()?.0 + soak))
+        policy
+            .canary
+            .filter(|(nodes, _)| roll.nodes.len() >= *nodes)
+            .and_then(|(_, soak)| Some(roll.finished_at.as_ref()?.0 + soak))
     });
     let soaked = soaking.max();
     let end = waves.iter().try_fold(now, |time, Wave { first, soak }| {
@@ -79,9 +82,14 @@ fn of_policy(pass: &Pass, order: &RollOrder, policy: &Policy, turns: &Turns, aft
             return Some(time.max(started.0 + each) + *soak);
         }
         let announced = status.and_then(|status| status.announced_at.as_ref()).map_or(now, |at| at.0);
-        let waits = [(RollWait::After, after), (RollWait::Canary, soaked), (RollWait::Notice, policy.notice.map(|it| announced + it))];
+        let waits = [
+            (RollWait::After, after),
+            (RollWait::Canary, soaked),
+            (RollWait::Notice, policy.notice.map(|it| announced + it)),
+        ];
         let applies = |wait| first.heeds(wait) && (first.spec.action != Action::Drain || wait == RollWait::Notice);
-        let time = waits.into_iter().filter(|(wait, _)| applies(*wait)).filter_map(|(_, end)| end).fold(time, Timestamp::max);
+        let time =
+            waits.into_iter().filter(|(wait, _)| applies(*wait)).filter_map(|(_, end)| end).fold(time, Timestamp::max);
         let heeds = |part| !first.spec.ignore.contains(&part);
         let calendar = policy.calendar.heeding(heeds(Ignore::Window), heeds(Ignore::Freeze));
         let start = calendar.next_open(time)?;
@@ -95,7 +103,8 @@ fn of_policy(pass: &Pass, order: &RollOrder, policy: &Policy, turns: &Turns, aft
 /// A wave has one value of the topologyKey, and one control-plane node or canary at most.
 fn waves<'a>(pass: &'a Pass, order: &RollOrder, policy: &Policy, turns: &Turns<'a>, at_once: usize) -> Vec<Wave<'a>> {
     let (mut waves, mut room) = (Vec::new(), BTreeMap::new());
-    let mut tried = BTreeMap::from_iter(order.rolls(policy).iter().map(|roll| (roll.upgrade.as_str(), roll.nodes.len())));
+    let mut tried =
+        BTreeMap::from_iter(order.rolls(policy).iter().map(|roll| (roll.upgrade.as_str(), roll.nodes.len())));
     for (index, (request, node)) in turns.iter().enumerate() {
         if let Some((wanted, soak)) = policy.canary.filter(|_| request.spec.action != Action::Drain) {
             let tried = tried.entry(canary::roll_of(request, &pass.node_state(node))).or_default();

@@ -73,8 +73,10 @@ pub fn for_change(request: &NodeReboot, after: &NodeRebootStatus) -> Vec<Pending
     let never_cordoned = request.phase() == Phase::Pending && after.phase == Phase::Pending;
     let new_reason = before.is_none_or(|before| before.reason != after.reason);
     let reason = Reason::of(&after.reason);
-    let set_back =
-        matches!(reason, Some(Reason::PodsBlock | Reason::DrainTimedOut | Reason::HookTimedOut | Reason::HookFailed | Reason::JobFailed));
+    let set_back = matches!(
+        reason,
+        Some(Reason::PodsBlock | Reason::DrainTimedOut | Reason::HookTimedOut | Reason::HookFailed | Reason::JobFailed)
+    );
     let host_objects = request.turn().is_some()
         && request.phase() == after.phase
         && matches!(reason, Some(Reason::NoAgent | Reason::ShutdownInhibited | Reason::CannotReboot));
@@ -97,7 +99,10 @@ fn arrival(request: &NodeReboot, about: &[ObjectReference]) -> PendingEvent {
         Action::Reboot if request.is_automatic() => PendingEvent::normal(
             vec![request.object_ref(&())],
             RebootEventReason::RebootRequired,
-            format!("{node} needs {}{why}", if marks::label(&request.metadata, marks::FOR_UPGRADE).is_some() { "an upgrade" } else { "a reboot" }),
+            format!(
+                "{node} needs {}{why}",
+                if marks::label(&request.metadata, marks::FOR_UPGRADE).is_some() { "an upgrade" } else { "a reboot" }
+            ),
         ),
         Action::Reboot => PendingEvent::normal(
             about.into(),
@@ -233,10 +238,16 @@ pub fn for_policy(policy: &RebootPolicy, after: &RebootPolicyStatus) -> Option<P
         Reason::TooManyUnavailable | Reason::MissingRights => {
             Some(PendingEvent::warning(about, RebootEventReason::RebootBlocked, message))
         }
-        Reason::Paused | Reason::Frozen | Reason::OutsideWindow | Reason::WindowTooShort | Reason::GateClosed | Reason::WaitingForPolicy | Reason::WaitingForCanary => {
-            Some(PendingEvent::normal(about, RebootEventReason::RebootBlocked, message))
-        }
-        Reason::Idle | Reason::Rolling | Reason::Waiting | Reason::Blocked if matches!(was, Some(Reason::Halted | Reason::Paused)) => {
+        Reason::Paused
+        | Reason::Frozen
+        | Reason::OutsideWindow
+        | Reason::WindowTooShort
+        | Reason::GateClosed
+        | Reason::WaitingForPolicy
+        | Reason::WaitingForCanary => Some(PendingEvent::normal(about, RebootEventReason::RebootBlocked, message)),
+        Reason::Idle | Reason::Rolling | Reason::Waiting | Reason::Blocked
+            if matches!(was, Some(Reason::Halted | Reason::Paused)) =>
+        {
             Some(PendingEvent::normal(about, RebootEventReason::Resumed, "nodes may be drained and rebooted again"))
         }
         _ => None,

@@ -15,7 +15,10 @@ use crate::{
     disruption::{pod::Pod, surge::surged_by},
     reboot::{
         compat::other_tools::OtherToolsByNode,
-        model::{ledger::Ledger, objects::Node, policy::Policies, quorum::ControlPlane, reasons::Reason, upgrade::Upgrades, verify::VerifyResults},
+        model::{
+            ledger::Ledger, objects::Node, policy::Policies, quorum::ControlPlane, reasons::Reason, upgrade::Upgrades,
+            verify::VerifyResults,
+        },
     },
 };
 
@@ -201,7 +204,10 @@ impl FinishedTurn {
     pub fn of(request: &NodeReboot) -> Option<Self> {
         let status = request.status.as_ref()?;
         let ended = status.finished_at.as_ref()?.0;
-        let started = status.started_at.as_ref().filter(|_| matches!(Reason::of(&status.reason), Some(Reason::Rebooted | Reason::Upgraded)));
+        let started = status
+            .started_at
+            .as_ref()
+            .filter(|_| matches!(Reason::of(&status.reason), Some(Reason::Rebooted | Reason::Upgraded)));
         let took = started.map(|started| ended.duration_since(started.0).unsigned_abs());
         let is_change = request.spec.action != Action::Drain && status.started_at.is_some();
         Some(Self { policy: status.policy.clone().unwrap_or_default(), ended, is_change, took })

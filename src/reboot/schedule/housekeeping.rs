@@ -1,21 +1,22 @@
 //! The fleet's bookkeeping, decided purely: NodeAgents for nodes, requests for needs, reasons for those who wait,
 //! and the trimming of history.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
-use keelson_api::{NodeAgent, NodeReboot, node_agent::Need, node_reboot::{Action, NodeRebootStatus}};
+use keelson_api::{
+    NodeAgent, NodeReboot,
+    node_agent::Need,
+    node_reboot::{Action, NodeRebootStatus},
+};
 
 use super::{
-    tasks::Housekeeping,
     blockers::NodeState,
     events,
     notice::{self, NoticeState},
     pass::{Pass, RESULT_KEPT_FOR},
     queue::{QueueEntry, QueueState},
+    tasks::Housekeeping,
 };
 use crate::{
     cluster::meta::Meta,
@@ -66,7 +67,8 @@ pub fn housekeeping(pass: &Pass, queue: &[QueueEntry]) -> Vec<Housekeeping> {
     housekeeping.extend(
         fleet.requests.iter().filter(|request| request.is_waiting()).filter_map(|request| drop_obsolete(pass, request)),
     );
-    let for_entry = |(place, entry): (usize, &QueueEntry)| explain_wait(entry, place, pass.now).or_else(|| give_notice(entry));
+    let for_entry =
+        |(place, entry): (usize, &QueueEntry)| explain_wait(entry, place, pass.now).or_else(|| give_notice(entry));
     housekeeping.extend(queue.iter().enumerate().filter_map(for_entry).take(EXPLAINED_AT_ONCE));
     housekeeping.extend(by_node.iter().flat_map(|(node, requests)| trim_history(pass, node, requests)));
     housekeeping
@@ -126,7 +128,11 @@ fn give_notice(QueueEntry { request, node_state, notice, .. }: &QueueEntry) -> O
     Some(Housekeeping::GiveNotice { request: Arc::clone(request), message })
 }
 
-fn explain_wait(QueueEntry { request, node_state, state, .. }: &QueueEntry, place: usize, now: Timestamp) -> Option<Housekeeping> {
+fn explain_wait(
+    QueueEntry { request, node_state, state, .. }: &QueueEntry,
+    place: usize,
+    now: Timestamp,
+) -> Option<Housekeeping> {
     let QueueState::Held(blocker) = state else { return None };
     let says_queued = request.status.as_ref().is_some_and(|status| Reason::of(&status.reason) == Some(Reason::Queued));
     if blocker.reason == Reason::GateClosed && place >= TOLD_OF_A_GATE && says_queued {
@@ -169,4 +175,3 @@ fn trim_history(pass: &Pass, node: &str, requests: &[&Arc<NodeReboot>]) -> Vec<H
         history.into_iter().enumerate().filter(|(rank, request)| is_surplus(*rank, request) || outlived_node(request));
     expired.map(|(_, request)| Housekeeping::DeleteRequest(Arc::clone(request))).collect()
 }
-

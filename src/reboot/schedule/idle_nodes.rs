@@ -15,10 +15,10 @@ use keelson_api::{NodeAgent, NodeReboot, node_agent::Need, peers::Interface, reb
 
 use super::{
     fleet::{FinishedTurn, Fleet, IdleSummary, Multiset, NodeCounts, UpgradeCounts},
-    roll_order::RollOrder,
-    upgrade_status::{self, NodeProgress},
-    tasks::Housekeeping,
     pass::{Pass, RESULT_KEPT_FOR},
+    roll_order::RollOrder,
+    tasks::Housekeeping,
+    upgrade_status::{self, NodeProgress},
 };
 use crate::{
     cluster::meta::Meta,
@@ -90,7 +90,11 @@ impl IdleInputs {
         };
         Self {
             policies: policies.declared.iter().map(policy_inputs).collect(),
-            upgrades: upgrades.declared.iter().map(|it| (it.source.uid().into(), it.source.metadata.generation, it.is_active())).collect(),
+            upgrades: upgrades
+                .declared
+                .iter()
+                .map(|it| (it.source.uid().into(), it.source.metadata.generation, it.is_active()))
+                .collect(),
             failures: ledger.failures().map(|(turn, _)| turn.clone()).collect(),
         }
     }
@@ -119,13 +123,17 @@ impl IdleNodes {
 
     fn count(&mut self, idle: &IdleNode, by: isize) {
         if let Some((policy, needs_reboot, needs_upgrade)) = &idle.governed {
-            let NodeCounts { nodes, need_reboot, need_upgrade } = self.idle_summary.counts.entry(policy.clone()).or_default();
+            let NodeCounts { nodes, need_reboot, need_upgrade } =
+                self.idle_summary.counts.entry(policy.clone()).or_default();
             *nodes = nodes.saturating_add_signed(by);
             *need_reboot = need_reboot.saturating_add_signed(by * isize::from(*needs_reboot));
             *need_upgrade = need_upgrade.saturating_add_signed(by * isize::from(*needs_upgrade));
         }
         for (UpgradeCounts { done, waiting }, is_done) in self.idle_summary.upgrades.iter_mut().zip(&idle.upgrades) {
-            is_done.map(|is_done| if is_done { done } else { waiting }).into_iter().for_each(|it| *it = it.saturating_add_signed(by));
+            is_done
+                .map(|is_done| if is_done { done } else { waiting })
+                .into_iter()
+                .for_each(|it| *it = it.saturating_add_signed(by));
         }
         for FinishedTurn { policy, ended, is_change, took } in &idle.history {
             if *is_change {
@@ -151,11 +159,21 @@ impl IdleNodes {
         let last_end = |(policy, ends): (&String, &Multiset<Timestamp>)| Some((policy.clone(), ends.max()?));
         self.idle_summary.last_ends = self.ends.iter().filter_map(last_end).collect();
         self.idle_summary.last_changes = self.changes.iter().filter_map(last_end).collect();
-        let verify_results = self.active.iter().filter_map(|name| Some((index.verify_results(name)?, name))).map(|(results, name)| (name.clone(), results)).collect();
+        let verify_results = self
+            .active
+            .iter()
+            .filter_map(|name| Some((index.verify_results(name)?, name)))
+            .map(|(results, name)| (name.clone(), results))
+            .collect();
         let nodes = self.active.iter().filter_map(|name| index.node(name)).collect();
         let agents = self.active.iter().filter_map(|name| index.agent(name)).collect();
         let requests = self.active.iter().flat_map(|name| index.requests(name)).collect();
-        Fleet { idle_summary: self.idle_summary.clone(), upgrades, verify_results, ..Fleet::new(nodes, agents, requests, policies, ledger) }
+        Fleet {
+            idle_summary: self.idle_summary.clone(),
+            upgrades,
+            verify_results,
+            ..Fleet::new(nodes, agents, requests, policies, ledger)
+        }
     }
 
     /// Sets aside the nodes that are idle now. `housekeeping` is all that the pass has led to.
@@ -194,11 +212,16 @@ impl IdleNodes {
         }
         for name in Vec::from_iter(self.active.extract_if(.., |name| !staying.contains(name.as_str()))) {
             let governed = fleet.nodes.get(&name).map(|node| pass.node_state(node)).map(|node_state| {
-                (node_state.policy_match.policy.uid().into(), node_state.need() == Some(Need::Required), node_state.due_upgrades().next().is_some())
+                (
+                    node_state.policy_match.policy.uid().into(),
+                    node_state.need() == Some(Need::Required),
+                    node_state.due_upgrades().next().is_some(),
+                )
             });
             let upgrades = fleet.nodes.get(&name).into_iter().flat_map(|node| progress(node));
             let upgrades = upgrades.map(|progress| progress.map(|it| it == NodeProgress::Done)).collect();
-            let idle = IdleNode { governed, upgrades, history: histories.remove(name.as_str()).unwrap_or_default().into() };
+            let idle =
+                IdleNode { governed, upgrades, history: histories.remove(name.as_str()).unwrap_or_default().into() };
             if idle.governed.is_some() || !idle.history.is_empty() {
                 self.count(&idle, 1);
                 self.idle.insert(name, idle);

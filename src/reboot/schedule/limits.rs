@@ -87,9 +87,11 @@ impl<'a> TurnLimits<'a> {
         }
         let differs =
             |other: &Node, key: &&str| marks::label(&other.metadata, key) != marks::label(&node.metadata, key);
-        if let Some(key) = busy().filter(|(other, _)| !self.without_slot.contains(other.name())).find_map(|(other, theirs)| {
-            topology_key(node_state).into_iter().chain(*theirs).find(|key| differs(other, key))
-        }) {
+        if let Some(key) =
+            busy().filter(|(other, _)| !self.without_slot.contains(other.name())).find_map(|(other, theirs)| {
+                topology_key(node_state).into_iter().chain(*theirs).find(|key| differs(other, key))
+            })
+        {
             return queued(format!("waits for nodes with another value of {key} to finish"));
         }
         let (pdb, _) = usage?.shares.iter().find(|(pdb, here)| {

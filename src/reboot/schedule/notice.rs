@@ -45,7 +45,12 @@ pub enum NoticeState {
 }
 
 /// `earliest` is when the turn could start but for the notice.
-pub fn state(request: &NodeReboot, policy: &Policy, earliest: impl FnOnce() -> Option<Timestamp>, now: Timestamp) -> Option<NoticeState> {
+pub fn state(
+    request: &NodeReboot,
+    policy: &Policy,
+    earliest: impl FnOnce() -> Option<Timestamp>,
+    now: Timestamp,
+) -> Option<NoticeState> {
     let notice = period(request, policy)?;
     if let Some(end) = announced_for(request, notice, now) {
         return Some(NoticeState::NothingUntil(end));
@@ -59,7 +64,9 @@ pub fn message(request: &NodeReboot, policy: &str, not_before: Timestamp) -> Str
     let (node, reason) = (&request.spec.node_name, &request.spec.reason);
     let what = if request.spec.action == Action::Drain { "drained" } else { "drained for a reboot or an upgrade" };
     let why = if reason.is_empty() { String::new() } else { format!(" ({reason})") };
-    format!("node {node} will be {what} under policy {policy}, not before {not_before:.0}, and its pods will be evicted{why}")
+    format!(
+        "node {node} will be {what} under policy {policy}, not before {not_before:.0}, and its pods will be evicted{why}"
+    )
 }
 
 #[cfg(test)]
@@ -71,7 +78,8 @@ mod tests {
 
     #[test]
     fn notice_is_given_in_time_for_the_earliest_start_and_again_when_it_is_old() {
-        let (policy, hours) = (Policy::parse(policy("p", json!({"notice": "1h"}))), |it: u64| Duration::from_secs(it * 3600));
+        let (policy, hours) =
+            (Policy::parse(policy("p", json!({"notice": "1h"}))), |it: u64| Duration::from_secs(it * 3600));
         let judged = |announced: Option<Timestamp>, earliest| {
             let request = json!({"metadata": {}, "spec": {"nodeName": "a"}, "status": {"announcedAt": announced}});
             let request = serde_json::from_value(request).unwrap();

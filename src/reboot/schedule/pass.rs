@@ -54,7 +54,9 @@ impl<'a> Pass<'a> {
             fleet,
             now,
             busy: fleet.busy_nodes(),
-            without_slot: (fleet.requests.iter().filter(|it| it.has_freed_slot())).map(|it| &*it.spec.node_name).collect(),
+            without_slot: (fleet.requests.iter().filter(|it| it.has_freed_slot()))
+                .map(|it| &*it.spec.node_name)
+                .collect(),
             control_plane: fleet.control_plane(),
             typical_turns: typical_turns(fleet),
             policy_blockers: (fleet.policies.declared.iter())
@@ -126,7 +128,8 @@ impl<'a> Pass<'a> {
 
     /// When the policy's latest reboot or upgrade ended, to the second.
     pub fn last_change(&self, policy: &Policy) -> Option<Timestamp> {
-        let (name, stored) = (policy.name()?, policy.source.status.as_ref().and_then(|it| it.last_turn_ended_at.as_ref()));
+        let (name, stored) =
+            (policy.name()?, policy.source.status.as_ref().and_then(|it| it.last_turn_ended_at.as_ref()));
         let finished = self.fleet.requests.iter().filter_map(|request| FinishedTurn::of(request));
         (finished.filter(|turn| turn.is_change && turn.policy == name).map(|turn| turn.ended))
             .chain(self.fleet.idle_summary.last_changes.get(name).copied())
@@ -156,7 +159,12 @@ impl<'a> Pass<'a> {
         let ends = self.fleet.requests.iter().filter_map(|request| request.status.as_ref()?.finished_at.as_ref());
         let result_expiries = ends.filter_map(|end| end.0.checked_add(RESULT_KEPT_FOR).ok());
         let needs = self.fleet.nodes.values().filter_map(|node| self.node_state(node).next_due());
-        let times = retries.chain(snoozes).map(|time| time.0).chain(result_expiries).chain(needs).filter(|time| *time > self.now);
+        let times = retries
+            .chain(snoozes)
+            .map(|time| time.0)
+            .chain(result_expiries)
+            .chain(needs)
+            .filter(|time| *time > self.now);
         let gates = self.fleet.policies.declared.iter().flat_map(|policy| {
             policy.gates.iter().filter_map(|(gate, open_for)| self.gate_state(policy, gate)?.passable_at(*open_for))
         });

@@ -6,10 +6,10 @@ use super::{
     blockers::{self, Blocker},
     events,
     fleet::NodeCounts,
-    tasks::Housekeeping,
     pass::{Pass, Pool},
-    roll_order::RollOrder,
     queue::{QueueEntry, QueueState},
+    roll_order::RollOrder,
+    tasks::Housekeeping,
 };
 use crate::{
     cluster::conditions::Conditions,
@@ -77,7 +77,15 @@ fn status(pass: &Pass, policy: &Policy, pool: &Pool, entries: &[&QueueEntry], or
         failures: ledger.failures_under(policy.uid()).count() as i32,
         next_window: policy.calendar.next_open(now).filter(|opens| *opens > now && !stalled).map(stored_time),
         gates: pass.gates(policy),
-        last_turn_ended_at: pass.fleet.policies.declared.iter().any(is_awaited).then(|| pass.last_change(policy)).flatten().map(stored_time),
+        last_turn_ended_at: pass
+            .fleet
+            .policies
+            .declared
+            .iter()
+            .any(is_awaited)
+            .then(|| pass.last_change(policy))
+            .flatten()
+            .map(stored_time),
         canaries: order.rolls(policy).into(),
         conditions,
     }
@@ -99,7 +107,15 @@ fn fleet_blocker(pass: &Pass, policy: &Policy, entries: &[&QueueEntry]) -> Optio
 pub fn is_stuck(request: &NodeReboot) -> bool {
     use Reason::*;
     let reason = request.status.as_ref().and_then(|status| Reason::of(&status.reason));
-    let lasting = [EvictionBlocked, SurgeTimedOut, CannotObserve, ShutdownInhibited, CannotReboot, NodeNotReady, ControlPlaneQuorum];
+    let lasting = [
+        EvictionBlocked,
+        SurgeTimedOut,
+        CannotObserve,
+        ShutdownInhibited,
+        CannotReboot,
+        NodeNotReady,
+        ControlPlaneQuorum,
+    ];
     matches!(request.phase(), Phase::Drained | Phase::Failed) || reason.is_some_and(|reason| lasting.contains(&reason))
 }
 

@@ -3,7 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::Timestamp;
-use keelson_api::{NodeReboot, node_reboot::{Action, Ignore}, reboot_gates::GateStatus, values::show_duration};
+use keelson_api::{
+    NodeReboot,
+    node_reboot::{Action, Ignore},
+    reboot_gates::GateStatus,
+    values::show_duration,
+};
 
 use super::{
     blockers::{Blocker, NodeState},
@@ -65,7 +70,8 @@ impl<'a> Pass<'a> {
                 self.queue_state(request, &node_state, &mut limits, &mut order, are_busy_nodes_counted)
             };
             let policy = node_state.policy_match.policy;
-            let notice = notice::state(request, policy, || self.earliest_start(request, policy, &state, &order), self.now);
+            let notice =
+                notice::state(request, policy, || self.earliest_start(request, policy, &state, &order), self.now);
             QueueEntry { request, node_state, state, notice }
         });
         entries.collect()
@@ -96,7 +102,8 @@ impl<'a> Pass<'a> {
         order: &mut RollOrder,
         are_busy_nodes_counted: bool,
     ) -> QueueState {
-        let (policy, usage) = (node_state.policy_match.policy, self.fleet.pdb_usages.get(node_state.node.name()).map(Arc::as_ref));
+        let (policy, usage) =
+            (node_state.policy_match.policy, self.fleet.pdb_usages.get(node_state.node.name()).map(Arc::as_ref));
         let blocker = (self.blocker(request, node_state))
             .or_else(|| order.after(request, policy).map(|(blocker, _)| blocker))
             .or_else(|| notice::blocker(request, policy, self.now))
@@ -129,7 +136,13 @@ impl<'a> Pass<'a> {
     }
 
     /// But for its notice. `None` while that waits for a person, or for another policy's work.
-    fn earliest_start(&self, request: &NodeReboot, policy: &Policy, state: &QueueState, order: &RollOrder) -> Option<Timestamp> {
+    fn earliest_start(
+        &self,
+        request: &NodeReboot,
+        policy: &Policy,
+        state: &QueueState,
+        order: &RollOrder,
+    ) -> Option<Timestamp> {
         let by_time = [Reason::Frozen, Reason::OutsideWindow, Reason::WaitingForPolicy, Reason::GivingNotice];
         if matches!(state, QueueState::Held(blocker) if !by_time.contains(&blocker.reason)) {
             return None;
@@ -137,7 +150,10 @@ impl<'a> Pass<'a> {
         let retry_at = request.status.as_ref().and_then(|status| status.retry_at.as_ref()).map(|time| time.0);
         let after = order.after(request, policy).map_or(Some(self.now), |(_, end)| end)?;
         let heeds = |part| !request.spec.ignore.contains(&part);
-        policy.calendar.heeding(heeds(Ignore::Window), heeds(Ignore::Freeze)).next_open(retry_at.map_or(after, |at| at.max(after)))
+        policy
+            .calendar
+            .heeding(heeds(Ignore::Window), heeds(Ignore::Freeze))
+            .next_open(retry_at.map_or(after, |at| at.max(after)))
     }
 
     /// The next moment at which time alone changes the queue.
@@ -235,8 +251,11 @@ mod tests {
 
     #[test]
     fn a_node_that_is_drained_with_its_slot_freed_counts_against_max_unavailable_alone() {
-        for (free_slot, unavailable, expected) in [(false, 2, "Queued"), (true, 2, "Starts"), (true, 1, "TooManyUnavailable")] {
-            let mut fleet = fleet(["a", "b"].map(node).into(), vec![policy("p", json!({"maxUnavailable": unavailable}))]);
+        for (free_slot, unavailable, expected) in
+            [(false, 2, "Queued"), (true, 2, "Starts"), (true, 1, "TooManyUnavailable")]
+        {
+            let mut fleet =
+                fleet(["a", "b"].map(node).into(), vec![policy("p", json!({"maxUnavailable": unavailable}))]);
             fixtures::give_slots(&mut fleet, &["a".into()]);
             let drain = Arc::make_mut(&mut fleet.requests[0]);
             drain.spec.free_slot = free_slot;

@@ -42,7 +42,11 @@ fn policies_with<'a>(pass: &'a Pass, test: impl Fn(&NodeReboot) -> bool) -> Vec<
 
 fn after_blocker(pass: &Pass, policy: &Policy, first: &Policy, wait: Duration, has_work: bool) -> Option<TimedBlocker> {
     let blocker = |why: String| {
-        let message = format!("{} comes after {}, {why}; `keelson reboot NODE --ignore after` does not wait", policy.label(), first.label());
+        let message = format!(
+            "{} comes after {}, {why}; `keelson reboot NODE --ignore after` does not wait",
+            policy.label(),
+            first.label()
+        );
         Blocker::fleet(policy, Reason::WaitingForPolicy, message)
     };
     if blockers::halt(first, &pass.fleet.ledger, None).is_some() {
@@ -66,7 +70,8 @@ impl<'a> RollOrder<'a> {
         let is_open = |it: &NodeReboot| it.spec.action != Action::Drain && (it.turn().is_some() || it.is_waiting());
         let (pools, with_requests) = (pass.pools(), policies_with(pass, is_open));
         let has_work = |policy: &Policy| {
-            let NodeCounts { need_reboot, need_upgrade, .. } = pools.get(policy.uid()).map(|it| it.counts).unwrap_or_default();
+            let NodeCounts { need_reboot, need_upgrade, .. } =
+                pools.get(policy.uid()).map(|it| it.counts).unwrap_or_default();
             need_reboot + need_upgrade > 0 || with_requests.contains(&policy.uid())
         };
         let held = fleet.requests.iter().filter(|it| it.phase() == Phase::Drained).map(|it| &*it.spec.node_name);
@@ -107,26 +112,38 @@ impl<'a> RollOrder<'a> {
     }
 
     pub fn after(&self, request: &NodeReboot, policy: &Policy) -> Option<TimedBlocker> {
-        self.0.get(policy.uid())?.after.clone().filter(|_| request.spec.action != Action::Drain && request.heeds(RollWait::After))
+        self.0
+            .get(policy.uid())?
+            .after
+            .clone()
+            .filter(|_| request.spec.action != Action::Drain && request.heeds(RollWait::After))
     }
 
     pub fn canary(&self, request: &NodeReboot, node_state: &NodeState) -> Option<Blocker> {
         let policy = node_state.policy_match.policy;
-        let (wanted, soak) = policy.canary.filter(|_| request.spec.action != Action::Drain && request.heeds(RollWait::Canary))?;
+        let (wanted, soak) =
+            policy.canary.filter(|_| request.spec.action != Action::Drain && request.heeds(RollWait::Canary))?;
         let (order, label) = (self.0.get(policy.uid())?, policy.label());
         let roll = order.rolls.iter().find(|roll| roll.upgrade == canary::roll_of(request, node_state))?;
         let blocker = |message| Some(Blocker::fleet(policy, Reason::WaitingForCanary, message));
         if let Some(ended) = roll.finished_at.as_ref().filter(|_| roll.nodes.len() >= wanted) {
             let end = Some(wait_ends(ended.0, soak)).filter(|end| *end > node_state.now && !soak.is_zero())?;
             let way_out = "`keelson reboot NODE --ignore canary` does not wait";
-            return blocker(format!("{label} waits until {end}, to see how its canary {} does; {way_out}", some_of(&roll.nodes)));
+            return blocker(format!(
+                "{label} waits until {end}, to see how its canary {} does; {way_out}",
+                some_of(&roll.nodes)
+            ));
         }
         let failed = some_of(node_state.ledger.failures_under(policy.uid()).map(|failure| &failure.node_name));
         if !failed.is_empty() {
             let resume = policy.resume_command();
-            return blocker(format!("{label} starts no other node, since its canary {failed} failed. Find the cause, then run {resume}"));
+            return blocker(format!(
+                "{label} starts no other node, since its canary {failed} failed. Find the cause, then run {resume}"
+            ));
         }
-        order.has_turn.then(|| Blocker::node(Reason::Queued, format!("waits for the canary of {label}, which goes alone")))
+        order
+            .has_turn
+            .then(|| Blocker::node(Reason::Queued, format!("waits for the canary of {label}, which goes alone")))
     }
 }
 
@@ -150,7 +167,8 @@ mod tests {
     }
 
     fn finish_first(fleet: &mut Fleet, policy: &str, phase: &str, seconds_ago: u64) {
-        let status = json!({"phase": phase, "policy": policy, "startedAt": ago(seconds_ago), "finishedAt": ago(seconds_ago)});
+        let status =
+            json!({"phase": phase, "policy": policy, "startedAt": ago(seconds_ago), "finishedAt": ago(seconds_ago)});
         Arc::make_mut(&mut fleet.requests[0]).status = serde_json::from_value(status).unwrap();
     }
 

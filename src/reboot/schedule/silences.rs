@@ -73,13 +73,16 @@ impl SilenceTarget {
 /// A turn that has failed is what the alerts are for, although it may keep its node for long.
 fn is_silenced(request: &NodeReboot) -> bool {
     let has_failed = |outcome| matches!(outcome, Outcome::Failed | Outcome::Lost);
-    !request.phase().is_finished() && request.turn().is_some_and(|turn| !turn.ending.as_ref().is_some_and(|it| has_failed(it.outcome)))
+    !request.phase().is_finished()
+        && request.turn().is_some_and(|turn| !turn.ending.as_ref().is_some_and(|it| has_failed(it.outcome)))
 }
 
 /// Every Alertmanager that a policy names, also with no silence.
 pub fn wanted(fleet: &Fleet) -> BTreeMap<SilenceTarget, Vec<WantedSilence>> {
     let mut targets: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (policy, silence) in fleet.policies.declared.iter().flat_map(|it| it.spec().silences.iter().map(move |silence| (it, silence))) {
+    for (policy, silence) in
+        fleet.policies.declared.iter().flat_map(|it| it.spec().silences.iter().map(move |silence| (it, silence)))
+    {
         let target = SilenceTarget {
             policy_name: policy.source.name().into(),
             policy_uid: policy.uid().into(),
@@ -87,7 +90,8 @@ pub fn wanted(fleet: &Fleet) -> BTreeMap<SilenceTarget, Vec<WantedSilence>> {
             auth_secret: silence.auth_secret.clone(),
         };
         let (suffix, wanted) = (target.comment_suffix(), targets.entry(target).or_default());
-        let is_its = |it: &NodeReboot| it.status.as_ref().is_some_and(|status| status.policy.as_deref() == policy.name());
+        let is_its =
+            |it: &NodeReboot| it.status.as_ref().is_some_and(|status| status.policy.as_deref() == policy.name());
         for request in fleet.requests.iter().filter(|request| is_silenced(request) && is_its(request)) {
             let node = &request.spec.node_name;
             // A dot is the only character of a node's name that means something else in a pattern.
@@ -97,23 +101,31 @@ pub fn wanted(fleet: &Fleet) -> BTreeMap<SilenceTarget, Vec<WantedSilence>> {
             };
             let mut matchers = Vec::from_iter(silence.matchers.iter().map(for_node));
             matchers.sort();
-            let one = WantedSilence { comment: format!("Node {node} has its turn, NodeReboot {}, {suffix}", request.name()), matchers };
+            let one = WantedSilence {
+                comment: format!("Node {node} has its turn, NodeReboot {}, {suffix}", request.name()),
+                matchers,
+            };
             wanted.extend((!wanted.contains(&one)).then_some(one));
         }
     }
     targets
 }
 
-pub fn calls(target: &SilenceTarget, wanted: &[WantedSilence], stored: Vec<StoredSilence>, now: Timestamp) -> Vec<SilenceCall> {
+pub fn calls(
+    target: &SilenceTarget,
+    wanted: &[WantedSilence],
+    stored: Vec<StoredSilence>,
+    now: Timestamp,
+) -> Vec<SilenceCall> {
     let (mut missing, mut calls, suffix) = (Vec::from_iter(wanted), Vec::new(), target.comment_suffix());
-    let body = |comment: &str, matchers: &[Matcher], starts_at: &str| {
-        json!({"createdBy": AUTHOR, "comment": comment, "matchers": matchers, "startsAt": starts_at, "endsAt": now + LASTS_FOR})
-    };
-    let is_ours = |it: &StoredSilence| it.created_by == AUTHOR && it.comment.ends_with(&suffix) && it.status.state != "expired";
+    let body = |comment: &str, matchers: &[Matcher], starts_at: &str| json!({"createdBy": AUTHOR, "comment": comment, "matchers": matchers, "startsAt": starts_at, "endsAt": now + LASTS_FOR});
+    let is_ours =
+        |it: &StoredSilence| it.created_by == AUTHOR && it.comment.ends_with(&suffix) && it.status.state != "expired";
     for StoredSilence { id, comment, matchers, starts_at, ends_at, .. } in stored.into_iter().filter(is_ours) {
         let mut sorted = matchers.clone();
         sorted.sort();
-        match missing.iter().position(|it| it.comment == comment && it.matchers == sorted).map(|it| missing.remove(it)) {
+        match missing.iter().position(|it| it.comment == comment && it.matchers == sorted).map(|it| missing.remove(it))
+        {
             None => calls.push(SilenceCall::Expire(id)),
             // With any other start or order of matchers, Alertmanager would make a new one.
             Some(_) if ends_at <= now + (LASTS_FOR - RENEWED_AFTER) => {
@@ -145,7 +157,8 @@ mod tests {
         let matchers = json!([{"name": "instance", "value": "$(NODE):.*", "isRegex": true}]);
         let policy = policy("p", json!({"silences": [{"url": "http://am/", "matchers": matchers}]}));
         let mut fleet = fleet(vec![node("a.b")], vec![policy]);
-        Arc::make_mut(&mut fleet.requests[0]).status = serde_json::from_value(json!({"policy": "p", "turn": {}})).unwrap();
+        Arc::make_mut(&mut fleet.requests[0]).status =
+            serde_json::from_value(json!({"policy": "p", "turn": {}})).unwrap();
         let (target, wanted) = wanted(&fleet).pop_first().unwrap();
         let [SilenceCall::Post(first)] = &calls(&target, &wanted, Vec::new(), NOW)[..] else { panic!() };
         assert_eq!(first["matchers"][0]["value"], "a\\.b:.*");
@@ -157,8 +170,14 @@ mod tests {
             serde_json::from_value(silence).unwrap()
         };
         let all = || {
-            let others = [json!({"createdBy": "a person"}), json!({"comment": "(uid-q)"}), json!({"status": {"state": "expired"}})];
-            Vec::from_iter(others.map(|it| stored("other", it)).into_iter().chain(["1", "2"].map(|id| stored(id, json!({})))))
+            let others = [
+                json!({"createdBy": "a person"}),
+                json!({"comment": "(uid-q)"}),
+                json!({"status": {"state": "expired"}}),
+            ];
+            Vec::from_iter(
+                others.map(|it| stored("other", it)).into_iter().chain(["1", "2"].map(|id| stored(id, json!({})))),
+            )
         };
         assert_eq!(calls(&target, &wanted, all(), NOW), [SilenceCall::Expire("2".into())]);
         assert_eq!(calls(&target, &[], all(), NOW), ["1", "2"].map(|id| SilenceCall::Expire(id.into())));

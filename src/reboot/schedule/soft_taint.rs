@@ -7,9 +7,9 @@ use jiff::{SignedDuration, Timestamp};
 use keelson_api::{node_reboot::Phase, reboot_policy::Automatic};
 
 use super::{
-    tasks::Housekeeping,
     pass::Pass,
     queue::{QueueEntry, QueueState},
+    tasks::Housekeeping,
 };
 use crate::{
     cluster::meta::Meta,

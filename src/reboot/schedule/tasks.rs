@@ -91,9 +91,10 @@ impl Housekeeping {
             | Self::Release { node, .. } => Some(node.name()),
             Self::DeleteAgent(agent) | Self::Announce { agent, .. } | Self::LiftQuarantine(agent) => Some(agent.name()),
             Self::CreateRequest { node, .. } => Some(node),
-            Self::DeleteRequest(request) | Self::GiveNotice { request, .. } | Self::Report { request, .. } | Self::FailForMissingNode(request) => {
-                Some(&request.spec.node_name)
-            }
+            Self::DeleteRequest(request)
+            | Self::GiveNotice { request, .. }
+            | Self::Report { request, .. }
+            | Self::FailForMissingNode(request) => Some(&request.spec.node_name),
             Self::ReportPolicy { .. } | Self::ReportUpgrade { .. } => None,
         }
     }
@@ -129,11 +130,17 @@ impl Housekeeping {
             Self::DeleteAgent(agent) | Self::Announce { agent, .. } | Self::LiftQuarantine(agent) => {
                 format!("agent/{}", agent.name())
             }
-            Self::SoftTaint { node, .. } | Self::FlatcarKeys { node, .. } | Self::Release { node, .. } | Self::RemoveConditions(node) => {
+            Self::SoftTaint { node, .. }
+            | Self::FlatcarKeys { node, .. }
+            | Self::Release { node, .. }
+            | Self::RemoveConditions(node) => {
                 format!("node/{}", node.name())
             }
             Self::CreateRequest { node, .. } => format!("need/{node}"),
-            Self::DeleteRequest(request) | Self::GiveNotice { request, .. } | Self::Report { request, .. } | Self::FailForMissingNode(request) => {
+            Self::DeleteRequest(request)
+            | Self::GiveNotice { request, .. }
+            | Self::Report { request, .. }
+            | Self::FailForMissingNode(request) => {
                 format!("request/{}", request.name())
             }
             Self::ReportPolicy { policy, .. } => format!("policy/{}", policy.name()),
@@ -191,7 +198,12 @@ pub fn write_of(task: &Housekeeping, user: &str, now: Timestamp) -> Write {
             Write::patch_if_unchanged(&**agent, json!({"spec": {"quarantinedBootID": null}}))
         }
         Housekeeping::CreateRequest { name, node, reason, is_for_upgrade } => {
-            let spec = NodeRebootSpec { node_name: node.clone(), reason: reason.clone(), requested_by: user.into(), ..NodeRebootSpec::default() };
+            let spec = NodeRebootSpec {
+                node_name: node.clone(),
+                reason: reason.clone(),
+                requested_by: user.into(),
+                ..NodeRebootSpec::default()
+            };
             let mut request = NodeReboot::new(name, spec);
             let labels = [marks::AUTOMATIC].into_iter().chain(is_for_upgrade.then_some(marks::FOR_UPGRADE));
             request.metadata.labels = Some(labels.map(|key| (key.into(), "true".into())).collect());

@@ -50,9 +50,14 @@ pub enum NodeProgress<'a> {
 }
 
 /// `requests` are the node's, oldest first. `None` if the upgrade does not select it.
-pub fn progress<'a>(upgrade: &Upgrade, node_state: &NodeState<'a>, requests: &[&Arc<NodeReboot>]) -> Option<NodeProgress<'a>> {
+pub fn progress<'a>(
+    upgrade: &Upgrade,
+    node_state: &NodeState<'a>,
+    requests: &[&Arc<NodeReboot>],
+) -> Option<NodeProgress<'a>> {
     let is_its = |request: &&&Arc<NodeReboot>| {
-        request.upgrade().is_some_and(|it| it.digest == upgrade.reference.digest) && request.is_for_node(node_state.node.uid())
+        request.upgrade().is_some_and(|it| it.digest == upgrade.reference.digest)
+            && request.is_for_node(node_state.node.uid())
     };
     let latest = requests.iter().filter(is_its).filter_map(|it| it.status.as_ref()).max_by_key(|it| &it.started_at);
     let need = node_state.upgrade_need(upgrade)?;
@@ -87,7 +92,8 @@ fn status(
     index: usize,
 ) -> NodeUpgradeStatus {
     let upgrade = &pass.fleet.upgrades.declared[index];
-    let UpgradeCounts { mut done, mut waiting } = pass.fleet.idle_summary.upgrades.get(index).copied().unwrap_or_default();
+    let UpgradeCounts { mut done, mut waiting } =
+        pass.fleet.idle_summary.upgrades.get(index).copied().unwrap_or_default();
     let (mut in_turn, mut failures, mut errors) = (0, Vec::new(), upgrade.errors.clone());
     for (name, node) in &pass.fleet.nodes {
         match progress(upgrade, &pass.node_state(node), by_node.get(name.as_str()).map_or(&[], Vec::as_slice)) {
@@ -106,11 +112,17 @@ fn status(
     let entries = queue.iter().filter(|it| it.node_state.upgrade_need(upgrade) == Some(UpgradeNeed::Due));
     let is_rolling = in_turn > 0 || entries.clone().any(|entry| entry.state.is_at_the_front());
     let (state, message) = match failures.first() {
-        _ if !errors.is_empty() => (UpgradeState::Stalled, format!("it starts no Job until you correct it: {}", errors.join("; "))),
-        Some(UpgradeFailure { node_name, message, .. }) => (UpgradeState::Failed, format!("it failed on {node_name}: {message}")),
+        _ if !errors.is_empty() => {
+            (UpgradeState::Stalled, format!("it starts no Job until you correct it: {}", errors.join("; ")))
+        }
+        Some(UpgradeFailure { node_name, message, .. }) => {
+            (UpgradeState::Failed, format!("it failed on {node_name}: {message}"))
+        }
         None if nodes == 0 => (UpgradeState::Done, "it selects no node".into()),
         None if done == nodes => (UpgradeState::Done, format!("it is done on {}", counted(nodes, "node"))),
-        None if upgrade.spec().suspend => (UpgradeState::Suspended, "it starts no Job while spec.suspend is true".into()),
+        None if upgrade.spec().suspend => {
+            (UpgradeState::Suspended, "it starts no Job while spec.suspend is true".into())
+        }
         None if is_rolling => (UpgradeState::Rolling, "nodes are being upgraded".into()),
         None => (UpgradeState::Waiting, why_waiting(entries)),
     };
@@ -118,7 +130,8 @@ fn status(
     let generation = upgrade.source.metadata.generation;
     let before = upgrade.source.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let conditions = Conditions { before, generation, now: pass.now };
-    let make = |kind, holds| conditions.make(kind, holds, state.into(), if holds || kind == "Ready" { &message } else { "" });
+    let make =
+        |kind, holds| conditions.make(kind, holds, state.into(), if holds || kind == "Ready" { &message } else { "" });
     let conditions = vec![
         make("Ready", state == UpgradeState::Done),
         make("Reconciling", matches!(state, UpgradeState::Rolling | UpgradeState::Waiting)),
@@ -127,7 +140,18 @@ fn status(
     failures.truncate(FAILURES_SHOWN);
     let [nodes, done, in_turn, waiting, failed] = [nodes, done, in_turn, waiting, failed].map(|count| count as i32);
     let state = <&str>::from(state).into();
-    NodeUpgradeStatus { observed_generation: generation, state, message, nodes, done, in_turn, waiting, failed, failures, conditions }
+    NodeUpgradeStatus {
+        observed_generation: generation,
+        state,
+        message,
+        nodes,
+        done,
+        in_turn,
+        waiting,
+        failed,
+        failures,
+        conditions,
+    }
 }
 
 fn why_waiting<'a>(mut entries: impl Iterator<Item = &'a QueueEntry<'a>>) -> String {
@@ -145,9 +169,11 @@ fn event(upgrade: &Upgrade, after: &NodeUpgradeStatus) -> Option<PendingEvent> {
         (UpgradeState::Stalled, _) if before.message != after.message => {
             Some(PendingEvent::warning(about, RebootEventReason::Stalled, &after.message))
         }
-        (_, Some(UpgradeFailure { node_name, message, .. })) => {
-            Some(PendingEvent::warning(about, RebootEventReason::UpgradeFailed, format!("it failed on {node_name}: {message}")))
-        }
+        (_, Some(UpgradeFailure { node_name, message, .. })) => Some(PendingEvent::warning(
+            about,
+            RebootEventReason::UpgradeFailed,
+            format!("it failed on {node_name}: {message}"),
+        )),
         (UpgradeState::Done, _) if before.in_turn > 0 => {
             Some(PendingEvent::normal(about, RebootEventReason::UpgradeDone, &after.message))
         }

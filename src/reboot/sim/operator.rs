@@ -19,11 +19,11 @@ use crate::{
         schedule::{
             actions::{self, Actions, FleetContext},
             fleet::Fleet,
-            tasks::{self, Housekeeping},
             idle_nodes::{IdleNodes, NodeIndex},
             pass::Pass,
             pdb_usage::PdbUsage,
             policy_status,
+            tasks::{self, Housekeeping},
         },
     },
 };

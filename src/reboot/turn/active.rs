@@ -74,7 +74,8 @@ impl<'a> ActiveTurn<'a> {
     }
 
     pub fn needs_agent(&self) -> bool {
-        self.changes_node() && self.turn.upgrade.as_ref().is_none_or(|upgrade| upgrade.reboot != RebootAfterUpgrade::Never)
+        self.changes_node()
+            && self.turn.upgrade.as_ref().is_none_or(|upgrade| upgrade.reboot != RebootAfterUpgrade::Never)
     }
 
     /// A timeout within the drain, cut so that the drain has time to act on its end.
@@ -126,11 +127,19 @@ impl<'a> ActiveTurn<'a> {
 
     /// Decides how the attempt ends. The decision is stored first, so that the teardown survives a crash.
     pub fn end(&self, outcome: Outcome, reason: Reason, message: impl Into<String>) -> Step {
-        let is_half_upgraded = self.turn.has_started_upgrade() && matches!(self.turn.stage, Stage::Evicting | Stage::Ordered);
+        let is_half_upgraded =
+            self.turn.has_started_upgrade() && matches!(self.turn.stage, Stage::Evicting | Stage::Ordered);
         match outcome {
             // Whatever would send another turn back to the queue leaves this one's node unproved.
-            Outcome::Held | Outcome::TimedOut | Outcome::Failed if is_half_upgraded => self.fail_node(reason, message.into()),
-            _ => self.report_ending(Ending { outcome, reason: reason.into(), message: message.into(), keeps_cordon: false }),
+            Outcome::Held | Outcome::TimedOut | Outcome::Failed if is_half_upgraded => {
+                self.fail_node(reason, message.into())
+            }
+            _ => self.report_ending(Ending {
+                outcome,
+                reason: reason.into(),
+                message: message.into(),
+                keeps_cordon: false,
+            }),
         }
     }
 
@@ -150,7 +159,12 @@ impl<'a> ActiveTurn<'a> {
 
     /// Ends a turn whose node failed its own checks. A cluster's only node must take pods whatever its state.
     pub fn fail_node(&self, reason: Reason, message: String) -> Step {
-        self.report_ending(Ending { outcome: Outcome::Failed, reason: reason.into(), message, keeps_cordon: !self.view.only_node })
+        self.report_ending(Ending {
+            outcome: Outcome::Failed,
+            reason: reason.into(),
+            message,
+            keeps_cordon: !self.view.only_node,
+        })
     }
 
     pub fn may_write(&self, pod: &Pod) -> bool {

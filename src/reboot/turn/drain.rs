@@ -199,15 +199,17 @@ impl ActiveTurn<'_> {
     /// Only a kubelet can say that a pod has stopped.
     fn dead_kubelet(&self) -> Option<String> {
         self.view.objects.node.as_ref().filter(|node| !node.status.ready)?;
-        let pods = self.view.workloads.as_ref().ok()?.pods.iter().filter(|pod| pod.is_terminating() && !pod.is_finished());
-        Some(some_of(pods.map(|pod| pod.path()))).filter(|pods| !pods.is_empty()).map(|pods| {
-            format!("these pods cannot finish terminating: {pods}. {}", dead_kubelet_advice(self.name()))
-        })
+        let pods =
+            self.view.workloads.as_ref().ok()?.pods.iter().filter(|pod| pod.is_terminating() && !pod.is_finished());
+        Some(some_of(pods.map(|pod| pod.path())))
+            .filter(|pods| !pods.is_empty())
+            .map(|pods| format!("these pods cannot finish terminating: {pods}. {}", dead_kubelet_advice(self.name())))
     }
 
     pub fn report_drain_wait(&self, wait: DrainWait, left: Option<Duration>) -> Step {
         let DrainWait { reason, message, blocked, retry, refusals } = wait;
-        let (reason, message) = self.dead_kubelet().map_or((reason, message), |message| (Reason::NodeNotReady, message));
+        let (reason, message) =
+            self.dead_kubelet().map_or((reason, message), |message| (Reason::NodeNotReady, message));
         let status = self.amended(|status, _| {
             (status.reason, status.message, status.blocked_pods) = (reason.into(), message, blocked);
             status.refusals = refusals.unwrap_or_else(|| self.status.refusals.clone());

@@ -66,7 +66,11 @@ impl<'a> ActiveTurn<'a> {
     pub fn waiting_message(&self, job: &TurnJob, note: Option<String>) -> String {
         let (limit, note) = (show_duration(Duration::from_secs(job.timeout_seconds)), note.map(|it| format!("; {it}")));
         let TurnJob { name, pod_template, .. } = job;
-        format!("Job {JOBS_NAMESPACE}/{name} has {limit} to run PodTemplate {pod_template} on {}{}", self.name(), note.unwrap_or_default())
+        format!(
+            "Job {JOBS_NAMESPACE}/{name} has {limit} to run PodTemplate {pod_template} on {}{}",
+            self.name(),
+            note.unwrap_or_default()
+        )
     }
 
     pub fn follow_job(&self, job: &'a TurnJob) -> JobProgress<'a> {

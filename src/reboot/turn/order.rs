@@ -132,7 +132,12 @@ impl ActiveTurn<'_> {
     }
 
     pub fn entering_checks(&self, what: String) -> NodeRebootStatus {
-        self.entering(Phase::Recovering, Stage::Booted, Reason::WaitingForNode, format!("{what}; waiting for it and its DaemonSets"))
+        self.entering(
+            Phase::Recovering,
+            Stage::Booted,
+            Reason::WaitingForNode,
+            format!("{what}; waiting for it and its DaemonSets"),
+        )
     }
 
     pub fn await_boot(&self, node: &Arc<Node>) -> Step {
@@ -144,7 +149,9 @@ impl ActiveTurn<'_> {
             let message = format!("{name} refused to reboot: {refusal}");
             return match self.view.executor_blocker(node) {
                 _ if !Claim::blames_inhibitor(refusal) => self.end(Outcome::Failed, Reason::RebootRefused, message),
-                _ if self.turn.has_started_upgrade() => self.fenced_agent().map_or(Step::Wait(None), |it| Step::WithdrawOrder(it.clone())),
+                _ if self.turn.has_started_upgrade() => {
+                    self.fenced_agent().map_or(Step::Wait(None), |it| Step::WithdrawOrder(it.clone()))
+                }
                 // The queue sees when this inhibitor goes. Of another, only the next attempt can tell.
                 Some(blocker) => self.end(Outcome::Held, blocker.reason, blocker.message),
                 None => self.end(Outcome::TimedOut, Reason::ShutdownInhibited, message),
@@ -198,7 +205,9 @@ impl ActiveTurn<'_> {
         if self.turn.has_started_upgrade() && !node.spec.unschedulable {
             // It cannot step back, so it cordons the node and checks it again.
             let order = self.fenced_agent().filter(|agent| agent.spec.order.is_some());
-            if let Some(step) = order.map(|agent| Step::WithdrawOrder(agent.clone())).or_else(|| self.yield_to_inhibitor(node)) {
+            if let Some(step) =
+                order.map(|agent| Step::WithdrawOrder(agent.clone())).or_else(|| self.yield_to_inhibitor(node))
+            {
                 return step;
             }
         }

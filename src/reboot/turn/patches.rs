@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 
 use super::{executor, step::Step};
 use crate::{
-    cluster::{ResourceRef, write::{Verb, Write}},
+    cluster::{
+        ResourceRef,
+        write::{Verb, Write},
+    },
     reboot::model::{job::Job, ledger::Ledger, node_marks},
 };
 

@@ -102,7 +102,8 @@ impl ActiveTurn<'_> {
     pub fn start_returning(&self, node: &Node) -> Step {
         // With a clock that dates every boot long ago, maxUptime would reboot the node for ever.
         let began = self.status.started_at.as_ref().filter(|_| self.turn.boot_id.is_some());
-        let seems_old = began.zip(self.view.node_state(node).needs()).is_some_and(|(began, needs)| needs.was_overdue_at(began.0));
+        let seems_old =
+            began.zip(self.view.node_state(node).needs()).is_some_and(|(began, needs)| needs.was_overdue_at(began.0));
         let need_survived = self.need_after_boot(node) == Need::Required || seems_old;
         self.report(self.amended(|status, turn| {
             (turn.stage, turn.need_survived) = (Stage::Returning, need_survived);
@@ -155,7 +156,11 @@ impl ActiveTurn<'_> {
 
     pub fn fail_if_still_needed(&self) -> Option<Step> {
         self.turn.need_survived.then(|| {
-            let asking = if self.turn.triggers.is_empty() { "maxUptime, by the node's own clock,".into() } else { self.turn.triggers.join(" or ") };
+            let asking = if self.turn.triggers.is_empty() {
+                "maxUptime, by the node's own clock,".into()
+            } else {
+                self.turn.triggers.join(" or ")
+            };
             let message = format!("{} rebooted, but {asking} still asks for a reboot", self.name());
             self.end(Outcome::Failed, Reason::NeedSurvived, message)
         })
@@ -191,7 +196,9 @@ impl ActiveTurn<'_> {
         let rebooted = format!("rebooted into boot {}", node.boot_id());
         let (reason, what) = match (self.request.spec.action, self.status.upgrade.as_ref().map(|it| &it.name)) {
             (Action::Drain, _) => (Reason::Released, "was released".into()),
-            (_, Some(name)) if self.turn.boot_id.is_some() => (Reason::Upgraded, format!("ran NodeUpgrade {name}, {rebooted}")),
+            (_, Some(name)) if self.turn.boot_id.is_some() => {
+                (Reason::Upgraded, format!("ran NodeUpgrade {name}, {rebooted}"))
+            }
             (_, Some(name)) => (Reason::Upgraded, format!("ran NodeUpgrade {name}")),
             (_, None) => (Reason::Rebooted, rebooted),
         };

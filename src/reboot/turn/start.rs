@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     cluster::meta::Meta,
-    reboot::{drain::{deferral::Deferral, filter}, model::reasons::Reason},
+    reboot::{
+        drain::{deferral::Deferral, filter},
+        model::reasons::Reason,
+    },
 };
 
 /// For a request that has just been given a slot, or that waits for pods which cannot be evicted.
@@ -53,14 +56,22 @@ pub fn next(view: &NodeView, request: &Arc<NodeReboot>) -> Step {
     let (at_risk, evicts) = (workloads.pods.iter().map(Arc::as_ref), view.evicts_for(request));
     let deferral = Deferral::of(request, view.policy(), view.clock.now);
     let obstacle = |pod: &_| {
-        (filter::blocker(pod, view.policy()).or_else(|| deferral.as_ref()?.blocker(pod))).or_else(|| filter.obstacle(pod, &workloads.pdbs).filter(|_| evicts))
+        (filter::blocker(pod, view.policy()).or_else(|| deferral.as_ref()?.blocker(pod)))
+            .or_else(|| filter.obstacle(pod, &workloads.pdbs).filter(|_| evicts))
     };
     let blocked_pods = filter::blocked(at_risk, obstacle, &workloads.pdbs, &before.blocked_pods, view.clock.now);
     if let Some(obstacle) = filter::describe(&blocked_pods) {
         let message = format!("{} is not cordoned, because {obstacle}", node.name());
         let left = deferral.and_then(|deferral| workloads.pods.iter().filter_map(|pod| deferral.time_left(pod)).min());
-        let deferred_since = before.deferred_since.clone().or(left.map(|_| stored_deadline(view.clock.now, Duration::ZERO)));
-        return match report(NodeRebootStatus { reason: Reason::PodsBlock.into(), message, blocked_pods, deferred_since, ..before }) {
+        let deferred_since =
+            before.deferred_since.clone().or(left.map(|_| stored_deadline(view.clock.now, Duration::ZERO)));
+        return match report(NodeRebootStatus {
+            reason: Reason::PodsBlock.into(),
+            message,
+            blocked_pods,
+            deferred_since,
+            ..before
+        }) {
             Step::Wait(_) => Step::Wait(left),
             step => step,
         };
@@ -77,7 +88,11 @@ pub fn next(view: &NodeView, request: &Arc<NodeReboot>) -> Step {
     let turn = Turn {
         id: turn.into(),
         since: view.clock.served.clone(),
-        upgrade: upgrade.map(|(upgrade, reboot)| TurnUpgrade { reboot, verify: upgrade.spec().verify.clone(), ..TurnUpgrade::default() }),
+        upgrade: upgrade.map(|(upgrade, reboot)| TurnUpgrade {
+            reboot,
+            verify: upgrade.spec().verify.clone(),
+            ..TurnUpgrade::default()
+        }),
         ..Turn::default()
     };
     report(NodeRebootStatus {

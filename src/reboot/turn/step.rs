@@ -110,7 +110,8 @@ impl Step {
                 // A cache that is behind shows another boot id too: an older one.
                 let stage = |turn: Option<&Turn>| turn.map(|turn| turn.stage);
                 let (from, to) = (stage(request.turn()), stage(status.turn.as_deref()));
-                let trusts_boot = (matches!(from, Some(Stage::Ordered | Stage::Booted)) || to == Some(Stage::Booted)) && from != to;
+                let trusts_boot =
+                    (matches!(from, Some(Stage::Ordered | Stage::Booted)) || to == Some(Stage::Booted)) && from != to;
                 let upgrade = |turn: Option<&Turn>| turn.and_then(|turn| turn.upgrade.clone());
                 drained
                     || trusts_boot

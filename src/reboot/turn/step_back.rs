@@ -31,7 +31,9 @@ impl ActiveTurn<'_> {
         }
         let deferral = Deferral::of(self.request, self.policy, self.view.clock.now).filter(|_| self.turn.is_draining());
         let pods = self.view.workloads.iter().flat_map(|workloads| &workloads.pods);
-        if let Some((pod, why)) = deferral.and_then(|deferral| { pods }.find_map(|pod| Some((pod, deferral.blocker(pod)?)))) {
+        if let Some((pod, why)) =
+            deferral.and_then(|deferral| { pods }.find_map(|pod| Some((pod, deferral.blocker(pod)?))))
+        {
             return Some(self.end(Outcome::Held, Reason::PodsBlock, format!("pod {} cannot leave: {why}", pod.path())));
         }
         node_state.blocker(self.request).map(|blocker| self.end(Outcome::Held, blocker.reason, blocker.message))

@@ -13,7 +13,14 @@ use super::{
     traces::{is_abandoned, is_in_flight},
     view::{NodeObjects, NodeView},
 };
-use crate::{cluster::meta::Meta, disruption::surge::surged_by, reboot::model::{job::{RUN, job_name}, objects::Node}};
+use crate::{
+    cluster::meta::Meta,
+    disruption::surge::surged_by,
+    reboot::model::{
+        job::{RUN, job_name},
+        objects::Node,
+    },
+};
 
 /// What the teardown leaves behind on purpose.
 #[derive(Default)]
@@ -58,8 +65,10 @@ pub fn sweep(objects: &NodeObjects, turn: &str, postponed: &BTreeSet<String>) ->
         None => {
             // With its request gone, nothing can prove what its upgrade has done.
             let is_unproved = objects.jobs.named(&job_name(turn, RUN)).is_some_and(|job| job.has_started());
-            let failed_check = (is_unproved && !is_abandoned(objects, turn)).then(|| "its NodeReboot was removed during an upgrade".into());
-            undo(objects, turn, &Leftovers { postponed: postponed.clone(), failed_check, ..Leftovers::default() }).step()
+            let failed_check = (is_unproved && !is_abandoned(objects, turn))
+                .then(|| "its NodeReboot was removed during an upgrade".into());
+            undo(objects, turn, &Leftovers { postponed: postponed.clone(), failed_check, ..Leftovers::default() })
+                .step()
         }
     }
 }

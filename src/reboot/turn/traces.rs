@@ -14,7 +14,10 @@ pub fn is_abandoned(objects: &NodeObjects, turn: &str) -> bool {
 /// The node may go down at any moment, or an upgrade is at work on it.
 pub fn is_in_flight(objects: &NodeObjects, turn: &str) -> bool {
     let is_on_this_node = |node: &Node| {
-        objects.requests.iter().all(|request| request.turn().is_none_or(|it| it.id != turn) || request.is_for_node(node.uid()))
+        objects
+            .requests
+            .iter()
+            .all(|request| request.turn().is_none_or(|it| it.id != turn) || request.is_for_node(node.uid()))
     };
     let is_upgrading = objects.jobs.is_upgrading(turn) && objects.node.as_deref().is_some_and(is_on_this_node);
     (is_upgrading && !is_abandoned(objects, turn)) || is_reboot_claimed(objects, turn)

@@ -87,7 +87,10 @@ impl<'a> ActiveTurn<'a> {
         for turn in status.turn.iter_mut() {
             let boot = turn.boot_id.take().unwrap_or_default();
             turn.upgrade.get_or_insert_default().started_in_boot = Some(boot);
-            turn.jobs.iter_mut().filter(|it| it.name == job.name).for_each(|it| it.since = self.view.clock.served.clone());
+            turn.jobs
+                .iter_mut()
+                .filter(|it| it.name == job.name)
+                .for_each(|it| it.since = self.view.clock.served.clone());
             turn.ending = None;
         }
         Some(self.report(status))
@@ -126,11 +129,14 @@ impl<'a> ActiveTurn<'a> {
         // A Job that reboots its own node is seen to fail before the node is seen to boot.
         let limit = match (node.status.ready, failure.may_be_shutdown) {
             (false, _) => self.policy.reboot_timeout,
-            (true, true) if failure.exit_code.is_some() && failure.reason == "Error" => SHUTDOWN_SHOWS_WITHIN.min(self.policy.reboot_timeout),
+            (true, true) if failure.exit_code.is_some() && failure.reason == "Error" => {
+                SHUTDOWN_SHOWS_WITHIN.min(self.policy.reboot_timeout)
+            }
             (true, true) => self.policy.reboot_timeout,
             (true, false) => return Some(self.end_for_job(job, &failure)),
         };
-        let message = format!("the pod of Job {} was stopped, as by a reboot; waiting for {} to boot", job.name, self.name());
+        let message =
+            format!("the pod of Job {} was stopped, as by a reboot; waiting for {} to boot", job.name, self.name());
         Some(match (Reason::of(&self.status.reason), self.time_left(limit)) {
             (Some(Reason::WaitingForBoot), Some(left)) => Step::Wait(Some(left)),
             (Some(Reason::WaitingForBoot), None) => self.end_for_job(job, &failure),
@@ -146,7 +152,8 @@ impl<'a> ActiveTurn<'a> {
             status.turn.iter_mut().for_each(|turn| turn.boot_id = upgrade.started_in_boot.clone());
             return Some(self.report(status));
         }
-        let without_reboot = || Some(self.report(self.entering_checks(format!("{name} is upgraded, and needs no reboot"))));
+        let without_reboot =
+            || Some(self.report(self.entering_checks(format!("{name} is upgraded, and needs no reboot"))));
         let agent = match upgrade.reboot {
             RebootAfterUpgrade::Never => return without_reboot(),
             RebootAfterUpgrade::Always => return None,
@@ -189,7 +196,10 @@ impl<'a> ActiveTurn<'a> {
 
     /// After a wait that counts against no timeout.
     pub fn restart_drain_timeout(&self) -> Option<Step> {
-        let has_waited = |reason| is_unbounded(reason) || [Reason::WaitingForAgent, Reason::NeedUnknown, Reason::CannotReboot].contains(&reason);
+        let has_waited = |reason| {
+            is_unbounded(reason)
+                || [Reason::WaitingForAgent, Reason::NeedUnknown, Reason::CannotReboot].contains(&reason)
+        };
         Reason::of(&self.status.reason).is_some_and(has_waited).then(|| {
             let message = format!("{} is upgraded, and about to reboot", self.name());
             self.report(self.entering(Phase::Upgrading, Stage::Evicting, Reason::Evicting, message))
@@ -207,10 +217,18 @@ impl<'a> ActiveTurn<'a> {
         };
         let (name, limit) = (self.name(), self.policy.recovery_timeout);
         Some(match self.time_left(limit) {
-            Some(left) => self.wait(Reason::Verifying, format!("waiting for verify to be true of {name}: {verify}"), Some(left)),
+            Some(left) => {
+                self.wait(Reason::Verifying, format!("waiting for verify to be true of {name}: {verify}"), Some(left))
+            }
             None => {
-                let runs = self.versions().map(|it| format!(". It has kernel {:?} and kubelet {:?}", it.kernel_version, it.kubelet_version));
-                let message = format!("after {}, verify {why} on {name}: {verify}{}", show_duration(limit), runs.unwrap_or_default());
+                let runs = self
+                    .versions()
+                    .map(|it| format!(". It has kernel {:?} and kubelet {:?}", it.kernel_version, it.kubelet_version));
+                let message = format!(
+                    "after {}, verify {why} on {name}: {verify}{}",
+                    show_duration(limit),
+                    runs.unwrap_or_default()
+                );
                 self.fail_node(Reason::VerifyFailed, message)
             }
         })
@@ -221,9 +239,18 @@ impl<'a> ActiveTurn<'a> {
         let is_proved = matches!(self.turn.stage, Stage::Returning | Stage::Soaking);
         self.turn.upgrade.as_ref().filter(|upgrade| upgrade.verify.is_none() && is_proved)?;
         let (reference, started_at) = (self.status.upgrade.as_ref()?, self.status.started_at.clone()?);
-        let is_of_another = |it: &&CompletedUpgrade| it.uid != reference.uid && self.view.upgrades.with_uid(&it.uid).is_some();
+        let is_of_another =
+            |it: &&CompletedUpgrade| it.uid != reference.uid && self.view.upgrades.with_uid(&it.uid).is_some();
         let others = self.fenced_agent()?.spec.upgrades.iter().filter(is_of_another).cloned();
-        Some(others.chain([CompletedUpgrade { uid: reference.uid.clone(), revision: reference.revision.clone(), started_at }]).collect())
+        Some(
+            others
+                .chain([CompletedUpgrade {
+                    uid: reference.uid.clone(),
+                    revision: reference.revision.clone(),
+                    started_at,
+                }])
+                .collect(),
+        )
     }
 }
 
