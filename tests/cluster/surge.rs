@@ -4,6 +4,7 @@ mod budgets;
 mod drainers;
 mod failures;
 mod lifecycle;
+mod plan;
 mod reviews;
 mod rights;
 mod rollouts;

@@ -264,7 +264,7 @@ async fn what_a_second_copy_or_a_missing_hash_would_harm_is_evicted_instead() {
         ("disk", "ReadWriteOnce"),
         ("recreate", "strategy"),
         ("tight", "strategy"),
-        ("opted-out", "annotated"),
+        ("opted-out", "keelson.dev/surge=false"),
         ("canary", "Service canary"),
     ] {
         assert_eq!(plan.of(app), ["Evicted"]);

@@ -8,7 +8,7 @@ async fn a_sibling_stands_in_unless_its_node_is_being_drained_or_it_is_not_avail
     let world = surge_world(6).await;
     let apps = [("cordoned", 2), ("karpenter", 3), ("autoscaler", 4), ("young", 5), ("healthy", 5)];
     for (app, node) in apps {
-        let min_ready = json!({"spec": {"minReadySeconds": if app == "young" { 3600 } else { 0 }}});
+        let min_ready = json!({"spec": {"minReadySeconds": if app == "young" { 3600 } else { 0 }, "progressDeadlineSeconds": 7200}});
         world.deploy(app, 2, merged(apart(app, &["node-1", &world.node(node).name]), min_ready)).await;
         pod_on(&world, app, &world.node(node).name).await;
         world.stall_pods(app, true);
