@@ -41,8 +41,11 @@ pub fn upgrades(change: Value) -> Upgrades {
     let mut spec = json!({"run": {"podTemplate": "install"}});
     json_patch::merge(&mut spec, &change);
     let verifier = Verifier::default().for_sources(spec["verify"].as_str().into_iter());
-    let templates = JobTemplates::of(vec![object("install", json!({"template": {}}))]);
-    Upgrades::parse(vec![object("u", json!({"spec": spec}))], templates, &verifier)
+    Upgrades::parse(vec![object("u", json!({"spec": spec}))], templates(), &verifier)
+}
+
+pub fn templates() -> JobTemplates {
+    JobTemplates::of(vec![object("install", json!({"template": {}}))])
 }
 
 /// Every node has a running agent and a person's request.

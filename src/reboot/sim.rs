@@ -6,8 +6,10 @@ mod caches;
 mod faults;
 mod host;
 mod invariants;
+mod jobs;
 mod operator;
 mod timeline;
+mod upgrade_rules;
 mod worker;
 mod workloads;
 

@@ -28,6 +28,7 @@ struct Tally {
     /// By the reason with which they ended.
     turns: BTreeMap<String, usize>,
     reboots: usize,
+    upgrades: usize,
     foreign_drains: usize,
     held: usize,
     /// The seeds that broke each promise.
@@ -75,6 +76,7 @@ fn run_seed(options: &Options, seed: u64, tally: &Mutex<Tally>) {
     tally.held += outcome.held;
     turns.into_iter().for_each(|reason| *tally.turns.entry(reason).or_default() += 1);
     tally.reboots += reboots;
+    tally.upgrades += outcome.upgrades;
     for (promise, timeline) in outcome.broken {
         println!("{timeline}\n");
         tally.broken.entry(format!("{promise:?}")).or_default().push(seed);
@@ -95,9 +97,9 @@ fn main() -> ExitCode {
             }
         });
     }
-    let Tally { seeds, turns, reboots, foreign_drains, held, broken } = tally.into_inner().unwrap();
+    let Tally { seeds, turns, reboots, upgrades, foreign_drains, held, broken } = tally.into_inner().unwrap();
     let all: usize = turns.values().sum();
-    println!("\n{seeds} seeds, {all} turns and {reboots} reboots in {} s", began.elapsed().as_secs());
+    println!("\n{seeds} seeds, {all} turns, {reboots} reboots and {upgrades} upgrades in {} s", began.elapsed().as_secs());
     println!(
         "The turns ended as {}",
         Vec::from_iter(turns.iter().map(|(reason, count)| format!("{reason} ({count})"))).join(", ")

@@ -1,7 +1,7 @@
 # The sandbox of every pod, and the HTTP workload.
 FROM keelson-e2e-debian AS links
 RUN mkdir -p /root/fs/bin /root/fs/www && cp /bin/busybox /root/fs/bin/ && echo ok >/root/fs/www/index.html \
- && for tool in sh sleep httpd wget; do ln -s busybox /root/fs/bin/$tool; done
+ && for tool in sh sleep httpd wget nsenter sha256sum mv; do ln -s busybox /root/fs/bin/$tool; done
 
 FROM scratch AS busybox
 COPY --from=links /root/fs /

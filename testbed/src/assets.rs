@@ -48,6 +48,17 @@ pub fn locate() -> Result<PathBuf> {
     Ok(binaries)
 }
 
+/// The kubelet of the minor version before that of [`locate`], from conda-forge.
+pub fn previous_kubelet() -> Result<PathBuf> {
+    let minor: u32 = kubernetes_version().split('.').nth(1).context("a minor version")?.parse()?;
+    let ((cache, _lock), version) = (locked_cache()?, format!("1.{}", minor - 1));
+    let prefix = cache.join(format!("kubelet-{version}"));
+    if !prefix.join("bin/kubelet").is_file() {
+        conda_create(&prefix, &[format!("kubernetes-node={version}")])?;
+    }
+    Ok(prefix.join("bin/kubelet"))
+}
+
 fn locked_cache() -> Result<(PathBuf, fs::File)> {
     let home = || Some(Path::new(&env::var_os("HOME")?).join(".cache"));
     let cache =

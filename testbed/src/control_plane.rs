@@ -168,6 +168,7 @@ impl ControlPlane {
     pub async fn install(&self) -> Result<()> {
         self.kubectl(&["apply", "--server-side", "-f", "crds/"])?;
         self.kubectl(&["apply", "-k", "deploy/"])?;
+        self.kubectl(&["apply", "-k", "deploy/components/jobs/"])?;
         // Tests run the opt-in controllers as processes, and need only their rights.
         for part in ["cloud", "admission"] {
             self.kubectl(&["apply", "-k", &format!("deploy/components/{part}/")])?;

@@ -17,6 +17,7 @@ mod surge_replicas;
 mod surges;
 mod timeline;
 mod turns;
+mod upgrades;
 
 use std::path::Path;
 
@@ -54,6 +55,8 @@ pub struct Outcome {
     /// The reason with which each turn ended, whether it rebooted its node or stepped back.
     pub turns: Vec<String>,
     pub reboots: usize,
+    /// How many run Jobs of an upgrade there were.
+    pub upgrades: usize,
     /// Who drained a node besides Keelson.
     pub drainers: Vec<String>,
     /// How many pods' evictions the webhook held.
@@ -68,8 +71,8 @@ pub fn run(binary: &Path, seed: u64) -> Outcome {
     // The watches have threads of their own, so that starting a process does not delay what they see.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
     let (history, mut findings) = runtime.block_on(roll::run(binary, &scenario));
-    let turns = turns::of(&history);
-    for check in [proof::check, availability::check, quorum::check, surges::check, budgets::check] {
+    let turns = turns::of(&scenario, &history);
+    for check in [proof::check, upgrades::check, availability::check, quorum::check, surges::check, budgets::check] {
         findings.extend(check(&scenario, &history, &turns));
     }
     findings.sort_by_key(|finding| (finding.promise, finding.revision));
@@ -79,6 +82,7 @@ pub fn run(binary: &Path, seed: u64) -> Outcome {
     Outcome {
         turns: turns.into_iter().map(|turn| turn.reason).collect(),
         reboots: history.orders.len(),
+        upgrades: history.runs.len(),
         drainers: scenario.foreign.iter().flat_map(|it| &it.drains).map(|it| format!("{:?}", it.drainer)).collect(),
         held: history.all("pods").filter(|pod| history.holds(pod).next().is_some()).count(),
         broken,

@@ -3,6 +3,7 @@
 //! It shares no code with the product, which it runs as processes with the service accounts of `deploy/`.
 //! It talks only to loopback, and never reads the ambient kubeconfig.
 
+pub mod alertmanager;
 pub mod api;
 pub mod assets;
 pub mod azure;
@@ -24,6 +25,7 @@ pub mod receiver;
 pub mod surge;
 pub mod tenant;
 pub mod tls;
+pub mod upgrades;
 pub mod wait;
 pub mod webhooks;
 pub mod workloads;

@@ -24,7 +24,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct RebootSnapshot {
     pub cordoned: bool,
-    /// Those that no DaemonSet owns, outside Keelson's namespace.
+    /// Those that no DaemonSet owns, outside Keelson's namespaces.
     pub pods: Vec<String>,
 }
 
@@ -38,6 +38,8 @@ struct State {
     keeps_sentinel: bool,
     down: bool,
     boot_time: Duration,
+    /// Those that are running, and installed for the next boot.
+    kernels: (u32, u32),
     snapshots: Vec<RebootSnapshot>,
 }
 
@@ -94,7 +96,7 @@ impl Machine {
             "capacity": resources,
             "allocatable": resources,
             "addresses": [{"type": "InternalIP", "address": self.address()}],
-            "nodeInfo": {"bootID": fs::read_to_string(self.folder.join("boot_id")).unwrap().trim()},
+            "nodeInfo": {"bootID": fs::read_to_string(self.folder.join("boot_id")).unwrap().trim(), "kernelVersion": self.state().kernels.0.to_string()},
             "conditions": [{"type": "Ready", "status": status, "lastHeartbeatTime": now, "lastTransitionTime": now}],
         })
     }
@@ -202,6 +204,22 @@ impl Machine {
         fs::write(self.sentinel(), "").unwrap();
     }
 
+    /// A host begins with kernel 0.
+    pub fn install_kernel(&self, version: u32) {
+        self.state().kernels.1 = version;
+    }
+
+    fn start_installed_kernel(&self) {
+        let kernels = &mut self.state().kernels;
+        kernels.0 = kernels.1;
+    }
+
+    /// With no reboot, as a new kubelet would show.
+    pub async fn switch_kernel(&self, version: u32) {
+        self.state().kernels = (version, version);
+        self.set_ready(true).await;
+    }
+
     pub fn boot_by_hand(&self) {
         self.state().by_hand = true;
     }
@@ -245,13 +263,14 @@ impl Machine {
             let _ = fs::remove_file(self.sentinel());
         }
         self.new_boot_id();
+        self.start_installed_kernel();
         self.state().down = false;
         self.environment.kubelets.amend(|rules| _ = rules.running.insert(self.name.clone(), Instant::now()));
         self.set_ready(ready).await;
         self.start_agent().await;
     }
 
-    async fn take_snapshot(&self) -> Option<RebootSnapshot> {
+    pub async fn take_snapshot(&self) -> Option<RebootSnapshot> {
         let node = self
             .environment
             .api
@@ -267,7 +286,7 @@ impl Machine {
             .ok()?;
         let is_workload = |pod: &&Value| {
             pod["metadata"]["ownerReferences"][0]["kind"] != "DaemonSet"
-                && pod["metadata"]["namespace"] != "keelson-system"
+                && !text(&pod["metadata"]["namespace"]).starts_with("keelson-")
         };
         let pods = items(&pods["items"]).iter().filter(is_workload).map(|pod| name(pod).to_owned()).collect();
         Some(RebootSnapshot { cordoned: node["spec"]["unschedulable"] == true, pods })

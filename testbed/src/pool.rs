@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::{
     api::{
         AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, PROVIDERS, REQUESTS, RULES, STEPS,
-        SURGE_REGISTRATION, WEBHOOKS, items, name, path_of, text,
+        SURGE_REGISTRATION, JOBS, TEMPLATES, UPGRADES, WEBHOOKS, items, name, path_of, text,
     },
     control_plane::ControlPlane,
     wait::until,
@@ -19,7 +19,7 @@ static IDLE: Mutex<Vec<(Install, Arc<ControlPlane>)>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Install {
-    /// The CRDs and `deploy/`, with the rights of cloud and admission.
+    /// The CRDs and `deploy/`, with the rights of cloud, admission and jobs.
     Default,
     /// `deploy/surge/`, and no CRD.
     SurgeAlone,
@@ -113,6 +113,9 @@ async fn empty(api: &Api) {
         PROVIDERS,
         RULES,
         POLICIES,
+        UPGRADES,
+        TEMPLATES,
+        JOBS,
         REQUESTS,
         AGENTS,
         LEDGERS,

@@ -34,6 +34,12 @@ impl Prometheus {
 
     /// It also scrapes these ports.
     pub async fn scraping(world: &World, ports: &[u16]) -> Self {
+        Self::start_with(world, ports, json!({})).await
+    }
+
+    /// `web` is its web configuration, with TLS and users. With either, the other methods cannot reach it.
+    pub async fn start_with(world: &World, ports: &[u16], web: serde_json::Value) -> Self {
+        std::fs::write(world.folder().join("web.yml"), web.to_string()).unwrap();
         // An install can take a minute, and the world's kubelets must keep up their heartbeats meanwhile.
         let binary = tokio::task::spawn_blocking(|| assets::program("prometheus", "prometheus")).await.unwrap();
         let binary = binary.expect("Prometheus, from the PATH or from conda-forge");
@@ -57,6 +63,7 @@ impl Prometheus {
         let (port, mut command) = (free_port(), Command::new(binary));
         command.current_dir(world.folder()).args([
             "--config.file=prometheus.yml",
+            "--web.config.file=web.yml",
             "--storage.tsdb.path=data",
             &format!("--web.listen-address=127.0.0.1:{port}"),
         ]);

@@ -181,6 +181,19 @@ impl RealCluster {
         self.helm(&[&[install.as_str()], flags].concat().join(" "));
     }
 
+    /// Installs the component for Jobs, and applies a file of `examples/upgrades/` with the test's image and these changes.
+    pub fn apply_upgrade_example(&self, name: &str, changes: &[(&str, &str)]) {
+        let mut example = std::fs::read_to_string(repository().join(format!("examples/upgrades/{name}.yaml"))).unwrap();
+        for (from, to) in changes.iter().chain(&[("busybox:1.37", BUSYBOX)]) {
+            assert!(example.contains(from), "{from}");
+            example = example.replace(from, to);
+        }
+        let file = self.group.folder().join("upgrade.yaml");
+        std::fs::write(&file, example).unwrap();
+        self.kubectl("apply -k deploy/components/jobs/");
+        self.kubectl(&format!("apply -f {}", file.display()));
+    }
+
     /// A command, as the admin.
     pub fn keelson(&self, arguments: &str) -> CommandOutput {
         Command::new(&self.binary)
@@ -211,6 +224,8 @@ impl Drop for RealCluster {
                     self.plane.kubectl(&Vec::from_iter(arguments.split(' '))).unwrap_or_else(|error| error.to_string())
                 );
             }
+            let jobs = ["logs", "--namespace=keelson-jobs", "--selector=keelson.dev/turn", "--prefix", "--tail=20"];
+            eprintln!("{}", self.plane.kubectl(&jobs).unwrap_or_default());
             if !self.processes.is_empty() {
                 eprintln!("{}", self.group.log_tails());
             }

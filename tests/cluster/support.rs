@@ -3,13 +3,14 @@
 pub use keelson_testbed::{
     World,
     api::{
-        AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, POLICIES, PROVIDERS, REQUESTS, STEPS, WEBHOOKS, items, name,
+        AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, POLICIES, PROVIDERS, REQUESTS, STEPS, JOBS, UPGRADES, WEBHOOKS, items, name,
         path_of, text,
     },
     azure::{self, Azure, Effect, Reply, children},
     process::Signal,
     proxy::{Call, Proxy},
     tenant::Tenant,
+    upgrades::{JOB_PODS, kernel_is},
     wait::until,
     webhooks::{StepServer, creating},
     workloads::{config_map, deployment, job, merged, pod_template, preferring, service},

@@ -200,11 +200,11 @@ impl IdleNodes {
                 || pass.node_state(node).next_due().is_some_and(|at| at < pass.now + DUE_SOON)
                 || progress(node).flatten().any(|it| ![NodeProgress::Done, NodeProgress::Waiting].contains(&it))
         };
-        let staying: BTreeSet<&str> =
+        let mut staying: BTreeSet<&str> =
             (open.chain(housekeeping.filter_map(Housekeeping::node)).chain(pass.busy.keys().copied()))
                 .chain(fleet.nodes.values().filter(matters).map(|node| node.name()))
-                .chain(order.canary_nodes())
                 .collect();
+        staying.extend(order.canary_nodes());
 
         let mut histories: BTreeMap<&str, Vec<FinishedTurn>> = BTreeMap::new();
         for request in fleet.requests.iter().filter(|request| !staying.contains(&*request.spec.node_name)) {

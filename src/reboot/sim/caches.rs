@@ -2,10 +2,11 @@
 
 use std::{cell::OnceCell, collections::BTreeSet, sync::Arc};
 
-use keelson_api::{NodeAgent, NodeReboot, RebootLedger, RebootPolicy, reboot_ledger};
+use keelson_api::{NodeAgent, NodeReboot, NodeUpgrade, RebootLedger, RebootPolicy, marks, reboot_ledger};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::jobs;
 use crate::{
     cluster::{
         cache::{Cached, contents::Contents},
@@ -13,10 +14,14 @@ use crate::{
     },
     disruption::{pod::Pod, surge::surged_by},
     reboot::{
+        fixtures,
         model::{
+            job::{Job, JobPod, TurnJobs},
             ledger::Ledger,
             objects::{Attachment, Node},
             policy::Policies,
+            upgrade::Upgrades,
+            verify::{Verifier, VerifyResults},
         },
         schedule::{
             fleet::{Fleet, oldest_first},
@@ -25,8 +30,8 @@ use crate::{
     },
 };
 
-pub const KINDS: [&str; 7] =
-    ["nodes", "nodeagents", "nodereboots", "rebootpolicies", "rebootledgers", "pods", "volumeattachments"];
+pub const KINDS: [&str; 10] =
+    ["nodes", "nodeagents", "nodereboots", "rebootpolicies", "rebootledgers", "pods", "volumeattachments", "nodeupgrades", "jobs", "jobpods"];
 
 #[derive(Clone)]
 pub enum Object {
@@ -37,6 +42,9 @@ pub enum Object {
     Ledger(Arc<RebootLedger>),
     Pod(Arc<Pod>),
     Attachment(Arc<Attachment>),
+    Upgrade(Arc<NodeUpgrade>),
+    Job(Arc<Job>),
+    JobPod(Arc<JobPod>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +62,9 @@ impl Object {
             "rebootpolicies" => Deserialize::deserialize(json).map(Self::Policy),
             "rebootledgers" => Deserialize::deserialize(json).map(Self::Ledger),
             "pods" => Deserialize::deserialize(json).map(Self::Pod),
+            "nodeupgrades" => Deserialize::deserialize(json).map(Self::Upgrade),
+            "jobs" => Deserialize::deserialize(json).map(Self::Job),
+            "jobpods" => Deserialize::deserialize(json).map(Self::JobPod),
             _ => Deserialize::deserialize(json).map(Self::Attachment),
         };
         parsed.unwrap()
@@ -66,6 +77,7 @@ impl Object {
             Self::Request(request) => Some(&request.spec.node_name),
             Self::Attachment(attachment) => Some(&attachment.spec.node_name),
             Self::Policy(_) | Self::Ledger(_) | Self::Pod(_) => None,
+            Self::Upgrade(_) | Self::Job(_) | Self::JobPod(_) => None,
         }
     }
 }
@@ -79,6 +91,9 @@ pub struct SimCaches {
     ledger: Contents<RebootLedger>,
     pub pods: Contents<Pod>,
     pub attachments: Contents<Attachment>,
+    pub upgrades: Contents<NodeUpgrade>,
+    pub jobs: Contents<Job>,
+    pub job_pods: Contents<JobPod>,
     parsed: OnceCell<Policies>,
 }
 
@@ -102,6 +117,9 @@ impl SimCaches {
             Object::Ledger(ledger) => take(&mut self.ledger, ledger, via),
             Object::Pod(pod) => take(&mut self.pods, pod, via),
             Object::Attachment(attachment) => take(&mut self.attachments, attachment, via),
+            Object::Upgrade(upgrade) => take(&mut self.upgrades, upgrade, via),
+            Object::Job(job) => take(&mut self.jobs, job, via),
+            Object::JobPod(pod) => take(&mut self.job_pods, pod, via),
         }
     }
 
@@ -111,6 +129,18 @@ impl SimCaches {
 
     pub fn policies(&self) -> Policies {
         self.parsed.get_or_init(|| Policies::parse(self.policies.all().cloned().collect(), &[])).clone()
+    }
+
+    pub fn upgrades(&self) -> Upgrades {
+        Upgrades::parse(self.upgrades.all().cloned().collect(), fixtures::templates(), &Verifier::default())
+    }
+
+    pub fn jobs_of(&self, turns: &[&str]) -> TurnJobs {
+        let is_theirs = |meta| marks::label(meta, marks::TURN).is_some_and(|turn| turns.contains(&turn));
+        TurnJobs {
+            jobs: self.jobs.all().filter(|job| is_theirs(&job.metadata)).cloned().collect(),
+            pods: self.job_pods.all().filter(|pod| is_theirs(&pod.metadata)).cloned().collect(),
+        }
     }
 
     pub fn pods_on(&self, node: &str) -> Vec<Arc<Pod>> {
@@ -123,7 +153,9 @@ impl SimCaches {
 
     pub fn whole_fleet(&self) -> Fleet {
         let (nodes, agents) = (self.nodes.all().cloned().collect(), self.agents.all().cloned().collect());
-        Fleet::new(nodes, agents, self.requests.all().cloned().collect(), self.policies(), self.ledger())
+        let verify_results = self.nodes.all().map(|node| (node.name().into(), jobs::verify_results(node))).collect();
+        let fleet = Fleet::new(nodes, agents, self.requests.all().cloned().collect(), self.policies(), self.ledger());
+        Fleet { upgrades: self.upgrades(), verify_results, ..fleet }
     }
 }
 
@@ -138,6 +170,10 @@ impl NodeIndex for SimCaches {
 
     fn requests(&self, name: &str) -> Vec<Arc<NodeReboot>> {
         oldest_first(self.requests.by_index(name))
+    }
+
+    fn verify_results(&self, name: &str) -> Option<Arc<VerifyResults>> {
+        self.node(name).map(|node| jobs::verify_results(&node))
     }
 
     fn names(&self) -> BTreeSet<String> {

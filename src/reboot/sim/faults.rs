@@ -43,7 +43,10 @@ impl Faults {
     }
 }
 
-const DEEDS: [Deed; 20] = [
+const DEEDS: [Deed; 23] = [
+    |sim, _| sim.edit_upgrade(),
+    |sim, _| sim.withdraw_upgrade(),
+    |sim, _| sim.meddle_with_a_job(),
     |sim, host| {
         sim.set_inhibited(host, true);
         sim.after(0..200 * SECOND, move |sim| sim.set_inhibited(host, false));
@@ -149,11 +152,16 @@ impl Sim {
     }
 
     pub fn edit_policy(&mut self) {
-        let hooks = [json!({"stage": "BeforeReboot", "annotation": "a/done", "timeout": "1m"})];
+        let stage = ["BeforeDrain", "BeforeReboot", "AfterReboot"][self.rng.usize(..3)];
+        let hooks = [
+            json!({"stage": "BeforeReboot", "annotation": "a/done", "timeout": "1m"}),
+            json!({"stage": stage, "podTemplate": "install", "timeout": "1m"}),
+        ];
+        let hooks = Vec::from_iter(hooks.into_iter().filter(|_| self.chance(10)));
         let spec = json!({
             "maxConcurrent": self.rng.usize(1..=3), "maxUnavailable": 3, "maxFailures": self.rng.usize(1..=2),
             "historyLimit": self.rng.usize(0..=1), "rebootTimeout": "3m", "recovery": {"timeout": "2m"},
-            "drain": {"mode": "Evict", "timeout": "2m", "retryAfter": "5s", "surgeTimeout": "30s"}, "hooks": hooks[..usize::from(self.chance(10))],
+            "drain": {"mode": "Evict", "timeout": "2m", "retryAfter": "5s", "surgeTimeout": "30s"}, "hooks": hooks,
         });
         match self.truth.policies.get("", "all").is_none() {
             true => self.create(Who::Person, "rebootpolicies", json!({"metadata": {"name": "all"}, "spec": spec})),

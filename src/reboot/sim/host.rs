@@ -32,6 +32,8 @@ pub struct Host {
     /// No reboot clears the need.
     pub is_stuck: bool,
     pub is_inhibited: bool,
+    /// The kernel that the next boot starts.
+    pub installed: u32,
     /// It is down because an order said so.
     pub obeys: Option<Order>,
     skew: i64,
@@ -68,6 +70,7 @@ impl Sim {
         self.delete(Who::Person, "nodes", &name, false);
         self.delete(Who::Kubernetes, "nodeagents", &name, false);
         self.truth.pods_on(&name).iter().for_each(|pod| self.delete(Who::Kubernetes, "pods", pod.name(), true));
+        self.remove_job_pods(index);
         (self.hosts[index].is_stuck, self.hosts[index].obeys) = (false, None);
         self.boot_later(index);
     }
@@ -101,9 +104,10 @@ impl Sim {
         host.needs_reboot &= host.is_stuck;
         let (name, boot, ready) = (host.name.clone(), host.boot, json!([{"type": "Ready", "status": "True"}]));
         let status = json!({"nodeInfo": {"bootID": host.boot_id()}, "conditions": if is_slow { json!([]) } else { ready.clone() }});
-        let labels = if host.is_control_plane { json!({marks::CONTROL_PLANE_ROLES[0]: ""}) } else { json!({}) };
+        let mut labels = if host.is_control_plane { json!({marks::CONTROL_PLANE_ROLES[0]: ""}) } else { json!({}) };
+        labels["kernel"] = host.installed.to_string().into();
         match self.truth.node(&name) {
-            Some(_) => self.merge(Who::Kubernetes, "nodes", &name, json!({"status": status})),
+            Some(_) => self.merge(Who::Kubernetes, "nodes", &name, json!({"metadata": {"labels": labels}, "status": status})),
             None => self.create(
                 Who::Kubernetes,
                 "nodes",
@@ -115,6 +119,7 @@ impl Sim {
                 sim.merge(Who::Kubernetes, "nodes", &name, json!({"status": {"conditions": ready}}));
             }
         });
+        self.fail_pods_of_last_boot(index);
         self.restart_agent(index);
     }
 

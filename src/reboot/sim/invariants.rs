@@ -24,19 +24,22 @@ use crate::{
 };
 
 #[derive(Default)]
-struct TurnRecord {
+pub struct TurnRecord {
+    pub node_uid: String,
+    pub verify: Option<String>,
+    pub has_upgraded: bool,
     request: String,
     /// The boot in which it began.
     boot: u32,
     reboots: u32,
-    is_abandoned: bool,
+    pub is_abandoned: bool,
     was_fenced: bool,
 }
 
 #[derive(Default)]
 pub struct Invariants {
     pub verdict: Option<String>,
-    turns: BTreeMap<String, TurnRecord>,
+    pub turns: BTreeMap<String, TurnRecord>,
     /// The highest maxConcurrent so far. A cache may still hold it.
     limit: usize,
     ledger_was_deleted: bool,
@@ -91,6 +94,9 @@ pub fn describe(object: &Object) -> String {
             format!("pod {} on {} serving {} {:?}", it.name(), it.spec.node_name, it.is_serving(), it.metadata.labels)
         }
         Object::Attachment(it) => format!("volume on {}", it.spec.node_name),
+        Object::Upgrade(it) => format!("upgrade {:?} {:?}", it.spec, it.status.as_ref().map(|it| &it.state)),
+        Object::Job(it) => format!("job {} started {}", it.name(), it.has_started()),
+        Object::JobPod(it) => format!("pod {} finalizers {:?}", it.name(), it.metadata.finalizers),
     }
 }
 
@@ -146,7 +152,7 @@ impl Sim {
             self.truth.nodes.all().filter(|node| node.is_control_plane() && slots.contains_key(node.uid())).count();
         self.require(members <= 1, || "1 Budget: two control-plane nodes at once".into());
         for (_, slot) in before.slots().filter(|(uid, slot)| slots.get(*uid).is_none_or(|now| now.turn != slot.turn)) {
-            self.require(!self.may_go_down(&slot.node_name, &slot.turn), || {
+            self.require(!self.may_go_down(&slot.node_name, &slot.turn) && !self.is_upgrading(&slot.turn), || {
                 format!("1 Budget: {} lost its slot under an order", slot.turn)
             });
             let has_failed = |request: &NodeReboot| {
@@ -181,6 +187,7 @@ impl Sim {
                 });
             }
             (Who::Operator(_), true, false) => {
+                self.judge_uncordon_after_upgrade(&before);
                 self.require(!self.judge.cordoned_by_person.contains(node.uid()), || {
                     format!("6 Tidy: a person's cordon on {name} was lifted")
                 });
@@ -231,7 +238,13 @@ impl Sim {
         let boot = self.hosts.iter().find(|host| host.name == request.spec.node_name).map_or(0, |host| host.boot);
         if let Some(turn) = request.turn() {
             self.require(!is_gone, || "6 Tidy: a request went before its turn was undone".into());
-            let new = || TurnRecord { request: request.uid().into(), boot, ..TurnRecord::default() };
+            let new = || TurnRecord {
+                request: request.uid().into(),
+                node_uid: request.status.as_ref().and_then(|it| it.node_uid.clone()).unwrap(),
+                verify: turn.upgrade.as_ref().and_then(|it| it.verify.clone()),
+                boot,
+                ..TurnRecord::default()
+            };
             self.judge.turns.entry(turn.id.clone()).or_insert_with(new);
         }
     }
@@ -249,11 +262,9 @@ impl Sim {
         match step {
             Step::Evict(pods) => self.judge.evictable.extend(pods.iter().map(|(pod, _)| pod.uid().into())),
             Step::EndSurge(pod) => _ = self.judge.evictable.insert(pod.uid().into()),
-            Step::Order { order, .. } => {
-                let is_held = since(&self.judge.held) || self.judge.paused.is_some_and(|time| time < began);
-                self.require(!is_held, || format!("4 Drained: {name} was ordered under a hold or a pause"));
-                let earliest = self.judge.ordered.entry(order.turn.clone()).or_insert(began);
-                *earliest = began.min(*earliest);
+            Step::Order { order, .. } => self.judge_order(name, &order.turn, began),
+            Step::StartJob(job) if job.name().ends_with("-run") => {
+                self.judge_order(name, marks::label(&job.metadata, marks::TURN).unwrap(), began)
             }
             Step::Report { request, status, .. } => {
                 let ends = |turn: Option<&keelson_api::node_reboot::Turn>| {
@@ -268,13 +279,34 @@ impl Sim {
                 let is_back = |it: &keelson_api::workload::Workload| {
                     ready(&self.truth, &it.name) >= it.ready.min(self.workloads.wanted[&*it.name])
                 };
-                let is_proved = has_booted && !is_unready && turn.displaced.iter().all(is_back);
+                let is_proved = self.has_been_upgraded(turn, has_booted).unwrap_or(has_booted) && !is_unready && turn.displaced.iter().all(is_back);
                 self.require(is_proved, || {
                     format!("5 Proved: {} succeeded without a new boot, a Ready node and its workloads", turn.id)
                 });
             }
             _ => {}
         }
+    }
+
+    /// A turn whose upgrade has run does not step back.
+    fn judge_order(&mut self, name: &str, turn: &str, began: u64) {
+        let is_held = self.judge.held.get(name).into_iter().chain(&self.judge.paused).any(|time| *time < began);
+        self.require(!is_held || self.judge.turns[turn].has_upgraded, || {
+            format!("4 Drained: {name} was ordered under a hold or a pause")
+        });
+        let earliest = self.judge.ordered.entry(turn.into()).or_insert(began);
+        *earliest = began.min(*earliest);
+    }
+
+    pub fn judge_drained_with_slot(&mut self, name: &str, turn: &str) {
+        let is_cordoned = self.truth.node(name).is_some_and(|node| node.spec.unschedulable);
+        let is_empty = self.truth.pods_on(name).is_empty() && self.truth.attachments.by_index(name).is_empty();
+        let was_reopened = self.judge.uncordoned.get(name).is_some_and(|time| *time >= self.judge.ordered[turn]);
+        self.require(was_reopened || (is_cordoned && is_empty), || {
+            format!("4 Drained: {name} obeyed {turn} uncordoned or with pods")
+        });
+        let has_slot = self.judge.ledger_was_deleted || self.truth.ledger().slot_of(turn).is_some();
+        self.require(has_slot, || format!("1 Budget: {name} obeyed {turn} without a slot"));
     }
 
     /// The host has just gone down on this order.
@@ -290,18 +322,11 @@ impl Sim {
         if is_abandoned {
             return;
         }
-        let is_cordoned = self.truth.node(&name).is_some_and(|node| node.spec.unschedulable);
-        let is_empty = self.truth.pods_on(&name).is_empty() && self.truth.attachments.by_index(&name).is_empty();
-        let was_reopened =
-            self.judge.uncordoned.get(&name).is_some_and(|time| *time >= self.judge.ordered[&order.turn]);
-        self.require(was_reopened || (is_cordoned && is_empty), || {
-            format!("4 Drained: {name} rebooted uncordoned or with pods")
-        });
+        self.judge_drained_with_slot(&name, &order.turn);
         let is_counted = |order: &&Order| !self.judge.turns[&order.turn].is_abandoned;
         let down = self.hosts.iter().filter_map(|host| host.obeys.as_ref()).filter(is_counted).count();
-        let has_slot = self.truth.ledger().slot_of(&order.turn).is_some();
-        let is_within = self.judge.ledger_was_deleted || (has_slot && down <= self.judge.limit);
-        self.require(is_within, || format!("1 Budget: {name} rebooted without a slot, or as one too many"));
+        let is_within = self.judge.ledger_was_deleted || down <= self.judge.limit;
+        self.require(is_within, || format!("1 Budget: {name} rebooted as one too many"));
     }
 
     /// What is not finished, or not tidy.
@@ -309,7 +334,7 @@ impl Sim {
         let is_marked = |meta: &kube::api::ObjectMeta| {
             let keys = meta.labels.iter().chain(&meta.annotations).flatten().map(|(key, _)| &**key);
             keys.into_iter()
-                .any(|key| !["app", marks::TEMPLATE_HASH, marks::CONTROL_PLANE_ROLES[0], "a/done"].contains(&key))
+                .any(|key| !["app", "kernel", marks::TEMPLATE_HASH, marks::CONTROL_PLANE_ROLES[0], "a/done"].contains(&key))
         };
         let is_guarded = |meta: &kube::api::ObjectMeta| meta.finalizers.iter().flatten().next().is_some();
         let truth = &self.truth;
@@ -334,6 +359,6 @@ impl Sim {
             .chain(truth.ledger().0.filter(|it| !it.spec.slots.is_empty()).map(Object::Ledger));
         let needy =
             || self.hosts.iter().find(|host| host.needs_reboot).map(|host| format!("{} needs a reboot", host.name));
-        left.next().as_ref().map(describe).or_else(needy).map(|what| format!("6 Tidy: {what}"))
+        left.next().as_ref().map(describe).or_else(needy).or_else(|| self.upgrade_left()).map(|what| format!("6 Tidy: {what}"))
     }
 }

@@ -130,7 +130,7 @@ impl Operator {
             return;
         }
         match (object, object.node()) {
-            (Object::Pod(_), _) => self.wake_workers(sim, |_| true),
+            (Object::Pod(_) | Object::Job(_) | Object::JobPod(_), _) => self.wake_workers(sim, |_| true),
             (_, Some(node)) => {
                 self.idle_nodes.wake(node);
                 self.wake_workers(sim, |name| name == node);
@@ -155,7 +155,7 @@ impl Operator {
     }
 
     fn pass(&mut self, sim: &mut Sim) {
-        let mut fleet = self.idle_nodes.fleet(&self.caches, self.caches.policies(), self.caches.ledger());
+        let mut fleet = self.idle_nodes.fleet(&self.caches, self.caches.policies(), self.caches.upgrades(), self.caches.ledger());
         let busy: BTreeSet<String> = fleet.busy_nodes().into_keys().map(Into::into).collect();
         actions::forget_old(&mut self.pdb_usages, &fleet, &busy, &self.was_busy);
         (self.was_busy, fleet.pdb_usages, fleet.surged) =
@@ -195,7 +195,7 @@ impl Operator {
             });
         }
         housekeeping.into_iter().for_each(|task| self.start_chore(sim, task));
-        if let Some(change) = pass.next_change() {
+        if let Some(change) = pass.next_change_of(&queue) {
             self.pass_in(sim, change.duration_since(pass.now).as_millis() as u64 + 1);
         }
     }
@@ -219,7 +219,7 @@ impl Operator {
         if live.is_some_and(|node| task.is_refuted_by(&node)) {
             return self.finish(sim, key, false);
         }
-        let write = tasks::write_of(&task, sim.clock(self.skew));
+        let write = tasks::write_of(&task, "operator", sim.clock(self.skew));
         let is_cached = write.verb != Verb::Delete;
         self.send(sim, write, move |operator, sim, result| operator.finish(sim, key, is_cached && result.is_ok()));
     }

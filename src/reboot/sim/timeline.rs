@@ -13,6 +13,7 @@ use super::{
     faults::Faults,
     host::Host,
     invariants::{self, Invariants},
+    jobs::Jobs,
     operator::Operator,
     workloads::Workloads,
 };
@@ -54,6 +55,7 @@ pub struct Sim {
     pub operators: Vec<Option<Operator>>,
     pub hosts: Vec<Host>,
     pub workloads: Workloads,
+    pub jobs: Jobs,
     pub judge: Invariants,
 }
 
@@ -76,6 +78,7 @@ impl Sim {
             operators,
             hosts,
             workloads,
+            jobs: Jobs::default(),
             judge,
         }
     }
@@ -85,6 +88,7 @@ impl Sim {
         self.edit_policy();
         let members = if self.rng.u8(..4) == 0 { 3 } else { 0 };
         (0..self.rng.usize(3..=5)).for_each(|number| self.add_host(number < members));
+        _ = self.rng.bool().then(|| self.edit_upgrade());
         self.start_operator();
         self.inject_faults();
         self.at(FAULTS_LAST, |sim| {
@@ -161,6 +165,7 @@ impl Sim {
         match &object {
             Object::Agent(agent) => self.notify_agent(agent, is_gone),
             Object::Node(_) | Object::Pod(_) => self.run_controllers_soon(),
+            Object::Job(job) => self.run_job_controller(job, is_gone),
             _ => {}
         }
         if matches!(who, Who::Operator(_))

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use keelson_api::{NodeReboot, values::Stamp};
+use keelson_api::{NodeReboot, node_reboot::{Stage, Turn}, values::Stamp};
 use serde_json::json;
 
 use super::{
@@ -24,6 +24,7 @@ use crate::{
         turn::{
             self, Clock, NodeObjects, NodeView, Step, patches,
             recheck::{self, MissingRead},
+ traces,
         },
     },
 };
@@ -43,6 +44,10 @@ fn interpret(result: Result<(), u16>) -> EvictionResult {
         let status = serde_json::from_value(json!({"code": code, "message": "UID", "details": details})).unwrap();
         ApiError::new("create", &ResourceRef::default(), ErrorKind::Refused(status))
     }))
+}
+
+fn is_waiting_for_job(turn: &Turn) -> bool {
+    turn.stage == Stage::Starting && turn.jobs.iter().any(|job| !job.has_succeeded)
 }
 
 impl Operator {
@@ -75,7 +80,9 @@ impl Operator {
 
     fn step(&mut self, sim: &mut Sim, name: String) {
         let caches = &self.caches;
-        let objects = NodeObjects {
+        let mut objects = NodeObjects {
+            verify_results: caches.verify_results(&name),
+            jobs: Default::default(),
             node: caches.node(&name),
             agent: caches.agent(&name),
             ledger: caches.ledger(),
@@ -83,6 +90,7 @@ impl Operator {
             surged: caches.surged().filter(|pod| pod.spec.node_name == name).collect(),
             name: name.clone(),
         };
+        objects.jobs = caches.jobs_of(&objects.turns_with_jobs());
         let step = self.decide(sim, objects.clone(), false);
         if step.needs_live_view() { self.confirm(sim, objects) } else { self.act(sim, name, step, sim.now) }
     }
@@ -90,21 +98,25 @@ impl Operator {
     /// In the order of `live_read::confirm`.
     fn confirm(&mut self, sim: &mut Sim, known: NodeObjects) {
         let (name, began, lag) = (known.name.clone(), sim.now, sim.lag(sim.faults.slow_calls));
-        let agent = sim.truth.agent(&name);
+        let (jobs, agent) = (sim.truth.jobs_of(&known.turns_with_jobs()), sim.truth.agent(&name));
         sim.in_operator(self.id, lag, move |operator, sim| {
             let (node, ledger, lag) = (sim.truth.node(&name), sim.truth.ledger(), sim.lag(sim.faults.slow_calls));
+            let verify_results = sim.truth.verify_results(&name);
             let surged = sim.truth.surged().filter(|pod| pod.spec.node_name == name).collect();
             sim.in_operator(operator.id, lag, move |operator, sim| {
                 let all = sim.truth.requests(&name);
                 let is_known = |it: &&Arc<NodeReboot>| known.open_requests().any(|old| old.name() == it.name());
                 let requests = all.iter().filter(is_known).cloned().collect();
                 let mut objects =
-                    NodeObjects { name: name.clone(), node, agent, ledger, requests, surged: known.surged.clone() };
+                    NodeObjects { name: name.clone(), node, agent, ledger, requests, surged: known.surged.clone(), jobs, verify_results };
                 if recheck::missing_read(&objects, false).is_some() {
                     objects.surged = surged;
                 }
                 if recheck::missing_read(&objects, true) == Some(MissingRead::AllRequests) {
                     objects.requests = all;
+                    let of_strays = sim.truth.jobs_of(&Vec::from_iter(traces::strays(&objects)));
+                    objects.jobs.jobs.extend(of_strays.jobs);
+                    objects.jobs.pods.extend(of_strays.pods);
                 }
                 if !objects.has_same_turns_as(&known) {
                     return operator.confirm(sim, objects);
@@ -122,13 +134,14 @@ impl Operator {
         let clock = Clock { now: sim.clock(self.skew), stage_seen: served.millis, served };
         let mut view =
             NodeView::new(objects, seen.policies(), &self.fleet_context.nodes, &[], "keelson", &worker.attempts, clock);
+        view.upgrades = if is_live { seen.upgrades() } else { self.fleet_context.upgrades.clone() };
         if let Some(request) = view.objects.current().filter(|it| it.turn().is_none_or(|turn| turn.ending.is_none())) {
             let mut workloads = sim.workloads.workloads(&view.objects.name, seen, &sim.truth);
             if is_live || view.needs_live_pods() {
                 (workloads.pods, workloads.are_pods_live) = (sim.truth.pods_on(&view.objects.name), true);
             }
             if let Some(turn) = request.turn().filter(|it| it.is_draining()) {
-                if worker.owners.0 != turn.id || turn.hook.is_some() {
+                if worker.owners.0 != turn.id || turn.hook.is_some() || is_waiting_for_job(turn) {
                     worker.owners = (turn.id.clone(), sim.workloads.owners(&sim.truth));
                 }
                 workloads.owners = worker.owners.1.clone();

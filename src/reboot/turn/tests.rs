@@ -1,5 +1,7 @@
 //! Tables for [`next`]: each row changes one thing about a turn at some stage, and names the step that follows.
 
+mod upgrade;
+
 use std::sync::Arc;
 
 use keelson_api::{marks, values::Stamp};
@@ -10,10 +12,12 @@ use crate::{
     disruption::eviction::Attempts,
     reboot::{
         fixtures,
-        model::{ledger::Ledger, node_marks, policy::Policies},
+        model::{job::TurnJobs, ledger::Ledger, node_marks, policy::Policies, verify::Verifier},
     },
     testing::NOW,
 };
+
+const VERIFY: &str = "self.status.nodeInfo.kernelVersion == '2'";
 
 /// A turn of node `a` that has entered `stage` just now, with nothing in its way.
 fn at(stage: &str) -> Value {
@@ -80,12 +84,18 @@ fn decide(world: &Value) -> Step {
         ledger: Ledger(Some(read(&json!({"metadata": {}, "spec": {"slots": world["slots"]}})))),
         requests: read::<Option<_>>(&world["request"]).into_iter().collect(),
         surged: Vec::new(),
+        jobs: TurnJobs {
+            jobs: read::<Option<_>>(&world["job"]).into_iter().collect(),
+            pods: read::<Option<_>>(&world["jobPod"]).into_iter().collect(),
+        },
+        verify_results: Some(Verifier::default().for_sources([VERIFY].into_iter()).evaluate(&node).into()),
     };
     let served = Stamp { lease: "l".into(), millis: world["seconds"].as_i64().unwrap() * 1000 };
     let policies = Policies::parse(vec![fixtures::policy("p", world["policy"].clone())], &[]);
     let (nodes, attempts) = (["a", "b"].map(|name| Arc::new(fixtures::node(name))), Attempts::default());
     let clock = Clock { now: NOW, served, stage_seen: 0 };
     let mut view = NodeView::new(objects, policies, &nodes, &[], "keelson", &attempts, clock);
+    view.upgrades = fixtures::upgrades(json!({"verify": VERIFY, "suspend": world["isSuspended"] == true}));
     view.workloads = Ok(NodeWorkloads { pods: read(&world["pods"]), are_pods_live: true, ..NodeWorkloads::default() });
     next(&view)
 }
@@ -106,8 +116,12 @@ fn describe(step: &Step) -> String {
 
 /// Each change is a merge patch of [`at`].
 fn assert_steps(stage: &str, rows: &[(Value, &str)]) {
+    assert_steps_from(&at(stage), rows);
+}
+
+fn assert_steps_from(start: &Value, rows: &[(Value, &str)]) {
     let wrong = rows.iter().filter_map(|(change, expected)| {
-        let mut world = at(stage);
+        let mut world = start.clone();
         json_patch::merge(&mut world, change);
         let step = describe(&decide(&world));
         (step != *expected).then(|| format!("{change}: {step}, and not {expected}\n"))

@@ -12,6 +12,7 @@ mod reboots;
 mod scale;
 mod surge;
 mod surge_load;
+mod upgrades;
 
 use std::process::ExitCode;
 
@@ -86,6 +87,10 @@ async fn main() -> ExitCode {
     if wanted("surge") {
         surge::handover(binary, &mut scores).await;
         surge::beside_many_pods(binary, &mut scores).await;
+    }
+    if wanted("upgrade") {
+        upgrades::overhead(binary, &mut scores).await;
+        upgrades::done_on_many_nodes(binary, &mut scores).await;
     }
     if wanted("scale") {
         scale::sizes(binary, &mut scores).await;

@@ -1,16 +1,13 @@
 //! apt installs a newer kernel on each node under traffic, and Keelson rolls them. On one node apt goes on for long.
 
-use std::time::{Duration, Instant};
-
 use keelson_testbed::{
     api::{REQUESTS, name, text},
     process::Process,
     real_nodes::{RealCluster, RealNode, traffic::APPS},
     wait::until,
 };
-use serde_json::Value;
 
-use crate::TRAFFIC;
+use crate::{TRAFFIC, turns::Turns};
 
 /// Builds a package that is configured after the kernel, and whose postinst reads a pipe until the test writes to it.
 const WAITING_PACKAGE: &str = r#"set -e
@@ -57,7 +54,7 @@ pub async fn apt_installs_a_kernel_and_the_nodes_roll(cluster: &RealCluster) {
 }
 
 async fn roll(cluster: &RealCluster, quick: &RealNode, slow: &RealNode) {
-    let mut turns = Turns { cluster, began: Instant::now(), shown: Vec::new() };
+    let mut turns = Turns::new(cluster);
     let install =
         |node: &RealNode| cluster.processes().spawn(&format!("apt-{}", node.name), &mut node.command(INSTALL)).unwrap();
     let (boot, quick_apt, slow_apt) = (cluster.ready_boot(slow).await, install(quick), install(slow));
@@ -88,39 +85,6 @@ async fn roll(cluster: &RealCluster, quick: &RealNode, slow: &RealNode) {
 
 async fn succeeds(apt: &Process) {
     assert!(apt.exited().await.success(), "apt failed:\n{}", apt.log());
-}
-
-/// Prints the turns as they change.
-struct Turns<'a> {
-    cluster: &'a RealCluster,
-    began: Instant,
-    shown: Vec<String>,
-}
-
-impl Turns<'_> {
-    fn say(&self, line: &str) {
-        println!("{:>4} s  {line}", self.began.elapsed().as_secs());
-    }
-
-    /// Null for a node with no NodeReboot.
-    async fn statuses<const N: usize>(&mut self, nodes: [&RealNode; N]) -> [Value; N] {
-        // Asking more often would take the processor from the nodes.
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        let requests = self.cluster.api.list(REQUESTS).await;
-        nodes.map(|node| {
-            let Some(request) = requests.iter().find(|it| it["spec"]["nodeName"] == node.name) else {
-                return Value::Null;
-            };
-            let [phase, reason, message] = ["phase", "reason", "message"].map(|field| text(&request["status"][field]));
-            let state = format!("{} {phase} {reason}", node.name);
-            if !phase.is_empty() && !self.shown.contains(&state) {
-                self.say(&format!("{state}: {message}"));
-                self.shown.push(state);
-            }
-            assert_ne!(phase, "Failed", "{message}");
-            request["status"].clone()
-        })
-    }
 }
 
 /// Every node has cgroup v2, and AppArmor enforces the runtime's profile on the apps' pods.

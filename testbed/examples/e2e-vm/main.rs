@@ -1,35 +1,51 @@
 //! `make e2e-vm`: Keelson, installed as the README says, on virtual machines with kernels of their own.
 
 mod kernel;
+mod turns;
+mod upgrade;
 
-use std::{path::Path, time::Instant};
+use std::{path::Path, process::Command, time::Instant};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use keelson_testbed::real_nodes::{RealCluster, traffic::Traffic, vm};
 
 /// With room for software emulation on a busy machine.
 const TRAFFIC: Traffic =
     Traffic { per_second: 1, request_timeout: 10, probe_period: 5, probe_timeout: 10, pre_stop: 5 };
 
+const SCENARIOS: [&str; 2] = ["kernel", "upgrade"];
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    ensure!(
-        !arguments.is_empty() && arguments[1..].iter().all(|scenario| scenario == "kernel"),
-        "usage: e2e-vm KEELSON [kernel]"
-    );
+    let (binary, scenario) = match &arguments[..] {
+        [binary, scenario] if SCENARIOS.contains(&scenario.as_str()) => (binary, scenario),
+        // Each needs nodes with the older kernel, and so a network namespace of its own.
+        [binary] => {
+            for scenario in SCENARIOS {
+                ensure!(Command::new(std::env::current_exe()?).args([binary, scenario]).status()?.success());
+            }
+            return Ok(());
+        }
+        _ => bail!("usage: e2e-vm KEELSON [{}]", SCENARIOS.join("|")),
+    };
     let files = vm::prepare()?;
 
     println!("Starting two nodes.");
     let began = Instant::now();
-    let cluster = RealCluster::start_vms(Path::new(&arguments[0]), &files, 2).await?;
+    let cluster = RealCluster::start_vms(Path::new(binary), &files, 2).await?;
     TRAFFIC.deploy(&cluster).await;
     // It says "kvm" with that accelerator, and "qemu" under emulation.
     let accelerator = if cluster.nodes[0].run("systemd-detect-virt").trim() == "kvm" { "KVM" } else { "emulation" };
     println!("Keelson and the apps run after {:.0} s, under {accelerator}.", began.elapsed().as_secs_f64());
 
-    println!("\n== kernel");
-    kernel::apt_installs_a_kernel_and_the_nodes_roll(&cluster).await;
-    println!("\nAll passed.");
+    println!("\n== {scenario}");
+    if scenario == "kernel" {
+        kernel::apt_installs_a_kernel_and_the_nodes_roll(&cluster).await;
+    } else {
+        upgrade::apt_installs_a_kernel_canary_first(&cluster).await;
+        upgrade::a_package_that_breaks_the_canary_goes_no_further(&cluster).await;
+    }
+    println!("\nIt passed.");
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod foreign_drain;
+mod kubelet;
 mod reference;
 mod scenarios;
 
@@ -51,6 +52,9 @@ async fn main() -> anyhow::Result<()> {
     }
     if wanted("foreign-drain") {
         foreign_drain::compare(&RealCluster::start_empty(binary, 3, true).await?).await;
+    }
+    if wanted("kubelet") {
+        kubelet::nodes_go_to_the_next_version(&RealCluster::start(binary, 3, true).await?).await;
     }
     if wanted("one-node") {
         scenarios::a_one_node_cluster_reboots_and_recovers(&RealCluster::start(binary, 1, false).await?).await;

@@ -115,6 +115,7 @@ impl Snapshot<'_> {
                 let failures = self.requests.iter().filter(|request| request["status"]["phase"] == "Failed");
                 failures.count() >= scenario.policy.max_failures
             }
+            "WaitingForCanary" => self.requests.iter().any(|request| request["status"]["phase"] == "Failed"),
             "TooManyUnavailable" => down.next().is_some(),
             "ControlPlaneQuorum" => {
                 let (role, members) = (scenario.role(node), scenario.nodes.iter().filter(|it| it.role.is_member()));
@@ -156,5 +157,6 @@ fn marks(node: &Value, waits: bool) -> Value {
     let is_mark =
         |key: &&str| !(key.starts_with("node.kubernetes.io/") || waits && *key == "keelson.dev/reboot-pending");
     let taints: Vec<_> = taints.filter(is_mark).collect();
-    json!({"cordoned": is_cordoned(node), "labels": node["metadata"]["labels"], "annotations": annotations, "taints": taints})
+    let conditions = items(&node["status"]["conditions"]).iter().filter(|it| it["type"] != "Ready").count();
+    json!({"conditions": conditions, "cordoned": is_cordoned(node), "labels": node["metadata"]["labels"], "annotations": annotations, "taints": taints})
 }

@@ -67,6 +67,15 @@ pub struct Write {
     pub succeeded: bool,
 }
 
+pub struct Run {
+    pub node: String,
+    /// The revision at which its pod was made.
+    pub start: Moment,
+    /// Just before its pod ended.
+    pub end: Option<Moment>,
+    pub has_succeeded: bool,
+}
+
 /// A time in which a replica of the surge controller was not ready.
 pub struct Outage {
     pub from: f64,
@@ -88,6 +97,8 @@ pub struct History {
     objects: BTreeMap<(&'static str, String), Versions>,
     /// When hosts were told to reboot, by node.
     pub orders: Vec<(Moment, String)>,
+    /// The run Jobs of the upgrade.
+    pub runs: Vec<Run>,
     /// When `keelson release` was run, by node.
     pub releases: Vec<(Moment, String)>,
     /// What the generator did, in words.
@@ -107,7 +118,7 @@ pub fn seconds(timestamp: &Value) -> Option<f64> {
     Some(text(timestamp).parse::<jiff::Timestamp>().ok()?.as_duration().as_secs_f64())
 }
 
-fn revision(object: &Value) -> u64 {
+pub fn revision(object: &Value) -> u64 {
     text(&object["metadata"]["resourceVersion"]).parse().unwrap()
 }
 

@@ -27,16 +27,21 @@ async fn reboot(world: &World, machine: &Machine, node: &Node, recorder: &Record
         while machine.reboot_snapshots().len() < order {
             sleep(Duration::from_millis(10)).await;
         }
-        machine.power_off();
-        let at = recorder.moment().await;
-        recorder.amend(|history| history.orders.push((at, node.name.clone())));
-        mark_pods_unready(world, node).await;
-        sleep(Duration::from_millis(node.boot_time)).await;
-        machine.boot(node.ready == Return::After(0)).await;
-        if let Return::After(delay @ 1..) = node.ready {
-            sleep(Duration::from_millis(delay)).await;
-            machine.set_ready(true).await;
-        }
+        go_down_and_up(world, machine, node, recorder, async {}).await;
+    }
+}
+
+/// `on_boot` is what its kubelet reports once it is back.
+pub async fn go_down_and_up(world: &World, machine: &Machine, node: &Node, recorder: &Recorder, on_boot: impl Future<Output = ()>) {
+    machine.power_off();
+    let at = recorder.moment().await;
+    recorder.amend(|history| history.orders.push((at, node.name.clone())));
+    mark_pods_unready(world, node).await;
+    sleep(Duration::from_millis(node.boot_time)).await;
+    futures::join!(on_boot, machine.boot(node.ready == Return::After(0)));
+    if let Return::After(delay @ 1..) = node.ready {
+        sleep(Duration::from_millis(delay)).await;
+        machine.set_ready(true).await;
     }
 }
 

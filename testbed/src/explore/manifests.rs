@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::scenario::{Budget, Kind, Node, Placement, Policy, Role, Strategy, Workload};
+use super::scenario::{Budget, Kind, Node, Placement, Role, Scenario, Strategy, Workload};
 use crate::workloads::{merged, pod_template, preferring, service};
 
 pub const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -125,7 +125,7 @@ pub fn local_service(workload: &Workload, namespace: &str) -> Option<Value> {
     workload.local_service.then(|| merged(service(&workload.name), extra))
 }
 
-pub fn policy(policy: &Policy) -> Value {
+pub fn policy(Scenario { policy, upgrade, .. }: &Scenario) -> Value {
     let seconds = |count: u64| format!("{count}s");
     let hook = json!({"stage": "AfterReboot", "annotation": HOOK, "timeout": "5s"});
     json!({
@@ -133,6 +133,7 @@ pub fn policy(policy: &Policy) -> Value {
         "maxFailures": policy.max_failures,
         "maxUnavailable": if policy.tolerates_unavailable { "100%" } else { "10%" },
         "allowControlPlaneOutage": policy.allow_outage,
+        "canary": upgrade.as_ref().filter(|it| it.has_canary).map(|_| json!({"nodes": 1})),
         "hooks": Vec::from_iter(policy.hook.then_some(hook)),
         "drain": {
             "mode": if policy.skip_drain { "Skip" } else { "Auto" },

@@ -56,15 +56,15 @@ pub fn check(scenario: &Scenario, history: &History, turns: &[Turn]) -> Vec<Find
 }
 
 /// The workload concerned, and what is wrong.
-type Violation = (String, String);
+pub type Violation = (String, String);
 
-fn undrained(scenario: &Scenario, history: &History, turns: &[Turn], node: &str, order: u64) -> Option<Violation> {
+pub fn undrained(scenario: &Scenario, history: &History, turns: &[Turn], node: &str, order: u64) -> Option<Violation> {
     let versions = history.node(node);
     if !scenario.drains() {
         return None;
     }
     if !is_cordoned(versions.at(order)) {
-        return Some((String::new(), format!("{node} rebooted with no cordon")));
+        return Some((String::new(), format!("{node} was rebooted or upgraded with no cordon")));
     }
     let cordon = versions.onsets(is_cordoned).map(|it| it.at.revision).filter(|it| *it <= order).last()?;
     let had_room = turns::latest(turns, node, order).is_some_and(|turn| turn.had_room(history, turns, order, |_| true));
@@ -75,7 +75,7 @@ fn undrained(scenario: &Scenario, history: &History, turns: &[Turn], node: &str,
     };
     let earlier = history.all("pods").filter(|pod| pod.at(cordon)["spec"]["nodeName"] == node);
     let pod = earlier.map(|pod| pod.at(order)).find(|pod| !pod.is_null() && !is_excused(pod))?;
-    Some((app(pod).into(), format!("{node} rebooted with {}, which was there before the cordon", name(pod))))
+    Some((app(pod).into(), format!("{node} was rebooted or upgraded with {}, which was there before the cordon", name(pod))))
 }
 
 /// When the cordon went after the reboot, unless a person had released the node.
@@ -109,6 +109,10 @@ fn failed_check(scenario: &Scenario, history: &History, turn: &Turn, to: u64) ->
     let Some(boot) = turn.boot.filter(|boot| *boot <= to) else { return of_node("it had no new boot id") };
     if !node.during(boot, to).any(is_ready) {
         return of_node("it was not Ready");
+    }
+    let is_upgraded = |node: &Value| node["status"]["nodeInfo"]["kernelVersion"] == "1";
+    if scenario.upgrade.as_ref().is_some_and(|it| it.has_verify) && !node.during(boot, to).any(is_upgraded) {
+        return of_node("verify was not true");
     }
     if scenario.policy.hook && !node.during(boot, to).any(|node| node["metadata"]["annotations"][HOOK] == "true") {
         return of_node("its AfterReboot hook had not answered");

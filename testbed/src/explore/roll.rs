@@ -16,6 +16,7 @@ use super::{
     hosts, manifests,
     scenario::{Disturbance, Kind, Return, Scenario},
     surge_replicas::Replicas,
+    upgrades,
 };
 use crate::{
     World,
@@ -56,7 +57,7 @@ pub async fn run(binary: &Path, scenario: &Scenario) -> (History, Vec<Finding>) 
     let restart_replicas = futures::future::join_all(replicas.iter().map(Replicas::restart));
     let finding = tokio::select! {
         finding = ending => finding,
-        _ = futures::future::join3(futures::future::join_all(hosts), roll.restart_operators(), restart_replicas) => unreachable!(),
+        _ = futures::future::join4(futures::future::join_all(hosts), upgrades::run_jobs(world, scenario, &recorder), roll.restart_operators(), restart_replicas) => unreachable!(),
     };
     drop(roll);
     if let Some(replicas) = replicas {
@@ -87,7 +88,7 @@ impl Roll<'_> {
                 api.patch(&format!("{}/status", path_of(&api.apply(service).await)), status).await;
             }
         }
-        world.policy("all", manifests::policy(&scenario.policy)).await;
+        world.policy("all", manifests::policy(scenario)).await;
         let fails_over = scenario.disturbances.iter().any(|(_, it)| matches!(it, Disturbance::FailOver { .. }));
         self.operators.replace((0..=usize::from(fails_over)).map(|_| self.spawn_operator()).collect());
 
@@ -166,7 +167,10 @@ impl Roll<'_> {
         reach(0).await;
         self.recorder.amend(|history| history.began = now());
         let hosts = self.world.machines.iter().zip(&self.scenario.nodes);
-        hosts.filter(|(_, node)| node.needs_reboot).for_each(|(machine, _)| machine.need_reboot());
+        match &self.scenario.upgrade {
+            Some(upgrade) => upgrades::start(self.world, upgrade).await,
+            None => hosts.filter(|(_, node)| node.needs_reboot).for_each(|(machine, _)| machine.need_reboot()),
+        }
         let disturb = async {
             for (at, disturbance) in during {
                 reach(*at).await;

@@ -1,8 +1,10 @@
-//! What a seed draws: nodes, workloads, a policy, disturbances and foreign drains.
+//! What a seed draws: nodes, workloads, a policy, disturbances, foreign drains and an upgrade.
 //!
 //! Times are in milliseconds unless they say otherwise.
 
 use fastrand::Rng;
+
+use super::upgrades::{self, Upgrade};
 
 pub struct Scenario {
     pub seed: u64,
@@ -12,6 +14,8 @@ pub struct Scenario {
     /// In order. Those before 0 come before any node needs its reboot.
     pub disturbances: Vec<(i64, Disturbance)>,
     pub foreign: Option<Foreign>,
+    /// With this, the nodes that need a reboot need this instead.
+    pub upgrade: Option<Upgrade>,
 }
 
 /// Drains by others than Keelson, and the surge controller that reviews their evictions.
@@ -188,7 +192,8 @@ impl Scenario {
         disturbances.sort_by_key(|(at, _)| *at);
         // From a stream of its own, so that it changes no other draw.
         let foreign = foreign(&mut Rng::with_seed(seed ^ (106 << 32)), &mut nodes);
-        Self { seed, nodes, workloads, policy, disturbances, foreign }
+        let upgrade = upgrades::draw(&mut Rng::with_seed(seed ^ (7 << 40)), &nodes);
+        Self { seed, nodes, workloads, policy, disturbances, foreign, upgrade }
     }
 
     pub fn drains(&self) -> bool {
@@ -204,11 +209,11 @@ impl Scenario {
     }
 }
 
-fn chance(rng: &mut Rng, percent: u8) -> bool {
+pub fn chance(rng: &mut Rng, percent: u8) -> bool {
     rng.u8(..100) < percent
 }
 
-fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 

@@ -20,8 +20,9 @@ pub fn describe(scenario: &Scenario, history: &History, finding: &Finding) -> St
     let mut lines = vec![format!("seed {} broke {:?}: {}", scenario.seed, finding.promise, finding.what)];
     lines.extend(scenario.nodes.iter().map(|node| drawn_node(node, scenario.policy.hook)));
     lines.extend(scenario.workloads.iter().map(drawn_workload));
-    lines.push(format!("policy: {}", manifests::policy(&scenario.policy).to_string().replace('"', "")));
+    lines.push(format!("policy: {}", manifests::policy(scenario).to_string().replace('"', "")));
     lines.extend(scenario.foreign.iter().map(|foreign| format!("{foreign:?}").replace('"', "")));
+    lines.extend(scenario.upgrade.iter().map(|upgrade| format!("{upgrade:?}").replace('"', "")));
 
     let mut happenings = Vec::new();
     happenings.extend(history.all("nodes").flat_map(|versions| changes(versions, node).into_iter().skip(1)));
@@ -37,6 +38,7 @@ pub fn describe(scenario: &Scenario, history: &History, finding: &Finding) -> St
         happenings.push((version.at, format!("{evictor:?} evicts {}", name(pod.first()))));
     }
     happenings.extend(history.orders.iter().map(|(at, node)| (*at, format!("{node} is told to reboot"))));
+    happenings.extend(history.runs.iter().map(|run| (run.start, format!("{} runs its upgrade", run.node))));
     happenings.retain(|(at, _)| at.revision <= finding.revision);
     happenings.sort_by_key(|(at, _)| at.revision);
     happenings.drain(..happenings.len().saturating_sub(TIMELINE_LINES));

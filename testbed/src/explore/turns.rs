@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::history::{History, Moment, SLACK, is_cordoned, is_open};
+use super::{history::{History, Moment, SLACK, is_cordoned, is_open}, scenario::Scenario};
 use crate::api::{name, text};
 
 pub struct Turn {
@@ -10,8 +10,10 @@ pub struct Turn {
     /// The earliest revision that Keelson may have read when it decided on this turn.
     pub decided: u64,
     pub start: Moment,
+    /// The reboot, or without one the start of its upgrade.
     pub order: Option<Moment>,
-    /// The first revision with a new boot id.
+    pub has_rebooted: bool,
+    /// The first revision with a new boot id, or the end of an upgrade that needs none.
     pub boot: Option<u64>,
     /// Never reached if it is still under way.
     pub end: Moment,
@@ -21,10 +23,10 @@ pub struct Turn {
 }
 
 pub fn is_under_way(request: &Value) -> bool {
-    matches!(text(&request["status"]["phase"]), "Draining" | "Rebooting" | "Recovering")
+    matches!(text(&request["status"]["phase"]), "Draining" | "Upgrading" | "Rebooting" | "Recovering")
 }
 
-pub fn of(history: &History) -> Vec<Turn> {
+pub fn of(scenario: &Scenario, history: &History) -> Vec<Turn> {
     let mut turns = Vec::new();
     for request in history.all("nodereboots") {
         let node = text(&request.first()["spec"]["nodeName"]);
@@ -41,12 +43,17 @@ pub fn of(history: &History) -> Vec<Turn> {
             let (versions, boot_id) = (history.node(node), |node: &Value| node["status"]["nodeInfo"]["bootID"].clone());
             let old_boot = boot_id(versions.at(start.revision));
             let boots = versions.onsets(|node| boot_id(node) != old_boot).map(|version| version.at);
+            let reboot = history.orders.iter().find(|(at, host)| host == node && is_within(at)).map(|(at, _)| *at);
+            let run = history.runs.iter().find(|run| run.node == node && is_within(&run.start));
+            let needs_no_boot = reboot.is_none() && scenario.upgrade.as_ref().is_some_and(|it| it.reboot == "Never");
+            let upgraded = run.filter(|run| run.has_succeeded && needs_no_boot).and_then(|run| run.end);
             turns.push(Turn {
                 node: node.into(),
                 decided: history.revision_by(start.time - SLACK).clamp(request.0[0].at.revision, start.revision),
                 start,
-                order: history.orders.iter().find(|(at, host)| host == node && is_within(at)).map(|(at, _)| *at),
-                boot: boots.into_iter().find(is_within).map(|at| at.revision),
+                order: reboot.or(run.map(|run| run.start)),
+                has_rebooted: reboot.is_some(),
+                boot: boots.into_iter().find(is_within).or(upgraded).map(|at| at.revision),
                 end,
                 outcome: last.map_or("", |version| text(&version.object["status"]["phase"])).into(),
                 reason: last.map_or("", |version| text(&version.object["status"]["reason"])).into(),

@@ -87,6 +87,7 @@ async fn every_query_has_a_result_and_every_metric_is_documented() {
         .await;
     world.api.apply(merged(config_map("a", ""), json!({"metadata": {"namespace": world.namespace}}))).await;
     world.deploy("web", 1, json!({})).await;
+    world.upgrade("done", json!({"verify": "true"})).await;
     world.balance("web", json!({}), json!({})).await;
     let ports = [reboots.port, bundles.port, admission.port, cloud.port, surge.port, agent];
     let prometheus = Prometheus::scraping(&world, &ports).await;

@@ -98,6 +98,59 @@ async fn a_firing_alert_blocks_unless_the_query_leaves_it_out() {
     world.reaches("node-2", "Succeeded").await;
 }
 
+#[tokio::test]
+#[ignore = "needs Prometheus, from the PATH or conda-forge"]
+async fn a_gate_signs_in_with_a_password_and_a_certificate() {
+    /// bcrypt of "secret".
+    const HASH: &str = "$2b$04$NvDi2WU8rA6XL8AVhCQkXuD6SIrkuHXhhUpCynXCifAPhf1eLpAsW";
+    let world = world(1).await;
+    let key = |name: &str| world.plane().kubeconfig().with_file_name(name);
+    let tls = json!({
+        "cert_file": key("server.crt"), "key_file": key("server.key"),
+        "client_ca_file": key("ca.crt"), "client_auth_type": "RequireAndVerifyClientCert",
+    });
+    let web = json!({"tls_server_config": tls, "basic_auth_users": {"keelson": HASH}});
+    let prometheus = Prometheus::start_with(&world, &[], web).await;
+    let query = json!({"url": prometheus.url.replace("http", "https"), "blockIf": "ALERTS", "authSecret": "prom"});
+    world.policy("all", json!({"gates": [{"name": "alerts", "prometheus": query}]})).await;
+    let operator = world.start_operator().await;
+    world.node(1).need_reboot();
+    closed(&world, "authSecret keelson-system/prom cannot be used: it does not exist").await;
+
+    let sign_in = async |password: &str| {
+        let pem = |name| std::fs::read_to_string(key(name)).unwrap();
+        let data = json!({
+            "username": "keelson", "password": password,
+            "ca.crt": pem("ca.crt"), "tls.crt": pem("server.crt"), "tls.key": pem("server.key"),
+        });
+        let metadata = json!({"name": "prom", "namespace": "keelson-system"});
+        world.api.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})).await;
+    };
+    sign_in("mistaken").await;
+    closed(&world, "401").await;
+    sign_in("secret\n").await;
+    world.reaches("node-1", "Succeeded").await;
+    assert!(!operator.process.log().contains("mistaken"));
+}
+
+#[tokio::test]
+async fn a_closed_gate_is_named_for_every_node_and_a_person_may_pass_it() {
+    let gate = |name: &str| json!({"name": name, "prometheus": {"url": "http://127.0.0.1:1", "blockIf": "ALERTS"}});
+    let (world, _operator) = world_with_policy(3, json!({"gates": [gate("ceph"), gate("alerts")]})).await;
+    for machine in &world.machines {
+        machine.need_reboot();
+    }
+    for machine in &world.machines {
+        says(&world, &machine.name, "gate ceph").await;
+    }
+    let misspelt = world.keelson(&["reboot", "node-3", "--ignore=gate/cpeh"]).await;
+    assert_says(&misspelt.stderr, &["\"cpeh\"", "ceph"]);
+    keelson(&world, &["reboot", "node-3", "--ignore=gate/ceph"]).await;
+    says(&world, "node-3", "gate alerts").await;
+    keelson(&world, &["reboot", "node-3", "--ignore=gate/alerts", "--wait"]).await;
+    assert_eq!([1, 2, 3].map(|number| world.node(number).orders()), [0, 0, 1]);
+}
+
 const ANSWER: &str = "example.com/done";
 
 async fn answer(world: &World) {

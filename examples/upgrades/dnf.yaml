@@ -1,0 +1,44 @@
+# Installs the pending updates of Fedora or RHEL once a week. This example has not been run.
+# It always reboots, since `needs-restarting -r` reports an error and the need for a reboot with the same exit code.
+apiVersion: v1
+kind: PodTemplate
+metadata: {name: dnf-download, namespace: keelson-jobs}
+template:
+  spec:
+    hostPID: true
+    containers:
+    - name: dnf
+      image: busybox:1.37
+      securityContext: {privileged: true}
+      env:
+      - {name: PATH, value: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+      command: [nsenter, -t, "1", -m, -u, -i, -n, -p, --, /bin/sh, -euc]
+      args:
+      - |
+        dnf upgrade --assumeyes --refresh --downloadonly
+---
+apiVersion: v1
+kind: PodTemplate
+metadata: {name: dnf-upgrade, namespace: keelson-jobs}
+template:
+  spec:
+    hostPID: true
+    containers:
+    - name: dnf
+      image: busybox:1.37
+      securityContext: {privileged: true}
+      env:
+      - {name: PATH, value: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+      command: [nsenter, -t, "1", -m, -u, -i, -n, -p, --, /bin/sh, -euc]
+      args:
+      - |
+        dnf upgrade --assumeyes
+---
+apiVersion: keelson.dev/v1alpha1
+kind: NodeUpgrade
+metadata: {name: dnf}
+spec:
+  prepare: {podTemplate: dnf-download}
+  run: {podTemplate: dnf-upgrade, timeout: 30m}
+  reboot: Always
+  every: 168h
