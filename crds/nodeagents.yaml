@@ -95,6 +95,26 @@ spec:
               turn:
                 description: The turn under way. Only that turn can place an order.
                 type: string
+              upgrades:
+                description: The node's last run of each NodeUpgrade that has no verify.
+                items:
+                  description: A node's last run of one NodeUpgrade.
+                  properties:
+                    revision:
+                      description: Its revision at that time.
+                      type: string
+                    startedAt:
+                      description: When the turn began.
+                      format: date-time
+                      type: string
+                    uid:
+                      description: The NodeUpgrade's UID.
+                      type: string
+                  required:
+                  - startedAt
+                  - uid
+                  type: object
+                type: array
             type: object
           status:
             description: What the agent reports. It is written on change only.

@@ -35,17 +35,23 @@ spec:
       name: Message
       priority: 1
       type: string
+    - jsonPath: .status.upgrade.name
+      name: Upgrade
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "One node's turn: a request to drain or reboot it, and the record of what happened. Delete it to cancel."
+        description: "One node's turn: a request to drain, upgrade or reboot it, and the record of what happened. Delete it to cancel."
         properties:
           spec:
             description: What is asked of which node.
             properties:
               action:
                 default: Reboot
-                description: Reboot, or Drain to empty the node and hold it until `keelson release`.
+                description: >-
+                  Reboot, which includes any NodeUpgrade that is due, or Drain to empty the node
+                  and hold it until `keelson release`.
                 enum:
                 - Reboot
                 - Drain
@@ -53,6 +59,9 @@ spec:
                 x-kubernetes-validations:
                 - message: cannot be changed; make a new NodeReboot
                   rule: self == oldSelf
+              freeSlot:
+                description: "For a Drain: once the node is drained, it counts against maxUnavailable alone."
+                type: boolean
               ignore:
                 description: "The parts of the policy's calendar to pass over: window, freeze."
                 items:
@@ -61,6 +70,26 @@ spec:
                   - freeze
                   - Window
                   - Freeze
+                  type: string
+                maxItems: 8
+                type: array
+              ignoreGates:
+                description: The names of the policy's gates to pass over.
+                items:
+                  maxLength: 63
+                  minLength: 1
+                  type: string
+                maxItems: 32
+                type: array
+              ignoreWaits:
+                description: The policy's other waits to pass over.
+                items:
+                  description: A wait before a turn that a person's request may pass.
+                  enum:
+                  - after
+                  - canary
+                  - notice
+                  - do-not-disrupt
                   type: string
                 maxItems: 8
                 type: array
@@ -77,12 +106,52 @@ spec:
                 description: Why, in your words. It appears in the Events.
                 maxLength: 512
                 type: string
+              requestedBy:
+                description: The user who asked. An admission policy refuses any name but the writer's own.
+                maxLength: 1024
+                type: string
             required:
             - nodeName
             type: object
           status:
             description: How far the turn has come, and what it waits for.
             properties:
+              after:
+                description: What it ran when its checks ended.
+                properties:
+                  containerRuntimeVersion:
+                    description: The container runtime's name and version.
+                    type: string
+                  kernelVersion:
+                    description: The kernel's release.
+                    type: string
+                  kubeletVersion:
+                    description: The kubelet's version.
+                    type: string
+                  osImage:
+                    description: The operating system's name and version.
+                    type: string
+                type: object
+              announcedAt:
+                description: When the node's workloads were told of the turn.
+                format: date-time
+                type: string
+              before:
+                description: What the node ran when the latest attempt began.
+                properties:
+                  containerRuntimeVersion:
+                    description: The container runtime's name and version.
+                    type: string
+                  kernelVersion:
+                    description: The kernel's release.
+                    type: string
+                  kubeletVersion:
+                    description: The kubelet's version.
+                    type: string
+                  osImage:
+                    description: The operating system's name and version.
+                    type: string
+                type: object
               blockedPods:
                 description: Pods that cannot leave the node; the first 20.
                 items:
@@ -126,6 +195,79 @@ spec:
                   - uid
                   type: object
                 type: array
+              conditions:
+                description: >-
+                  Ready (it has succeeded, or holds the node drained), Reconciling and Stalled
+                  (it has failed).
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              deferredSince:
+                description: When a pod that is marked do-not-disrupt first put the turn off.
+                format: date-time
+                type: string
+              failedJob:
+                description: The Job that failed in the latest attempt. `keelson why` shows its log.
+                properties:
+                  exitCode:
+                    description: That container's exit code.
+                    format: int32
+                    type: integer
+                  name:
+                    description: Its name, in the namespace keelson-jobs.
+                    type: string
+                  reason:
+                    description: >-
+                      Its container's reason, or else its pod's or its own, such as Error, OOMKilled
+                      or DeadlineExceeded.
+                    type: string
+                required:
+                - name
+                - reason
+                type: object
               finishedAt:
                 description: When the turn succeeded or failed.
                 format: date-time
@@ -138,17 +280,43 @@ spec:
                 type: string
               phase:
                 description: >-
-                  Pending, Draining, Rebooting, Recovering, then Succeeded or Failed. A Drain
-                  waits in Drained.
+                  Pending, Draining, Upgrading, Rebooting, Recovering, then Succeeded or Failed.
+                  A Drain waits in Drained.
                 enum:
                 - Pending
                 - Draining
                 - Drained
+                - Upgrading
                 - Rebooting
                 - Recovering
                 - Succeeded
                 - Failed
                 type: string
+              phases:
+                description: When each phase began; the last 16.
+                items:
+                  properties:
+                    at:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    phase:
+                      description: The phase that began.
+                      enum:
+                      - Pending
+                      - Draining
+                      - Drained
+                      - Upgrading
+                      - Rebooting
+                      - Recovering
+                      - Succeeded
+                      - Failed
+                      type: string
+                  required:
+                  - at
+                  - phase
+                  type: object
+                type: array
               policy:
                 description: The policy that governed the latest attempt.
                 type: string
@@ -197,7 +365,7 @@ spec:
                 description: "The attempt under way: all that another operator needs to carry it on."
                 properties:
                   bootID:
-                    description: The boot that the order ends.
+                    description: The boot that the order ends, or in which an upgrade's Job is about to start.
                     type: string
                   closedSince:
                     description: When the node was told to leave its load balancers.
@@ -367,6 +535,45 @@ spec:
                   id:
                     description: Names this attempt in the ledger, on the NodeAgent and on the Node.
                     type: string
+                  jobs:
+                    description: The Jobs that the attempt has made, or is about to.
+                    items:
+                      properties:
+                        hasSucceeded:
+                          description: It has succeeded.
+                          type: boolean
+                        name:
+                          description: Its name.
+                          type: string
+                        podTemplate:
+                          description: The PodTemplate that it is made from.
+                          type: string
+                        since:
+                          description: When that time began.
+                          properties:
+                            lease:
+                              description: The UID of the Lease that keeps the clock.
+                              type: string
+                            millis:
+                              description: Milliseconds on it.
+                              format: int64
+                              type: integer
+                          required:
+                          - lease
+                          - millis
+                          type: object
+                        timeoutSeconds:
+                          description: How long it may take.
+                          format: uint64
+                          minimum: 0
+                          type: integer
+                        uid:
+                          description: >-
+                            Its UID, which is stored before it starts. A Job that is gone by then may have
+                            run.
+                          type: string
+                      type: object
+                    type: array
                   needSurvived:
                     description: One of them still asked after the reboot.
                     type: boolean
@@ -444,6 +651,50 @@ spec:
                     items:
                       type: string
                     type: array
+                  upgrade:
+                    description: The NodeUpgrade, as it was when the attempt began.
+                    properties:
+                      hasRun:
+                        description: The run Job is over, and the turn goes on.
+                        type: boolean
+                      reboot:
+                        description: Whether the node reboots after the run Job.
+                        enum:
+                        - IfRequired
+                        - Always
+                        - Never
+                        type: string
+                      startedInBoot:
+                        description: >-
+                          The boot in which the run Job was started. With this, the turn does not step
+                          back.
+                        type: string
+                      verify:
+                        description: What must be true of the Node afterwards.
+                        type: string
+                    type: object
+                type: object
+              upgrade:
+                description: The NodeUpgrade of the latest attempt.
+                properties:
+                  digest:
+                    description: >-
+                      A digest of its UID, revision and verify. Each value is a roll with canaries of
+                      its own.
+                    type: string
+                  name:
+                    description: The NodeUpgrade's name.
+                    type: string
+                  revision:
+                    description: Its revision when the attempt began.
+                    type: string
+                  uid:
+                    description: Its UID.
+                    type: string
+                required:
+                - digest
+                - name
+                - uid
                 type: object
             type: object
         required:

@@ -45,6 +45,30 @@ spec:
             default: {}
             description: Which nodes may reboot, when, and how many at once.
             properties:
+              after:
+                description: >-
+                  No node reboots or is upgraded while one of these policies has work left or is
+                  halted, nor for a time after.
+                items:
+                  properties:
+                    for:
+                      default: 0s
+                      description: How long to wait after its last turn.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration such as 90s, 15m or 1h30m
+                        rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                    policy:
+                      description: The name of another RebootPolicy.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  required:
+                  - policy
+                  type: object
+                maxItems: 16
+                type: array
               allowControlPlaneOutage:
                 default: false
                 description: >-
@@ -101,6 +125,25 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+              canary:
+                description: "The first nodes of a roll go alone, and the others wait. Absent: no node is special."
+                properties:
+                  nodes:
+                    default: 1
+                    description: How many nodes go first, one at a time.
+                    format: int32
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  soak:
+                    default: 0s
+                    description: How long the others wait after the last of them has succeeded.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                type: object
               drain:
                 default:
                   loadBalancerDelay: 30s
@@ -174,6 +217,13 @@ spec:
                     description: >-
                       How long other controllers' load balancers get to drop the node, and to take it
                       back.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 15m or 1h30m
+                      rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                  maxDeferral:
+                    description: "How long pods with keelson.dev/do-not-disrupt or karpenter.sh/do-not-disrupt may put a turn off. Absent: not at all."
                     maxLength: 32
                     type: string
                     x-kubernetes-validations:
@@ -326,6 +376,13 @@ spec:
                     prometheus:
                       description: Open while a query has no result.
                       properties:
+                        authSecret:
+                          description: >-
+                            A Secret in the operator's namespace, with any of token, username, password,
+                            ca.crt, tls.crt, tls.key and tenant.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
                         blockIf:
                           description: PromQL. Any result closes the gate.
                           maxLength: 4096
@@ -438,7 +495,9 @@ spec:
                 minimum: 0
                 type: integer
               hooks:
-                description: Stages at which a turn waits for another controller's answer on the node.
+                description: >-
+                  Stages at which a turn waits for another controller's answer on the node, or
+                  for a Job.
                 items:
                   properties:
                     annotation:
@@ -452,6 +511,11 @@ spec:
                       maxLength: 63
                       minLength: 1
                       pattern: ^[ !#-\[\]-~]+$
+                      type: string
+                    podTemplate:
+                      description: "In place of an annotation: a PodTemplate in the namespace keelson-jobs, which must succeed as a Job on the node."
+                      maxLength: 253
+                      minLength: 1
                       type: string
                     stage:
                       description: The node is labelled keelson.dev/stage with this while the turn waits.
@@ -469,9 +533,11 @@ spec:
                       - message: must be a duration such as 90s, 15m or 1h30m
                         rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                   required:
-                  - annotation
                   - stage
                   type: object
+                  x-kubernetes-validations:
+                  - message: set one of annotation and podTemplate
+                    rule: has(self.annotation) != has(self.podTemplate)
                 maxItems: 32
                 type: array
               interfaces:
@@ -508,6 +574,13 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a number of nodes, or a whole percentage such as 10%
                   rule: "type(self) == int ? self >= 0 : self.matches('^([0-9]+|(100|[0-9]{1,2})%)$')"
+              maxUptime:
+                description: A node that has been up for this long needs a reboot.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 15m or 1h30m
+                  rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
               mode:
                 default: Reboot
                 description: Reboot, or Observe to report the need and touch no node.
@@ -558,6 +631,13 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              notice:
+                description: The workloads on a node get an Event at least this long before its turn.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 90s, 15m or 1h30m
+                  rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
               notifications:
                 description: >-
                   Webhooks to tell when a turn starts, finishes or fails, and when the policy
@@ -680,6 +760,56 @@ spec:
                     - message: must be a duration such as 90s, 15m or 1h30m
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                 type: object
+              silences:
+                description: What to silence in Alertmanager for as long as each turn lasts.
+                items:
+                  properties:
+                    authSecret:
+                      description: >-
+                        A Secret in the operator's namespace, with any of token, username, password,
+                        ca.crt, tls.crt, tls.key and tenant.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    matchers:
+                      description: An alert is silenced if all of these match it.
+                      items:
+                        properties:
+                          isEqual:
+                            default: true
+                            description: With false, the label must not match.
+                            type: boolean
+                          isRegex:
+                            default: false
+                            description: The value is a regular expression, which must match the whole label.
+                            type: boolean
+                          name:
+                            description: The name of an alert's label.
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                          value:
+                            description: Its value, in which $(NODE) stands for the node's name.
+                            maxLength: 512
+                            type: string
+                        required:
+                        - name
+                        - value
+                        type: object
+                      maxItems: 16
+                      minItems: 1
+                      type: array
+                    url:
+                      description: Where Alertmanager is, without /api/v2.
+                      maxLength: 512
+                      minLength: 1
+                      type: string
+                  required:
+                  - matchers
+                  - url
+                  type: object
+                maxItems: 8
+                type: array
               topologyKey:
                 description: A node label. Turns run in one of its values at a time, across policies.
                 maxLength: 317
@@ -741,6 +871,30 @@ spec:
           status:
             description: What the policy governs and what holds it.
             properties:
+              canaries:
+                description: The canaries of each roll that is under way.
+                items:
+                  properties:
+                    finishedAt:
+                      description: When the last of those turns ended.
+                      format: date-time
+                      type: string
+                    nodes:
+                      description: The canaries whose turns have succeeded.
+                      items:
+                        type: string
+                      type: array
+                    since:
+                      description: When the roll began.
+                      format: date-time
+                      type: string
+                    upgrade:
+                      description: "The status.upgrade.digest of the roll's NodeReboots. Empty: those that only reboot."
+                      type: string
+                  required:
+                  - since
+                  type: object
+                type: array
               conditions:
                 description: Ready, Stalled (the spec has a fault) and Halted.
                 items:
@@ -814,11 +968,17 @@ spec:
                 description: Of those, the ones whose turn it is.
                 format: int32
                 type: integer
+              lastTurnEndedAt:
+                description: >-
+                  When its latest reboot or upgrade ended. It is kept only while another policy
+                  comes after this one.
+                format: date-time
+                type: string
               message:
                 description: The state in words, with what a person can do.
                 type: string
               needReboot:
-                description: Of those, the ones whose agent reports a need.
+                description: Of those, the ones that need a reboot.
                 format: int32
                 type: integer
               nextWindow:
@@ -835,8 +995,8 @@ spec:
                 type: integer
               state:
                 description: >-
-                  Idle, Rolling, Waiting, Observing, or the reason that holds every node, such as
-                  Halted.
+                  Idle, Rolling, Waiting, Blocked, Observing, or the reason that holds every
+                  node, such as Halted.
                 type: string
             type: object
         title: RebootPolicy

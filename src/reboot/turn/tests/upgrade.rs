@@ -45,8 +45,8 @@ fn the_job_is_started_only_on_an_empty_node_that_still_needs_it() {
             (json!({}), "StartJob"),
             (json!({"pods": [pod("uid-web")]}), "Evict"),
             (json!({"node": held()}), "Held NodeHeld"),
-            (json!({"isSuspended": true}), "Cancelled Withdrawn"),
-            (json!({"node": node_info(json!({"kernelVersion": "2"}))}), "Cancelled Withdrawn"),
+            (json!({"isSuspended": true}), "Held Withdrawn"),
+            (json!({"node": node_info(json!({"kernelVersion": "2"}))}), "Held Withdrawn"),
             // It was started by a leader that died before it said so.
             (json!({"job": {"spec": {"suspend": false}}, "node": held()}), "Evicting WaitingForJob"),
         ],
