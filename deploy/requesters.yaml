@@ -33,6 +33,11 @@ spec:
     expression: >-
       variables.oldName == '' || variables.name == request.userInfo.username || variables.isAutomatic ||
       object.spec == oldObject.spec
+  - message: only a new request can have the label keelson.dev/automatic
+    reason: Forbidden
+    expression: >-
+      oldObject == null || variables.name == '' || 'keelson.dev/automatic' in oldObject.metadata.?labels.orValue({}) ||
+      !('keelson.dev/automatic' in object.metadata.?labels.orValue({}))
   - message: who asked for a turn that has ended cannot be changed
     reason: Forbidden
     expression: "!variables.isFinished || variables.name == variables.oldName"

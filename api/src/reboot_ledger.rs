@@ -35,6 +35,9 @@ pub struct Slot {
     /// The policy that gave it. Empty: the defaults.
     #[serde(rename = "policyUID")]
     pub policy_uid: String,
+    /// The status.upgrade.digest of the upgrade that it was given for. Empty: none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub upgrade: String,
     /// The turn's failure is on record, but its order may still be carried out.
     pub failed: bool,
 }

@@ -1,4 +1,4 @@
-# Installs the pending updates of Debian or Ubuntu once a week, and reboots the nodes that then need it.
+# Installs the pending updates of Debian or Ubuntu, and reboots the nodes that then need it.
 apiVersion: v1
 kind: PodTemplate
 metadata: {name: apt-download, namespace: keelson-jobs}
@@ -46,4 +46,5 @@ spec:
   prepare: {podTemplate: apt-download}
   run: {podTemplate: apt-upgrade, timeout: 30m}
   reboot: IfRequired
-  every: 168h
+  # Less than a week, so that a node is due again before its weekly window.
+  every: 144h

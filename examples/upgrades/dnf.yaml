@@ -1,4 +1,4 @@
-# Installs the pending updates of Fedora or RHEL once a week. This example has not been run.
+# Installs the pending updates of Fedora or RHEL. This example has not been run.
 # It always reboots, since `needs-restarting -r` reports an error and the need for a reboot with the same exit code.
 apiVersion: v1
 kind: PodTemplate
@@ -41,4 +41,5 @@ spec:
   prepare: {podTemplate: dnf-download}
   run: {podTemplate: dnf-upgrade, timeout: 30m}
   reboot: Always
-  every: 168h
+  # Less than a week, so that a node is due again before its weekly window.
+  every: 144h

@@ -106,6 +106,10 @@ pub async fn run(cluster_options: &ClusterOptions, drained: &[String], format: O
             false => error.into(),
         }
     })?;
+    let has_pod = |node: &String| namespaces.values().flat_map(|it| &it.pods).any(|pod| pod.spec.node_name == *node);
+    for node in drained.iter().filter(|node| nodes.is_empty() && !has_pod(node)) {
+        output::warn(&format!("no pod that could be read is on node {node}; check its name"));
+    }
     let timeout = parse_duration(surge::DEFAULT_TIMEOUT).unwrap_or_default();
     let planner = SurgePlanner {
         nodes: &nodes,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use keelson_api::{
     NodeReboot, marks,
     node_reboot::{Action, Ignore, NodeRebootSpec, Phase},
+    node_upgrade::RebootAfterUpgrade,
     roll::RollWait,
 };
 use serde_json::json;
@@ -179,7 +180,13 @@ async fn request(
         }
         let is_open =
             |request: &&NodeReboot| !request.phase().is_finished() && !request.is_cancelled() && !request.is_released();
-        let open = fleet.requests.iter().map(|request| &**request).filter(is_open);
+        let may_skip_reboot = |request: &NodeReboot| {
+            request
+                .turn()
+                .and_then(|turn| turn.upgrade.as_ref())
+                .is_some_and(|it| it.reboot != RebootAfterUpgrade::Always)
+        };
+        let open = fleet.requests.iter().map(|request| &**request).filter(is_open).filter(|it| !may_skip_reboot(it));
         let request = match { open }.find(|request| request.spec.node_name == name && request.spec.action == action) {
             Some(request) => adopt(&cluster, request, &spec, &options).await?,
             None => create(&cluster, NodeRebootSpec { node_name: name.into(), ..spec.clone() }).await?,

@@ -28,6 +28,8 @@ pub struct DeploymentPods {
     pub allows_extra_pod: bool,
     /// A Rollout's Services or mesh choose among its pods by their hash.
     pub is_routed_by_hash: bool,
+    /// Its template has a `nodeName`.
+    pub is_pinned: bool,
     pub min_ready: Duration,
     pub pods: Vec<Arc<Pod>>,
     /// Why the API server refuses its new pods.
@@ -92,6 +94,7 @@ impl DeploymentPods {
             wanted,
             allows_extra_pod: is_rolling && wanted > 0 && !has_no_surge,
             is_routed_by_hash,
+            is_pinned: deployment["spec"]["template"]["spec"]["nodeName"].is_string(),
             min_ready: Duration::from_secs(spec.min_ready_seconds),
             pods,
             create_failure: Vec::<DeploymentCondition>::deserialize(&deployment["status"]["conditions"])

@@ -26,6 +26,8 @@ pub enum Veto {
     PdbWantsMore(String),
     #[error("its minReadySeconds is not below the surge's timeout of {}", show_duration(*.0))]
     MinReadyTooLong(Duration),
+    #[error("its replacement could land on the same node")]
+    ReturnsToNode,
     #[error("its volume {0} is ReadWriteOnce")]
     ExclusiveVolume(String),
     #[error("Service {0} selects its {1}")]
@@ -47,6 +49,7 @@ impl Veto {
             Self::SeveralPdbs => "keep one budget",
             Self::PdbWantsMore(_) => "lower its minAvailable, or run more replicas",
             Self::MinReadyTooLong(_) => "lower it, or raise --timeout of `keelson operator surge`",
+            Self::ReturnsToNode => "give it no nodeName, and do not let it tolerate node.kubernetes.io/unschedulable",
             Self::ExclusiveVolume(_) => "use a ReadWriteMany volume, if two of its pods may write at once",
         }
     }

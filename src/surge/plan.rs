@@ -160,8 +160,12 @@ impl SurgePlanner<'_> {
             !self.is_drained_with(name, &pod.spec.node_name)
                 && pod.spec.placement.admits(&node.metadata, node.spec.taints.as_deref().unwrap_or_default())
         };
-        (!self.nodes.is_empty() && !self.nodes.iter().any(could_take_it))
-            .then(|| ("no other node admits its pod".into(), "add such a node, unless an autoscaler will"))
+        (!self.nodes.is_empty() && !self.nodes.iter().any(could_take_it)).then(|| {
+            (
+                "no other node admits its pod, for which the drain would wait until the timeout".into(),
+                "add such a node, unless an autoscaler will",
+            )
+        })
     }
 
     pub fn at_risk(&self, objects: &NamespaceObjects) -> Vec<WorkloadAtRisk> {

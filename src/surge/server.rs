@@ -42,7 +42,7 @@ struct EvictionHandler {
     examinations: mpsc::UnboundedSender<Examination>,
     /// When the API server last served a whole examination.
     last_examined: Mutex<Option<Instant>>,
-    /// By namespace and name: refusals to surge that came after their caller was told to ask again.
+    /// By namespace and name: answers that hold nothing, and came after their caller was told to ask again.
     late_answers: Mutex<HashMap<(String, String), (Instant, EvictionAnswer)>>,
 }
 
@@ -102,7 +102,9 @@ impl EvictionHandler {
         let handler = self.clone();
         tokio::spawn(async move {
             let answer = timeout_at(began + handler.replica.timeout, examined).await;
-            if let Ok(Ok(answer @ (EvictionAnswer::Skipped(_) | EvictionAnswer::Failed(_)))) = answer {
+            if let Ok(Ok(answer)) = answer
+                && !matches!(answer, EvictionAnswer::Held(_))
+            {
                 let mut late_answers = lock(&handler.late_answers);
                 late_answers.retain(|_, (at, _)| at.elapsed() < LATE_ANSWER_KEPT_FOR);
                 late_answers.insert(key, (Instant::now(), answer));

@@ -92,6 +92,10 @@ impl<F: Fn(&str, &str) -> bool> SurgeView<'_, F> {
         }
         let age = self.timeout - left;
         match self.pods.replacement(pod, &detachment, self.now) {
+            // A sibling that is stopping still counts against the quota.
+            Replacement::OverQuota(_) if !left.is_zero() && self.pods.pods.iter().any(|it| it.is_terminating()) => {
+                SurgeStep::Wait(left.min(QUOTA_IS_FINAL_AFTER))
+            }
             Replacement::OverQuota(why) if age >= QUOTA_IS_FINAL_AFTER || left.is_zero() => {
                 SurgeStep::Abort(format!("a quota refuses its replacement: {why}"))
             }

@@ -29,9 +29,15 @@ pub struct Surroundings {
 pub fn veto(pod: &Pod, pods: &DeploymentPods, surroundings: &Surroundings, timeout: Duration) -> Option<Veto> {
     (has_opted_out(&surroundings.namespace).then_some(Veto::NamespaceOptedOut))
         .or_else(|| pods.veto(pod, &surroundings.pdbs))
+        .or_else(|| returns_to_node(pod, pods).then_some(Veto::ReturnsToNode))
         .or_else(|| surroundings.constraints.veto(pod, pods.kind))
         .or_else(|| pdb_veto(pod, pods, &surroundings.pdbs))
         .or_else(|| (pods.min_ready >= timeout).then_some(Veto::MinReadyTooLong(timeout)))
+}
+
+/// A drainer that has listed the node's pods would not see a replacement that lands there.
+fn returns_to_node(pod: &Pod, pods: &DeploymentPods) -> bool {
+    pods.is_pinned || pod.spec.placement.tolerates_cordon()
 }
 
 fn pdb_veto(pod: &Pod, pods: &DeploymentPods, pdbs: &[Arc<Pdb>]) -> Option<Veto> {
@@ -80,6 +86,18 @@ mod tests {
         ] {
             let pods = DeploymentPods { kind, ..fixtures::deployment(1, &[]) };
             assert_eq!(veto(&pod, &pods, &Surroundings { pdbs, ..Surroundings::default() }, TIMEOUT), expected);
+        }
+    }
+
+    #[test]
+    fn a_pod_whose_replacement_could_land_on_its_node_is_not_surged() {
+        for (spec, template) in
+            [(json!({"tolerations": [{"operator": "Exists"}]}), json!({})), (json!({}), json!({"nodeName": "n1"}))]
+        {
+            let pod = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
+            let deployment = json!({"kind": "Deployment", "spec": {"template": {"spec": template}}});
+            let pods = DeploymentPods::of(Some(&deployment), Vec::new());
+            assert_eq!(veto(&pod, &pods, &Surroundings::default(), TIMEOUT), Some(Veto::ReturnsToNode));
         }
     }
 

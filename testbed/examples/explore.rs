@@ -99,7 +99,10 @@ fn main() -> ExitCode {
     }
     let Tally { seeds, turns, reboots, upgrades, foreign_drains, held, broken } = tally.into_inner().unwrap();
     let all: usize = turns.values().sum();
-    println!("\n{seeds} seeds, {all} turns, {reboots} reboots and {upgrades} upgrades in {} s", began.elapsed().as_secs());
+    println!(
+        "\n{seeds} seeds, {all} turns, {reboots} reboots and {upgrades} upgrades in {} s",
+        began.elapsed().as_secs()
+    );
     println!(
         "The turns ended as {}",
         Vec::from_iter(turns.iter().map(|(reason, count)| format!("{reason} ({count})"))).join(", ")

@@ -7,8 +7,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     api::{
-        AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, NODES, POLICIES, PROVIDERS, REQUESTS, RULES, STEPS,
-        SURGE_REGISTRATION, JOBS, TEMPLATES, UPGRADES, WEBHOOKS, items, name, path_of, text,
+        AGENTS, ATTACHMENTS, Api, JOBS, LEASES, LEDGERS, NODES, POLICIES, PROVIDERS, REQUESTS, RULES, STEPS,
+        SURGE_REGISTRATION, TEMPLATES, UPGRADES, WEBHOOKS, items, name, path_of, text,
     },
     control_plane::ControlPlane,
     wait::until,

@@ -24,7 +24,8 @@ pub fn template_of(pod: &Value) -> &str {
 impl World {
     pub async fn job_template(&self, name: &str) {
         let metadata = json!({"name": name, "namespace": "keelson-jobs"});
-        let template = json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": metadata, "template": pod_template(name)});
+        let template =
+            json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": metadata, "template": pod_template(name)});
         self.api.apply(template).await;
     }
 
@@ -55,7 +56,9 @@ impl World {
     pub fn job_pods(&self) -> impl Stream<Item = Value> + Unpin + use<> {
         let mut seen = std::collections::BTreeSet::new();
         let pods = self.api.watch_where("v1", "pods", "metadata.namespace=keelson-jobs");
-        pods.filter_map(move |(pod, gone)| std::future::ready((!gone && seen.insert(name(&pod).to_owned())).then_some(pod)))
+        pods.filter_map(move |(pod, gone)| {
+            std::future::ready((!gone && seen.insert(name(&pod).to_owned())).then_some(pod))
+        })
     }
 
     pub async fn end_job_pod(&self, pod: &Value, exit_code: i32) {

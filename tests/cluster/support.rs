@@ -3,8 +3,8 @@
 pub use keelson_testbed::{
     World,
     api::{
-        AGENTS, ATTACHMENTS, Api, LEASES, LEDGERS, POLICIES, PROVIDERS, REQUESTS, STEPS, JOBS, UPGRADES, WEBHOOKS, items, name,
-        path_of, text,
+        AGENTS, ATTACHMENTS, Api, JOBS, LEASES, LEDGERS, POLICIES, PROVIDERS, REQUESTS, STEPS, UPGRADES, WEBHOOKS,
+        items, name, path_of, text,
     },
     azure::{self, Azure, Effect, Reply, children},
     process::Signal,

@@ -53,7 +53,7 @@ const PLATFORMS: &[Platform] = &[
         name: GKE,
         signs: &[Sign::Version("-gke."), Sign::NodeLabel("cloud.google.com/gke-nodepool")],
         notes: &[
-            "A private cluster's API server reaches pods only on ports 443 and 10250: for admission, set `admission.port=10250` or add the component `gke`.",
+            "A private cluster's API server reaches pods only on ports 443 and 10250: for admission and surge, set `admission.port` and `surge.port` to 10250, or add the component `gke`.",
             "Container-Optimized OS never asks for a reboot, so its nodes reboot only when you ask.",
             "Autopilot refuses the agent, so nothing can be rebooted there.",
         ],

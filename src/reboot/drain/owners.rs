@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::{
     disruption::{
         placement::Placement,
-        surge::surged_by,
+        surge::{Detachment, surged_by},
         workload::{OwnerLookup, WorkloadSnapshot, is_built_in, is_daemon_set},
     },
     readiness::{self, State, rules::Rules, workloads::replicas},
@@ -55,8 +55,10 @@ impl WorkloadState {
                     .map(|verdict| format!("is {:?}: {}", verdict.state, verdict.message)),
             });
         let min_ready = Duration::from_secs(state.min_ready_seconds().unwrap_or(0).into());
-        // A pod that another turn has detached is about to go.
-        let lasting = || state.pods.iter().filter(|pod| pod.is_active() && surged_by(pod).is_none());
+        // A pod that another turn or the surge controller has detached is about to go.
+        let lasting = || {
+            state.pods.iter().filter(|pod| pod.is_active() && surged_by(pod).is_none() && Detachment::of(pod).is_none())
+        };
         let waits = || lasting().filter_map(|pod| pod.available_in(min_ready, now));
         Self {
             wanted: object.and_then(|it| ["replicas", "instances"].iter().find_map(|field| it["spec"][field].as_i64())),

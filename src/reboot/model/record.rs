@@ -28,7 +28,14 @@ pub fn complete(request: &NodeReboot, status: &mut NodeRebootStatus, now: Timest
     let (is_ready, is_stalled) =
         (matches!(status.phase, Phase::Succeeded | Phase::Drained), status.phase == Phase::Failed);
     let reason = if status.reason.is_empty() { "Pending" } else { &status.reason };
-    let make = |kind, holds| conditions.make(kind, holds, reason, if holds { &status.message } else { "" });
+    let make = |kind, holds| {
+        conditions.make(
+            kind,
+            holds,
+            reason,
+            if holds || (is_stalled && kind == "Ready") { &status.message } else { "" },
+        )
+    };
     status.conditions =
         vec![make("Ready", is_ready), make("Reconciling", !is_ready && !is_stalled), make("Stalled", is_stalled)];
 }

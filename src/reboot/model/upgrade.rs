@@ -33,6 +33,8 @@ pub struct Upgrade {
     /// Each names its field. While there are any, it starts nothing.
     pub errors: Vec<String>,
     selector: Selector,
+    /// Those of newer upgrades that verify the same versions. On a node of both, each would undo the other.
+    superseded_on: Vec<Selector>,
     every: Option<Duration>,
     /// The PodTemplate and the timeout.
     pub prepare: Option<(String, Duration)>,
@@ -68,6 +70,7 @@ impl Upgrade {
                 digest: digest(&identity, 12),
             },
             selector: errors.selector("nodeSelector", spec.node_selector.as_ref()),
+            superseded_on: Vec::new(),
             every: spec.every.as_ref().and_then(|every| errors.check("every: ", every.parse_positive())),
             prepare,
             run,
@@ -84,9 +87,18 @@ impl Upgrade {
         &self.reference.name
     }
 
+    fn verified_versions(&self) -> Vec<&'static str> {
+        let is_named = |field: &&str| self.spec().verify.as_ref().is_some_and(|verify| verify.contains(field));
+        ["kernelVersion", "osImage", "kubeletVersion", "containerRuntimeVersion"].into_iter().filter(is_named).collect()
+    }
+
     /// Neither stalled nor suspended.
     pub fn is_active(&self) -> bool {
-        self.errors.is_empty() && !self.spec().suspend && !self.source.is_terminating()
+        // Only a pass over all its nodes can tell that `verify` fails on one of them.
+        let is_stalled = self.source.status.as_ref().is_some_and(|status| {
+            status.state == "Stalled" && status.observed_generation == self.source.metadata.generation
+        });
+        self.errors.is_empty() && !is_stalled && !self.spec().suspend && !self.source.is_terminating()
     }
 
     /// `None` if it does not select the node.
@@ -97,7 +109,8 @@ impl Upgrade {
         results: Option<&'a VerifyResults>,
         now: Timestamp,
     ) -> Option<UpgradeNeed<'a>> {
-        if !node.can_have_agent() || !selects(&self.selector, &node.metadata) {
+        let is_selected = |selector| selects(selector, &node.metadata);
+        if !node.can_have_agent() || !is_selected(&self.selector) || self.superseded_on.iter().any(is_selected) {
             return None;
         }
         if let Some(verify) = &self.spec().verify {
@@ -130,7 +143,14 @@ impl Upgrades {
         sources.sort_by(|a, b| {
             (&a.metadata.creation_timestamp, a.name()).cmp(&(&b.metadata.creation_timestamp, b.name()))
         });
-        Self { declared: sources.into_iter().map(|it| Upgrade::parse(it, &templates, verifier)).collect(), templates }
+        let mut declared = Vec::from_iter(sources.into_iter().map(|it| Upgrade::parse(it, &templates, verifier)));
+        for index in 0..declared.len() {
+            let versions = declared[index].verified_versions();
+            let newer =
+                declared[index + 1..].iter().filter(|it| !versions.is_empty() && it.verified_versions() == versions);
+            declared[index].superseded_on = newer.map(|it| it.selector.clone()).collect();
+        }
+        Self { declared: declared.into(), templates }
     }
 
     pub fn with_uid(&self, uid: &str) -> Option<&Upgrade> {
@@ -164,6 +184,23 @@ mod tests {
         assert_eq!(need(json!({"every": "5h"}), "uid-u", "", 4), Some(UpgradeNeed::Done(Some(in_an_hour))));
         assert_eq!(need(json!({"verify": "true"}), "uid-u", "", 0), Some(UpgradeNeed::Unknown));
         assert_eq!(need(json!({"nodeSelector": {"matchLabels": {"a": "b"}}}), "uid-u", "", 0), None);
+    }
+
+    #[test]
+    fn a_newer_upgrade_of_the_same_version_takes_its_nodes_from_the_older() {
+        let applies = |field: &str, selector| {
+            let source = |name: &str, verify: String, selector| {
+                let spec = json!({"run": {"podTemplate": "install"}, "verify": verify, "nodeSelector": selector});
+                serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap()
+            };
+            let older = source("a", "self.status.nodeInfo.kubeletVersion == '1'".into(), json!({}));
+            let newer = source("b", format!("self.status.nodeInfo.{field} == '2'"), selector);
+            let upgrades = Upgrades::parse(vec![newer, older], JobTemplates::Unread, &Verifier::default());
+            [0, 1].map(|index| upgrades.declared[index].need(&node("a"), None, None, NOW).is_some())
+        };
+        assert_eq!(applies("kubeletVersion", json!({})), [false, true]);
+        assert_eq!(applies("kubeletVersion", json!({"matchLabels": {"a": "b"}})), [true, false]);
+        assert_eq!(applies("kernelVersion", json!({})), [true, true]);
     }
 
     #[test]

@@ -60,6 +60,7 @@ impl Actions {
                 node_name: node_state.node.name().into(),
                 request_uid: request.uid().into(),
                 policy_uid: node_state.policy_match.policy.uid().into(),
+                upgrade: super::canary::roll_of(request, node_state).into(),
                 failed: false,
             };
             Some((node_state.node.uid().into(), slot))

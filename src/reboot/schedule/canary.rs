@@ -43,7 +43,15 @@ pub fn rolls(pass: &Pass, policy: &Policy) -> Vec<CanaryStatus> {
         match (request.phase(), &request.status) {
             (Phase::Succeeded, Some(status)) => succeeded.push((roll_of(request, &node_state), request, status)),
             (Phase::Failed, _) => {}
-            _ => drop(open.insert(roll_of(request, &node_state))),
+            _ => {
+                let upgrade = roll_of(request, &node_state);
+                open.insert(upgrade);
+                // A canary that is due again begins the next roll, although some node is left from the last.
+                let is_due_again = |roll: &CanaryStatus| {
+                    roll.upgrade == upgrade && request.is_automatic() && roll.nodes.contains(&request.spec.node_name)
+                };
+                rolls.retain(|roll| !is_due_again(roll));
+            }
         }
         // Between two of a node's turns, its next request has not been made yet.
         open.extend(node_state.due_upgrades().map(|upgrade| upgrade.reference.digest.as_str()));

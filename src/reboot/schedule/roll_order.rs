@@ -202,6 +202,8 @@ mod tests {
         assert_eq!(states_with(begun(), Some(("Succeeded", 3601))), ["Starts"; 2]);
         assert_eq!(states_with(begun(), Some(("Failed", 3601))), ["Starts", "Queued"]);
         assert_eq!(states_with(begun(), Some(("Succeeded", 9001))), ["Starts", "Queued"]);
+        let done = || json!([{"since": ago(9000), "nodes": ["a"], "finishedAt": ago(8000)}]);
+        assert_eq!(states_with(done(), None), ["Starts"; 3]);
         let of_an_upgrade = json!([{"upgrade": "u", "since": ago(9000), "nodes": ["a"], "finishedAt": ago(8000)}]);
         assert_eq!(states_with(of_an_upgrade, None), ["Starts", "Queued", "Queued"]);
     }

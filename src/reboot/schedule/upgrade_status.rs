@@ -118,7 +118,9 @@ fn status(
         Some(UpgradeFailure { node_name, message, .. }) => {
             (UpgradeState::Failed, format!("it failed on {node_name}: {message}"))
         }
-        None if nodes == 0 => (UpgradeState::Done, "it selects no node".into()),
+        None if nodes == 0 => {
+            (UpgradeState::Done, "it selects no node, or a newer NodeUpgrade verifies the same versions on each".into())
+        }
         None if done == nodes => (UpgradeState::Done, format!("it is done on {}", counted(nodes, "node"))),
         None if upgrade.spec().suspend => {
             (UpgradeState::Suspended, "it starts no Job while spec.suspend is true".into())

@@ -30,8 +30,18 @@ use crate::{
     },
 };
 
-pub const KINDS: [&str; 10] =
-    ["nodes", "nodeagents", "nodereboots", "rebootpolicies", "rebootledgers", "pods", "volumeattachments", "nodeupgrades", "jobs", "jobpods"];
+pub const KINDS: [&str; 10] = [
+    "nodes",
+    "nodeagents",
+    "nodereboots",
+    "rebootpolicies",
+    "rebootledgers",
+    "pods",
+    "volumeattachments",
+    "nodeupgrades",
+    "jobs",
+    "jobpods",
+];
 
 #[derive(Clone)]
 pub enum Object {

@@ -107,7 +107,9 @@ impl Sim {
         let mut labels = if host.is_control_plane { json!({marks::CONTROL_PLANE_ROLES[0]: ""}) } else { json!({}) };
         labels["kernel"] = host.installed.to_string().into();
         match self.truth.node(&name) {
-            Some(_) => self.merge(Who::Kubernetes, "nodes", &name, json!({"metadata": {"labels": labels}, "status": status})),
+            Some(_) => {
+                self.merge(Who::Kubernetes, "nodes", &name, json!({"metadata": {"labels": labels}, "status": status}))
+            }
             None => self.create(
                 Who::Kubernetes,
                 "nodes",

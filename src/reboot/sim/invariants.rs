@@ -279,7 +279,9 @@ impl Sim {
                 let is_back = |it: &keelson_api::workload::Workload| {
                     ready(&self.truth, &it.name) >= it.ready.min(self.workloads.wanted[&*it.name])
                 };
-                let is_proved = self.has_been_upgraded(turn, has_booted).unwrap_or(has_booted) && !is_unready && turn.displaced.iter().all(is_back);
+                let is_proved = self.has_been_upgraded(turn, has_booted).unwrap_or(has_booted)
+                    && !is_unready
+                    && turn.displaced.iter().all(is_back);
                 self.require(is_proved, || {
                     format!("5 Proved: {} succeeded without a new boot, a Ready node and its workloads", turn.id)
                 });
@@ -333,8 +335,9 @@ impl Sim {
     pub fn leftover(&self) -> Option<String> {
         let is_marked = |meta: &kube::api::ObjectMeta| {
             let keys = meta.labels.iter().chain(&meta.annotations).flatten().map(|(key, _)| &**key);
-            keys.into_iter()
-                .any(|key| !["app", "kernel", marks::TEMPLATE_HASH, marks::CONTROL_PLANE_ROLES[0], "a/done"].contains(&key))
+            keys.into_iter().any(|key| {
+                !["app", "kernel", marks::TEMPLATE_HASH, marks::CONTROL_PLANE_ROLES[0], "a/done"].contains(&key)
+            })
         };
         let is_guarded = |meta: &kube::api::ObjectMeta| meta.finalizers.iter().flatten().next().is_some();
         let truth = &self.truth;
@@ -359,6 +362,11 @@ impl Sim {
             .chain(truth.ledger().0.filter(|it| !it.spec.slots.is_empty()).map(Object::Ledger));
         let needy =
             || self.hosts.iter().find(|host| host.needs_reboot).map(|host| format!("{} needs a reboot", host.name));
-        left.next().as_ref().map(describe).or_else(needy).or_else(|| self.upgrade_left()).map(|what| format!("6 Tidy: {what}"))
+        left.next()
+            .as_ref()
+            .map(describe)
+            .or_else(needy)
+            .or_else(|| self.upgrade_left())
+            .map(|what| format!("6 Tidy: {what}"))
     }
 }

@@ -9,12 +9,10 @@ use super::timeline::{SECOND, Sim, Who};
 use crate::{
     cluster::meta::Meta,
     json::text,
-    reboot::{
-        model::{
-            job::Job,
-            objects::Node,
-            verify::{VerifyResult, VerifyResults},
-        },
+    reboot::model::{
+        job::Job,
+        objects::Node,
+        verify::{VerifyResult, VerifyResults},
     },
 };
 

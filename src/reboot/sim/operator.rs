@@ -155,7 +155,8 @@ impl Operator {
     }
 
     fn pass(&mut self, sim: &mut Sim) {
-        let mut fleet = self.idle_nodes.fleet(&self.caches, self.caches.policies(), self.caches.upgrades(), self.caches.ledger());
+        let mut fleet =
+            self.idle_nodes.fleet(&self.caches, self.caches.policies(), self.caches.upgrades(), self.caches.ledger());
         let busy: BTreeSet<String> = fleet.busy_nodes().into_keys().map(Into::into).collect();
         actions::forget_old(&mut self.pdb_usages, &fleet, &busy, &self.was_busy);
         (self.was_busy, fleet.pdb_usages, fleet.surged) =

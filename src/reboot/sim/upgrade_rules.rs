@@ -42,7 +42,9 @@ impl Sim {
         };
         let is_proved = record.verify.as_ref().is_none_or(|it| *it == verify_of(kernel_of(node)));
         let holds = !self.is_upgrading(turn) && (is_proved || !record.has_upgraded || record.is_abandoned);
-        self.require(holds, || format!("5 Proved: {} was uncordoned during its upgrade, or without verify", node.name()));
+        self.require(holds, || {
+            format!("5 Proved: {} was uncordoned during its upgrade, or without verify", node.name())
+        });
     }
 
     /// For a turn with an upgrade that is about to succeed.
@@ -53,9 +55,7 @@ impl Sim {
 
     pub fn upgrade_left(&self) -> Option<String> {
         let upgrade = self.truth.upgrades.all().next()?;
-        let is_old = |node: &Node| {
-            upgrade.spec.verify.as_ref().is_some_and(|it| *it != verify_of(kernel_of(node)))
-        };
+        let is_old = |node: &Node| upgrade.spec.verify.as_ref().is_some_and(|it| *it != verify_of(kernel_of(node)));
         let says_done = upgrade.status.as_ref().is_some_and(|status| status.state == "Done");
         (!says_done || self.truth.nodes.all().any(|node| is_old(node))).then(|| format!("{:?}", upgrade.status))
     }

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use keelson_api::{NodeReboot, node_reboot::{Stage, Turn}, values::Stamp};
+use keelson_api::{
+    NodeReboot,
+    node_reboot::{Stage, Turn},
+    values::Stamp,
+};
 use serde_json::json;
 
 use super::{
@@ -24,7 +28,7 @@ use crate::{
         turn::{
             self, Clock, NodeObjects, NodeView, Step, patches,
             recheck::{self, MissingRead},
- traces,
+            traces,
         },
     },
 };
@@ -107,8 +111,16 @@ impl Operator {
                 let all = sim.truth.requests(&name);
                 let is_known = |it: &&Arc<NodeReboot>| known.open_requests().any(|old| old.name() == it.name());
                 let requests = all.iter().filter(is_known).cloned().collect();
-                let mut objects =
-                    NodeObjects { name: name.clone(), node, agent, ledger, requests, surged: known.surged.clone(), jobs, verify_results };
+                let mut objects = NodeObjects {
+                    name: name.clone(),
+                    node,
+                    agent,
+                    ledger,
+                    requests,
+                    surged: known.surged.clone(),
+                    jobs,
+                    verify_results,
+                };
                 if recheck::missing_read(&objects, false).is_some() {
                     objects.surged = surged;
                 }

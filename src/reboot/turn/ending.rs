@@ -34,7 +34,11 @@ impl ActiveTurn<'_> {
 
     fn leftovers(&self, ending: &Ending) -> Leftovers {
         let (objects, now) = (&self.view.objects, self.view.clock.now);
-        let failure = (ending.outcome == Outcome::Failed).then(|| Failure {
+        // A cloud replaces a machine that does not boot, and the next canary would then meet the same end.
+        let is_lost_canary = self.policy.canary.is_some()
+            && Reason::of(&ending.reason) == Some(Reason::NodeDeleted)
+            && (self.turn.boot_id.is_some() || self.turn.has_started_upgrade());
+        let failure = (ending.outcome == Outcome::Failed || is_lost_canary).then(|| Failure {
             node_name: objects.name.clone(),
             node_uid: self.status.node_uid.clone().unwrap_or_default(),
             policy_uid: self.policy.uid().into(),

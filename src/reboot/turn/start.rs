@@ -17,6 +17,7 @@ use crate::{
     reboot::{
         drain::{deferral::Deferral, filter},
         model::reasons::Reason,
+        schedule::canary::roll_of,
     },
 };
 
@@ -28,7 +29,10 @@ pub fn next(view: &NodeView, request: &Arc<NodeReboot>) -> Step {
     let (node_state, grant) = (view.node_state(node), view.objects.grant_for(request));
     if let Some(turn) = grant {
         // The queue decided from caches, and perhaps a while ago.
-        if node_state.withdrawal(request).is_some()
+        let is_for_another_roll =
+            view.objects.ledger.slot_of(turn).is_some_and(|(_, slot)| slot.upgrade != roll_of(request, &node_state));
+        if is_for_another_roll
+            || node_state.withdrawal(request).is_some()
             || node_state.blocker(request).or_else(|| node_state.blocker_at_start(request)).is_some()
         {
             return Step::RevokeSlot { node_uid: node.uid().into(), turn: turn.into() };

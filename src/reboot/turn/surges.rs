@@ -93,6 +93,10 @@ impl ActiveTurn<'_> {
         let is_awaited =
             picker.surge_state(pod) == Some(deployment::SurgeState::Starting) && !picker.has_given_up_on(pod);
         let (detachment, clock) = (Detachment::of(pod).filter(|_| is_awaited && pod.is_active())?, &self.view.clock);
+        // The surge controller ends its own.
+        if detachment.turn.is_empty() {
+            return None;
+        }
         let limit = self.capped_to_drain(self.policy.surge_timeout, &detachment.since);
         let age = clock.since(&detachment.since);
         let left = limit.saturating_sub(age);

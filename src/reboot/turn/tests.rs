@@ -95,7 +95,9 @@ fn decide(world: &Value) -> Step {
     let (nodes, attempts) = (["a", "b"].map(|name| Arc::new(fixtures::node(name))), Attempts::default());
     let clock = Clock { now: NOW, served, stage_seen: 0 };
     let mut view = NodeView::new(objects, policies, &nodes, &[], "keelson", &attempts, clock);
-    view.upgrades = fixtures::upgrades(json!({"verify": VERIFY, "suspend": world["isSuspended"] == true}));
+    if world["request"]["status"]["upgrade"].is_object() {
+        view.upgrades = fixtures::upgrades(json!({"verify": VERIFY, "suspend": world["isSuspended"] == true}));
+    }
     view.workloads = Ok(NodeWorkloads { pods: read(&world["pods"]), are_pods_live: true, ..NodeWorkloads::default() });
     next(&view)
 }
@@ -159,6 +161,10 @@ fn a_turn_starts_only_with_a_slot_a_finalizer_and_an_agent_that_answers() {
             (json!({"request": unstarted, "agent": no_fence, "isCordoned": null}), "Starting Starting"),
             (
                 json!({"request": unstarted, "agent": no_fence, "isCordoned": null, "policy": {"mode": "Observe"}}),
+                "RevokeSlot",
+            ),
+            (
+                json!({"request": unstarted, "agent": no_fence, "isCordoned": null, "slots": {"uid-a": {"upgrade": "x"}}}),
                 "RevokeSlot",
             ),
             (json!({"agent": no_fence}), "Fence"),

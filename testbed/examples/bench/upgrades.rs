@@ -57,5 +57,10 @@ pub async fn done_on_many_nodes(binary: &str, scores: &mut Scores) {
     until_quiet(&world).await;
     println!("With a NodeUpgrade that is done:");
     measure_rest(&world, &fake_nodes, &operator, NODES, scores).await;
-    scores.at_most("5000 nodes: resident grows by", 100.0 * (operator.process.memory("VmRSS") / before - 1.0), "%", 10.0);
+    scores.at_most(
+        "5000 nodes: resident grows by",
+        100.0 * (operator.process.memory("VmRSS") / before - 1.0),
+        "%",
+        10.0,
+    );
 }

@@ -17,8 +17,8 @@ pub struct Turns<'a> {
 
 impl<'a> Turns<'a> {
     pub fn new(cluster: &'a RealCluster) -> Self {
- Self { cluster, began: Instant::now(), shown: Vec::new(), may_fail: false }
-}
+        Self { cluster, began: Instant::now(), shown: Vec::new(), may_fail: false }
+    }
 
     pub fn say(&self, line: &str) {
         println!("{:>4} s  {line}", self.began.elapsed().as_secs());
@@ -44,4 +44,3 @@ impl<'a> Turns<'a> {
         })
     }
 }
-

@@ -40,7 +40,9 @@ pub async fn apt_installs_a_kernel_canary_first(cluster: &RealCluster) {
     let (older, newer) = (nodes[0].run("uname -r"), nodes[0].run("cat /var/local/upgrade/release"));
     let (older, newer, boots) = (older.trim(), newer.trim(), nodes.map(RealNode::boots));
     for node in nodes {
-        node.run(&format!("{PUBLISH} publish 1 dpkg true; dpkg --install site.deb; publish 2 linux-image-{newer} true"));
+        node.run(&format!(
+            "{PUBLISH} publish 1 dpkg true; dpkg --install site.deb; publish 2 linux-image-{newer} true"
+        ));
     }
     // Nothing but the canary keeps the second node back.
     let limits = json!({"maxConcurrent": 2, "maxUnavailable": "100%", "maxFailures": 2, "canary": {"soak": "20s"}});
@@ -106,6 +108,7 @@ pub async fn a_package_that_breaks_the_canary_goes_no_further(cluster: &RealClus
 
     assert_eq!((&*installed(other), other.boots()), ("2", boots[1 - canary]));
     assert_ne!(cluster.api.get(&other.path()).await["spec"]["unschedulable"], true);
-    let on_other = |jobs: &[Value]| jobs.iter().filter(|it| it["spec"]["template"]["spec"]["nodeName"] == other.name).count();
+    let on_other =
+        |jobs: &[Value]| jobs.iter().filter(|it| it["spec"]["template"]["spec"]["nodeName"] == other.name).count();
     assert_eq!(on_other(&cluster.api.list(JOBS).await), on_other(&jobs));
 }

@@ -32,7 +32,13 @@ async fn reboot(world: &World, machine: &Machine, node: &Node, recorder: &Record
 }
 
 /// `on_boot` is what its kubelet reports once it is back.
-pub async fn go_down_and_up(world: &World, machine: &Machine, node: &Node, recorder: &Recorder, on_boot: impl Future<Output = ()>) {
+pub async fn go_down_and_up(
+    world: &World,
+    machine: &Machine,
+    node: &Node,
+    recorder: &Recorder,
+    on_boot: impl Future<Output = ()>,
+) {
     machine.power_off();
     let at = recorder.moment().await;
     recorder.amend(|history| history.orders.push((at, node.name.clone())));

@@ -75,7 +75,10 @@ pub fn undrained(scenario: &Scenario, history: &History, turns: &[Turn], node: &
     };
     let earlier = history.all("pods").filter(|pod| pod.at(cordon)["spec"]["nodeName"] == node);
     let pod = earlier.map(|pod| pod.at(order)).find(|pod| !pod.is_null() && !is_excused(pod))?;
-    Some((app(pod).into(), format!("{node} was rebooted or upgraded with {}, which was there before the cordon", name(pod))))
+    Some((
+        app(pod).into(),
+        format!("{node} was rebooted or upgraded with {}, which was there before the cordon", name(pod)),
+    ))
 }
 
 /// When the cordon went after the reboot, unless a person had released the node.

@@ -47,7 +47,8 @@ fn holds_slot(turn: &Turn, at: Moment) -> bool {
 
 /// At any moment between these revisions, and since its own last reboot.
 fn was_up(history: &History, turns: &[Turn], node: &Node, component: &str, from: u64, to: u64) -> bool {
-    let rebooted = turns::latest(turns, &node.name, to).filter(|turn| turn.has_rebooted && turn.order.is_some_and(|at| at.revision < to));
+    let rebooted = turns::latest(turns, &node.name, to)
+        .filter(|turn| turn.has_rebooted && turn.order.is_some_and(|at| at.revision < to));
     let from = from.max(rebooted.map_or(0, |turn| turn.boot.unwrap_or(u64::MAX)));
     let static_pods = history.pods(&format!("{component}-{}", node.name));
     from <= to && static_pods.into_iter().chain([history.node(&node.name)]).all(|it| it.during(from, to).any(is_ready))

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::{history::{History, Moment, SLACK, is_cordoned, is_open}, scenario::Scenario};
+use super::{
+    history::{History, Moment, SLACK, is_cordoned, is_open},
+    scenario::Scenario,
+};
 use crate::api::{name, text};
 
 pub struct Turn {

@@ -44,13 +44,19 @@ pub fn draw(rng: &mut Rng, nodes: &[Node]) -> Option<Upgrade> {
     let mut job = || (if chance(rng, 75) { Installs } else { pick(rng, others) }, pick(rng, &[0, 300, 2000, 6000]));
     let jobs: BTreeMap<_, _> = nodes.iter().filter(|it| it.needs_reboot).map(|it| (it.name.clone(), job())).collect();
     let reboot = pick(rng, &["IfRequired", "Always", "Never"]);
-    (is_drawn && !jobs.is_empty())
-        .then(|| Upgrade { reboot, has_prepare: chance(rng, 30), has_verify, has_canary: chance(rng, 30), jobs })
+    (is_drawn && !jobs.is_empty()).then(|| Upgrade {
+        reboot,
+        has_prepare: chance(rng, 30),
+        has_verify,
+        has_canary: chance(rng, 30),
+        jobs,
+    })
 }
 
 pub async fn start(world: &World, upgrade: &Upgrade) {
     world.job_template("download").await;
-    let term = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": Vec::from_iter(upgrade.jobs.keys())});
+    let term =
+        json!({"key": "kubernetes.io/hostname", "operator": "In", "values": Vec::from_iter(upgrade.jobs.keys())});
     let spec = json!({
         "nodeSelector": {"matchExpressions": [term]},
         "prepare": upgrade.has_prepare.then(|| json!({"podTemplate": "download"})),
@@ -75,7 +81,9 @@ async fn run_job(world: &World, scenario: &Scenario, recorder: &Recorder, pod: &
     recorder.amend(|history| history.runs.push(run));
     sleep(Duration::from_millis(time)).await;
     let end = recorder.moment().await;
-    recorder.amend(|it| it.runs.iter_mut().filter(|run| run.start.revision == start.revision).for_each(|run| run.end = Some(end)));
+    recorder.amend(|it| {
+        it.runs.iter_mut().filter(|run| run.start.revision == start.revision).for_each(|run| run.end = Some(end))
+    });
     match effect {
         Effect::Fails => return world.end_job_pod(pod, 100).await,
         Effect::RebootsNode => {

@@ -25,8 +25,11 @@ async fn each_runs_at_its_stage_and_a_missing_template_stalls_the_policy() {
 
 #[tokio::test]
 async fn one_that_fails_steps_back_before_the_reboot_and_keeps_the_cordon_after_it() {
-    for (stage, phase, is_cordoned, orders) in [("BeforeReboot", "Pending", false, 0), ("AfterReboot", "Failed", true, 1)] {
-        let (world, _operator) = world_with_policy(2, json!({"hooks": [{"stage": stage, "podTemplate": "check"}]})).await;
+    for (stage, phase, is_cordoned, orders) in
+        [("BeforeReboot", "Pending", false, 0), ("AfterReboot", "Failed", true, 1)]
+    {
+        let (world, _operator) =
+            world_with_policy(2, json!({"hooks": [{"stage": stage, "podTemplate": "check"}]})).await;
         world.job_template("check").await;
         world.node(1).need_reboot();
         world.end_job_pod(&world.job_pod("check").await, 3).await;

@@ -50,6 +50,7 @@ async fn nobody_can_ask_in_another_name_or_change_who_asked() {
     for change in [json!({"requestedBy": "somebody"}), json!({"requestedBy": null}), json!({"ignore": ["freeze"]})] {
         assert_says(&as_other(json!({"spec": change})).unwrap_err().to_string(), &["keelson-requesters"]);
     }
+    as_other(json!({"metadata": {"labels": {"keelson.dev/automatic": "true"}}})).unwrap_err();
     as_other(json!({"spec": {"ignore": ["freeze"], "requestedBy": "other"}})).unwrap();
 
     let _operator = world.start_operator().await;

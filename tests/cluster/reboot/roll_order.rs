@@ -35,12 +35,16 @@ async fn the_canary_goes_alone_and_the_gates_must_be_open_after_its_soak() {
     let world = world(4).await;
     let resource = json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": world.namespace, "selector": {}, "allowEmpty": true});
     let gates = json!([{"name": "apps", "resource": resource}]);
-    world.policy("all", json!({"maxConcurrent": 3, "maxUnavailable": 3, "canary": {"soak": "3s"}, "gates": gates})).await;
+    world
+        .policy("all", json!({"maxConcurrent": 3, "maxUnavailable": 3, "canary": {"soak": "3s"}, "gates": gates}))
+        .await;
     let operator = world.start_operator().await;
     world.upgrade("apt", json!({})).await;
     let pod = world.job_pod("install").await;
     world.stall_pods("bad", true);
-    let bad = path_of(&world.api.apply(merged(deployment("bad", 1), json!({"metadata": {"namespace": world.namespace}}))).await);
+    let bad = path_of(
+        &world.api.apply(merged(deployment("bad", 1), json!({"metadata": {"namespace": world.namespace}}))).await,
+    );
     world.end_job_pod(&pod, 0).await;
     let canary = world.reaches(&world.host_of(&pod).name, "Succeeded").await;
     drop(operator);
@@ -69,11 +73,43 @@ async fn a_canary_that_fails_holds_the_others_whatever_the_limits_allow() {
 
 #[tokio::test]
 async fn a_node_that_has_been_up_for_too_long_is_asked_to_reboot() {
-    let (world, _operator) = world_with_policy(1, json!({"maxUptime": "87600h"})).await;
+    let (world, _operator) = world_with_policy(1, json!({"maxUptime": "8760h"})).await;
     assert!(world.node(1).reported("NotRequired").await["bootedAt"].is_string());
     assert_eq!(policy_reaches(&world, "all", "Idle").await["needReboot"], 0);
-    // The agents here all have this machine's uptime, which no simulated reboot resets.
     world.node(1).boot_by_hand();
     world.policy("all", json!({"maxUptime": "1s"})).await;
     assert_says(text(&world.reaches("node-1", "Rebooting").await["spec"]["reason"]), &["maxUptime"]);
+}
+
+#[tokio::test]
+async fn a_canary_whose_node_is_deleted_after_its_order_holds_the_others_too() {
+    let (world, _operator) = world_with_policy(2, json!({"maxFailures": 5, "canary": {}})).await;
+    world.node(1).boot_by_hand();
+    world.node(1).need_reboot();
+    world.node(1).ordered(1).await;
+    world.node(2).need_reboot();
+    world.node(1).power_off();
+    world.api.delete(&world.node(1).path()).await;
+    says(&world, "node-2", "its canary node-1 failed").await;
+    assert_eq!(world.node(2).orders(), 0);
+    keelson(&world, &["resume", "all"]).await;
+    world.reaches("node-2", "Succeeded").await;
+}
+
+#[tokio::test]
+async fn a_node_that_is_left_over_does_not_spare_the_next_roll_its_canary() {
+    let (world, _operator) = world_with_policy(4, json!({"maxConcurrent": 3, "maxUnavailable": 3, "canary": {}})).await;
+    world.node(4).label("keelson.dev/hold", Some("true")).await;
+    world.node(4).need_reboot();
+    world.reaches("node-4", "NodeHeld").await;
+    world.node(1).need_reboot();
+    world.reaches("node-1", "Succeeded").await;
+    let canaries = async || world.api.get(&format!("{POLICIES}/all")).await["status"]["canaries"][0]["nodes"].take();
+    until("the first canary", async || canaries().await == json!(["node-1"])).await;
+
+    world.node(1).boot_by_hand();
+    world.node(1).need_reboot();
+    world.node(1).ordered(2).await;
+    world.node(2).need_reboot();
+    says(&world, "node-2", "waits for the canary").await;
 }

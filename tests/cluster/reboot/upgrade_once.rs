@@ -43,7 +43,7 @@ async fn a_job_whose_start_was_never_recorded_is_seen_through_whatever_people_sa
     let _successor = world.start_operator().await;
     world.reaches(&host.name, "Upgrading").await;
     assert!(host.is_cordoned().await && host.orders() == 0);
-    assert_eq!(slots(&world).await, [host.name.clone()]);
+    assert_eq!(slots(&world).await, [host.name.as_str()]);
     world.end_job_pod(&pod, 0).await;
     until_no_marks(&world).await;
     assert_eq!(world.api.list(JOB_PODS).await.len(), 1);
@@ -60,7 +60,7 @@ async fn the_slot_stays_until_the_pod_of_a_deleted_job_has_ended() {
     world.api.delete(JOBS).await;
     world.reaches(&host.name, "JobFailed").await;
     world.upgrade_reaches("apt", "Failed").await;
-    assert_eq!(slots(&world).await, [host.name.clone()]);
+    assert_eq!(slots(&world).await, [host.name.as_str()]);
     assert!(host.is_cordoned().await && world.api.list(JOBS).await.is_empty());
 
     world.linger_pods("install", false);
@@ -75,7 +75,9 @@ async fn the_controllers_token_makes_only_the_jobs_of_turns_and_writes_only_thei
     let metadata = json!({"name": "keelson-t-run", "labels": {"keelson.dev/turn": "t"}});
     let spec = json!({"suspend": true, "backoffLimit": 0, "template": {"spec": {"nodeName": "node-1"}}});
     let own = merged(job("install", 0), json!({"metadata": metadata, "spec": spec}));
-    for change in [json!({"spec": {"suspend": false}}), json!({"spec": {"backoffLimit": 1}}), json!({"metadata": {"name": "a"}})] {
+    for change in
+        [json!({"spec": {"suspend": false}}), json!({"spec": {"backoffLimit": 1}}), json!({"metadata": {"name": "a"}})]
+    {
         assert_eq!(controller.try_create(JOBS, merged(own.clone(), change)).await.unwrap_err().code, 403);
     }
     let elsewhere = format!("/apis/batch/v1/namespaces/{}/jobs", world.namespace);
@@ -85,7 +87,8 @@ async fn the_controllers_token_makes_only_the_jobs_of_turns_and_writes_only_thei
     assert_eq!(controller.try_patch(&format!("{JOBS}/keelson-t-run"), more).await.unwrap_err().code, 403);
 
     let status = format!("{}/status", world.node(1).path());
-    for change in [json!({"conditions": [{"type": "Ready", "status": "False"}]}), json!({"nodeInfo": {"bootID": "x"}})] {
+    for change in [json!({"conditions": [{"type": "Ready", "status": "False"}]}), json!({"nodeInfo": {"bootID": "x"}})]
+    {
         assert_eq!(controller.try_patch(&status, json!({"status": change})).await.unwrap_err().code, 403);
     }
 }

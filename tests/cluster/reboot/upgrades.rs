@@ -171,6 +171,31 @@ async fn a_due_reboot_and_a_due_upgrade_share_one_turn() {
 }
 
 #[tokio::test]
+async fn a_reboot_that_is_asked_for_during_an_upgrade_with_none_still_happens() {
+    let (world, _operator) = world_with_policy(1, json!({})).await;
+    world.upgrade("kubelet", json!({"reboot": "Never"})).await;
+    let pod = world.job_pod("install").await;
+    keelson(&world, &["reboot", "node-1"]).await;
+    world.end_job_pod(&pod, 0).await;
+    world.reaches("node-1", "Rebooted").await;
+    assert_eq!((world.node(1).orders(), world.api.list(JOBS).await.len()), (1, 1));
+}
+
+#[tokio::test]
+async fn an_expression_that_fails_on_one_node_starts_no_job_on_another() {
+    let (world, _operator) = world_with_policy(2, json!({})).await;
+    world.node(1).label("level", Some("1")).await;
+    world.node(2).label("level", Some("high")).await;
+    world.upgrade("u", json!({"verify": "int(self.metadata.labels['level']) > 3"})).await;
+    assert_says(text(&world.upgrade_reaches("u", "Stalled").await["message"]), &["node-2"]);
+    policy_reaches(&world, "all", "Idle").await;
+    until("no request", async || world.api.list(REQUESTS).await.is_empty()).await;
+    assert_eq!((world.peak_cordoned(), world.api.list(JOB_PODS).await.len()), (0, 0));
+    world.node(2).label("level", Some("4")).await;
+    assert_eq!(world.job_pod("install").await["spec"]["nodeName"], "node-1");
+}
+
+#[tokio::test]
 async fn a_job_that_reboots_its_own_node_is_judged_by_verify() {
     let (world, _operator) = world_with_policy(1, json!({})).await;
     world.upgrade("kernel", json!({"reboot": "Always", "verify": kernel_is(1)})).await;
@@ -186,7 +211,8 @@ async fn a_job_that_reboots_its_own_node_is_judged_by_verify() {
 async fn every_example_and_a_migrated_plan_is_accepted_and_makes_a_pod() {
     let (world, _operator) = world_with_policy(1, json!({})).await;
     let spec = json!({"concurrency": 1, "nodeSelector": {}, "version": "v1.35.2+k3s1", "upgrade": {"image": "rancher/k3s-upgrade"}, "channel": "x"});
-    let plan = json!({"apiVersion": "upgrade.cattle.io/v1", "kind": "Plan", "metadata": {"name": "server"}, "spec": spec});
+    let plan =
+        json!({"apiVersion": "upgrade.cattle.io/v1", "kind": "Plan", "metadata": {"name": "server"}, "spec": spec});
     let output = world.keelson(&["migrate", "system-upgrade-controller", "-f", &world.file(&[plan])]).await;
     assert_says(&output.stderr, &["not carried over: channel"]);
     let migrated = world.folder().join("migrated.yaml");

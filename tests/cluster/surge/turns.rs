@@ -47,3 +47,18 @@ async fn a_drainer_waits_for_a_turns_surge_and_does_not_undo_it() {
     observer.assert_surged(&world, &[&old[0], &old[1]]).await;
     assert_rebooted_once(&world, [1]);
 }
+
+#[tokio::test]
+async fn a_turn_that_does_not_surge_still_waits_for_a_drainers_surge_on_its_own_node() {
+    let (world, _operators, observer, old) = both_controllers().await;
+    world.policy("all", json!({"drain": {"surge": "Never"}})).await;
+    assert_held(evict(&world, &old[0]).await);
+    let detached = until_surging(&world, &old[0]).await;
+    keelson(&world, &["reboot", "node-1"]).await;
+    world.reaches("node-1", "Surging").await;
+    assert_untouched(&world, &detached).await;
+    world.stall_pods("web", false);
+    world.reaches("node-1", "Succeeded").await;
+    observer.assert_surged(&world, &[&old[0]]).await;
+    assert!(!reasons(&world, "Pod", name(&old[0])).await.contains(&"SurgeAborted".into()));
+}

@@ -6,7 +6,8 @@ use super::*;
 fn upgrading(stage: &str, has_started: bool, has_run: bool) -> Value {
     let (mut world, labels) = (at(stage), json!({marks::TURN: "t"}));
     let job = json!({"name": "keelson-t-run", "podTemplate": "install", "timeoutSeconds": 600, "uid": "j", "since": {"lease": "l", "millis": 0}});
-    let upgrade = json!({"reboot": "Always", "verify": VERIFY, "startedInBoot": has_started.then_some("1"), "hasRun": has_run});
+    let upgrade =
+        json!({"reboot": "Always", "verify": VERIFY, "startedInBoot": has_started.then_some("1"), "hasRun": has_run});
     let mut change = json!({
         "request": {"status": {
             "upgrade": fixtures::upgrades(json!({"verify": VERIFY})).declared[0].reference,
