@@ -80,6 +80,9 @@ spec:
                       default: ""
                       description: Names the attempt. It is never reused.
                       type: string
+                    upgrade:
+                      description: "The status.upgrade.digest of the upgrade that it was given for. Empty: none."
+                      type: string
                   type: object
                 default: {}
                 description: The turns under way, by Node UID.
