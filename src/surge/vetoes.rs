@@ -95,7 +95,8 @@ mod tests {
             [(json!({"tolerations": [{"operator": "Exists"}]}), json!({})), (json!({}), json!({"nodeName": "n1"}))]
         {
             let pod = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
-            let deployment = json!({"kind": "Deployment", "spec": {"template": {"spec": template}}});
+            let spec = json!({"strategy": {"type": "RollingUpdate"}, "template": {"spec": template}});
+            let deployment = json!({"kind": "Deployment", "spec": spec});
             let pods = DeploymentPods::of(Some(&deployment), Vec::new());
             assert_eq!(veto(&pod, &pods, &Surroundings::default(), TIMEOUT), Some(Veto::ReturnsToNode));
         }

@@ -148,8 +148,11 @@ impl<'a> NodeView<'a> {
             && self.objects.node.as_ref().is_some_and(|node| node.spec.unschedulable)
     }
 
+    /// A deleted Node has no labels to be selected by, so its turn ends under the policy that it had.
     pub fn policy(&self) -> &Policy {
-        self.policies.governing(self.objects.node.as_deref()).policy
+        let node = self.objects.node.as_deref();
+        let last = || self.policies.named(self.objects.current()?.status.as_ref()?.policy.as_deref()?);
+        node.is_none().then(last).flatten().unwrap_or_else(|| self.policies.governing(node).policy)
     }
 
     pub fn node_state<'s>(&'s self, node: &'s Node) -> NodeState<'s> {

@@ -173,21 +173,29 @@ async fn the_examples_are_accepted_and_no_policy_among_them_stalls() {
             _ => {}
         }
     }
-    let objects = examples.iter().flat_map(|example| serde_saphyr::from_multiple::<Value>(example).unwrap());
-    let objects: Vec<_> = objects.filter(|object| text(&object["apiVersion"]).starts_with("keelson.dev/")).collect();
-    assert!(objects.len() >= 5);
-    for mut object in objects {
-        if object["metadata"]["namespace"].is_string() {
-            object["metadata"]["namespace"] = json!(world.namespace);
+    let mut accepted = 0;
+    // The policies of one example may name each other.
+    for example in &examples {
+        let mut paths = Vec::new();
+        let objects = serde_saphyr::from_multiple::<Value>(example).unwrap().into_iter();
+        for mut object in objects.filter(|object| text(&object["apiVersion"]).starts_with("keelson.dev/")) {
+            if object["metadata"]["namespace"].is_string() {
+                object["metadata"]["namespace"] = json!(world.namespace);
+            }
+            let path = keelson_testbed::api::path_of(&object);
+            let applied = world.api.apply(object).await;
+            if applied["kind"] == "RebootPolicy" {
+                let seen = async || {
+                    Some(world.api.get(&path).await["status"].clone()).filter(|status| status["state"].is_string())
+                };
+                assert_ne!(until("the policy's status", seen).await["state"], "Stalled", "{applied}");
+            }
+            paths.push(path);
         }
-        let path = keelson_testbed::api::path_of(&object);
-        let applied = world.api.apply(object).await;
-        if applied["kind"] == "RebootPolicy" {
-            let seen = async || {
-                Some(world.api.get(&path).await["status"].clone()).filter(|status| status["state"].is_string())
-            };
-            assert_ne!(until("the policy's status", seen).await["state"], "Stalled", "{applied}");
+        accepted += paths.len();
+        for path in paths {
+            world.api.delete(&path).await;
         }
-        world.api.delete(&path).await;
     }
+    assert!(accepted >= 5);
 }

@@ -37,7 +37,7 @@ async fn on_gke_doctor_passes_with_notes_and_fails_without_the_quota() {
 
     let labels = json!({"cloud.google.com/gke-nodepool": "default-pool"});
     world.api.patch(&world.node(1).path(), json!({"metadata": {"labels": labels}})).await;
-    assert_says(&keelson(&world, &["doctor"]).await, &["note     GKE: ", "admission.port=10250"]);
+    assert_says(&keelson(&world, &["doctor"]).await, &["note     GKE: ", "`admission.port`", "10250"]);
 
     world.discard_plane_afterwards();
     world.api.delete(QUOTA).await;
