@@ -2,10 +2,12 @@
 //!
 //! It knows nothing of turns or of Keelson's custom resources. [`eviction`] and [`surge`] decide, and [`writes`] calls.
 
+pub mod attachment;
 pub mod constraint_reader;
 pub mod constraints;
 pub mod deployment;
 pub mod eviction;
+pub mod out_of_service;
 pub mod owner_kind;
 pub mod pdb;
 pub mod pdb_message;

@@ -3,6 +3,7 @@
 pub mod ca;
 pub mod client;
 pub mod connector;
+pub mod pinned;
 pub mod proxy;
 pub mod retry_after;
 pub mod server;

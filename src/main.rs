@@ -15,6 +15,7 @@ mod json;
 mod manifest;
 mod migrate;
 mod operator;
+mod power;
 mod readiness;
 mod reboot;
 mod surge;

@@ -8,6 +8,7 @@ mod error;
 mod json_logs;
 mod leadership;
 pub mod logs;
+pub mod power;
 pub mod reboot;
 pub mod server;
 pub mod surge;

@@ -12,6 +12,10 @@ pub const CORDONED: &str = "keelson.dev/cordoned";
 pub const RESTORE: &str = "keelson.dev/restore";
 /// Node annotation: the check that the node failed after its reboot. It stays cordoned until it is released.
 pub const FAILED: &str = "keelson.dev/failed";
+/// Node annotation: the turn for which Keelson has set the taint below. Written in the same patch as the taint.
+pub const OUT_OF_SERVICE: &str = "keelson.dev/out-of-service";
+/// Node taint: the machine is off, so its pods and volumes may go to other nodes.
+pub const OUT_OF_SERVICE_TAINT: &str = "node.kubernetes.io/out-of-service";
 /// Node label that keeps medik8s from remediating a node that is only rebooting.
 pub const EXCLUDE_FROM_REMEDIATION: &str = "remediation.medik8s.io/exclude-from-remediation";
 /// Other controllers' labels that a turn sets, and puts back.
@@ -60,7 +64,7 @@ pub const FOR_UPGRADE: &str = "keelson.dev/for-upgrade";
 pub const RELEASED: &str = "keelson.dev/released";
 /// NodeAgent annotation: a person gave up on the named turn although its order was claimed.
 pub const ABANDONED: &str = "keelson.dev/abandoned";
-/// On a NodeReboot and a NodeAgent for as long as a turn has something to undo.
+/// On a NodeReboot, a NodeAgent and a NodePower for as long as a turn has something to undo.
 pub const TURN_FINALIZER: &str = "keelson.dev/turn";
 
 /// Label on an applied object: a digest of its set's identity, for watches to select.

@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::node_upgrade::CompletedUpgrade;
+use crate::{node_power::PowerOrder, node_upgrade::CompletedUpgrade, repair::RepairRecord};
 
 /// How a ping ends that asks the agent to check its triggers afresh before it answers.
 pub const RECHECK_SUFFIX: &str = "-recheck";
@@ -28,6 +28,9 @@ pub struct NodeAgentSpec {
     /// The order to reboot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order: Option<Order>,
+    /// The order to switch the machine off and on, which is for the power controller.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power_order: Option<Box<PowerOrder>>,
     /// The agent copies this to status.pong, which shows that it runs without any heartbeat.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ping: Option<String>,
@@ -43,6 +46,9 @@ pub struct NodeAgentSpec {
     /// The node's last run of each NodeUpgrade that has no verify.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub upgrades: Vec<CompletedUpgrade>,
+    /// The node's recent repairs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Box<RepairRecord>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

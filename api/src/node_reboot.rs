@@ -8,6 +8,7 @@ use crate::{
     marks,
     node_upgrade::{FailedJob, RebootAfterUpgrade},
     reboot_gates::HookStage,
+    repair::Fault,
     roll::RollWait,
     turn_record::{NodeVersions, PhaseChange, UpgradeRef},
     values::Stamp,
@@ -19,7 +20,7 @@ use crate::{
 #[kube(group = "keelson.dev", version = "v1alpha1", kind = "NodeReboot", selectable = ".spec.nodeName")]
 #[kube(status = "NodeRebootStatus", shortname = "nrb", category = "keelson", derive = "PartialEq")]
 #[kube(
-    doc = "One node's turn: a request to drain, upgrade or reboot it, and the record of what happened. Delete it to cancel."
+    doc = "One node's turn: a request to drain, upgrade, reboot or power-cycle it, and the record of what happened. Delete it to cancel."
 )]
 #[kube(printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"))]
 #[kube(printcolumn(name = "Action", type_ = "string", json_path = ".spec.action"))]
@@ -34,7 +35,7 @@ pub struct NodeRebootSpec {
     #[schemars(length(min = 1, max = 253), regex(pattern = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot be changed; make a new NodeReboot"}]))]
     pub node_name: String,
-    /// Reboot, which includes any NodeUpgrade that is due, or Drain to empty the node and hold it until `keelson release`.
+    /// Reboot, which includes any NodeUpgrade that is due; Drain, which lasts until `keelson release`; or PowerCycle.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cannot be changed; make a new NodeReboot"}]))]
     pub action: Action,
@@ -61,6 +62,9 @@ pub struct NodeRebootSpec {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 1024))]
     pub requested_by: String,
+    /// For a repair: the Node condition that the operator asked for it over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Box<Fault>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +72,7 @@ pub enum Action {
     #[default]
     Reboot,
     Drain,
+    PowerCycle,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -131,6 +136,9 @@ pub struct NodeRebootStatus {
     /// What it ran when its checks ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<Box<NodeVersions>>,
+    /// Its machine was switched off and on, which a reboot that hangs can lead to as well.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_power_cycled: bool,
     /// When each phase began; the last 16.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub phases: Vec<PhaseChange>,
@@ -242,9 +250,22 @@ pub struct Turn {
     /// The Jobs that the attempt has made, or is about to.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<TurnJob>,
+    /// The node was not Ready, so it has a slot of its own and is not drained.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_undrained: bool,
+    /// A power cycle has been ordered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power: Option<TurnPower>,
     /// How the attempt ends, once its marks are undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TurnPower {
+    /// The NodePower has shown a claim on it.
+    pub is_claimed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -321,6 +342,7 @@ impl Action {
         match self {
             Self::Reboot => "reboot",
             Self::Drain => "drain",
+            Self::PowerCycle => "reboot --power-cycle",
         }
     }
 }
@@ -370,6 +392,11 @@ impl NodeReboot {
 
     pub fn is_automatic(&self) -> bool {
         marks::is_on(marks::label(&self.metadata, marks::AUTOMATIC))
+    }
+
+    /// The operator asks for it over a fault, and withdraws it when that clears.
+    pub fn is_repair(&self) -> bool {
+        self.spec.fault.is_some() && self.is_automatic()
     }
 
     pub fn is_cancelled(&self) -> bool {

@@ -38,6 +38,9 @@ pub struct Slot {
     /// The status.upgrade.digest of the upgrade that it was given for. Empty: none.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub upgrade: String,
+    /// It is the one slot for a node that is not Ready, which is no part of maxConcurrent.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_undrained: bool,
     /// The turn's failure is on record, but its order may still be carried out.
     pub failed: bool,
 }

@@ -7,6 +7,7 @@ use crate::{
     notification::Notification,
     peers::Interface,
     reboot_gates::{Gate, GateStatus, Hook},
+    repair::Repair,
     roll::{After, Canary, CanaryStatus},
     silence::Silence,
     values::{AmountText, DurationText},
@@ -99,6 +100,9 @@ pub struct RebootPolicySpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub silences: Vec<Silence>,
+    /// What to do about Node conditions that are faults. Absent: nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repair: Option<Repair>,
 }
 
 impl Default for RebootPolicySpec {
@@ -128,6 +132,7 @@ impl Default for RebootPolicySpec {
             max_uptime: None,
             notice: None,
             silences: Vec::new(),
+            repair: None,
         }
     }
 }
@@ -302,6 +307,9 @@ pub struct RebootPolicyStatus {
     pub need_reboot: i32,
     /// Of those, the ones whose turn it is.
     pub in_turn: i32,
+    /// With repair: the nodes that have a fault or are not Ready, except in a turn of their own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unhealthy: Option<i32>,
     /// Failed turns since the last `keelson resume`.
     pub failures: i32,
     /// When windows and freezes next allow a turn. Absent while they do.

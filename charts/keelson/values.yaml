@@ -25,6 +25,8 @@ criticalPodsQuota: true
 reboot: {enabled: true}
 # Lets that controller run Jobs on nodes, for NodeUpgrades and hooks. It makes the namespace keelson-jobs.
 jobs: {enabled: false}
+# Switches machines off and on, for repairs. It makes the namespace keelson-power.
+power: {enabled: false}
 bundle: {enabled: true}
 cloud: {enabled: false}
 admission:

@@ -1,6 +1,8 @@
 //! `keelson cleanup`. It needs no operator.
 
-use keelson_api::{Bundle, marks};
+use std::sync::Arc;
+
+use keelson_api::{Bundle, NodePower, marks};
 use serde_json::{Value, json};
 
 use super::{error::CliError, installed::has_custom_resources, options::ClusterOptions, output, pause::set_paused};
@@ -8,7 +10,7 @@ use crate::{
     admission,
     bundle::set_id::SetId,
     cloud::{self, cleanup::CleanupWrite},
-    cluster::{Cluster, ResourceRef, lease},
+    cluster::{Cluster, ResourceRef, lease, meta::Meta},
     disruption::pod::Pod,
     operator,
     reboot::{commands::cleanup, schedule::fleet::Fleet},
@@ -78,6 +80,21 @@ pub async fn run(cluster_options: &ClusterOptions, CleanupOptions { dry_run }: C
                 findings.items.join(", ")
             ));
         }
+    }
+    let is_guarded = |power: &&Arc<NodePower>| marks::has_finalizer(&power.metadata, marks::TURN_FINALIZER);
+    for power in fleet.powers.values().filter(is_guarded).filter(|power| !kept.contains(&&power.name())) {
+        if !dry_run {
+            let finalizers = marks::finalizers(&power.metadata, marks::TURN_FINALIZER, false);
+            cluster.merge::<Value>(&ResourceRef::of(&**power), json!({"metadata": {"finalizers": finalizers}})).await?;
+        }
+        output::print(format!(
+            "nodepower/{}: {} its finalizer",
+            power.name(),
+            if dry_run { "would remove" } else { "removed" }
+        ));
+    }
+    for power in fleet.powers.values().filter(|power| power.is_left_off()) {
+        output::warn(&format!("the machine of {} may be off; see `kubectl get nodepowers`", power.name()));
     }
     if nodes.is_empty() {
         output::print("Keelson has left nothing on any node");

@@ -36,7 +36,7 @@ use crate::{
     disruption::{pdb::Pdb, pod::Pod},
     json::{items, text},
     manifest::Manifests,
-    operator,
+    operator, power,
     reboot::{
         commands::doctor::{self, Finding},
         controller::{other_tool_watch, preflight},
@@ -48,11 +48,12 @@ use crate::{
 
 const AGENT: &str = "keelson-agent";
 const OLDEST_KUBERNETES: u32 = 32;
-const CRDS: [&str; 9] = [
+const CRDS: [&str; 10] = [
     include_str!("../../crds/admissionsteps.yaml"),
     include_str!("../../crds/bundles.yaml"),
     include_str!("../../crds/cloudproviders.yaml"),
     include_str!("../../crds/nodeagents.yaml"),
+    include_str!("../../crds/nodepowers.yaml"),
     include_str!("../../crds/nodereboots.yaml"),
     include_str!("../../crds/nodeupgrades.yaml"),
     include_str!("../../crds/readinessrules.yaml"),
@@ -103,6 +104,7 @@ pub async fn run(cluster_options: &ClusterOptions, options: DoctorOptions) -> Re
         ("rival tools", other_tool_watch::read(cluster).await.map(|other_tools| doctor::other_tools(&other_tools))),
     ];
     let mut checks = Vec::from(checks);
+    checks.extend(pass.as_ref().ok().and_then(doctor::repairs).map(|findings| ("repair", Ok(findings))));
     if controllers.as_ref().is_ok_and(|controllers| *controllers == [surge::NAME]) {
         checks.retain(|(check, _)| ["Kubernetes", "rights", "leaders", "budgets"].contains(check));
     }
@@ -217,7 +219,14 @@ async fn crds(cluster: &Cluster) -> Findings {
 /// Those that have a Deployment or a leader. The reboot controller is expected too, unless surge is there alone.
 async fn controllers(cluster: &Cluster, namespace: &str) -> Result<Vec<&'static str>, ApiError> {
     let mut installed = Vec::new();
-    for name in [operator::reboot::NAME, operator::bundle::NAME, operator::cloud::NAME, admission::NAME, surge::NAME] {
+    for name in [
+        operator::reboot::NAME,
+        operator::bundle::NAME,
+        operator::cloud::NAME,
+        admission::NAME,
+        surge::NAME,
+        operator::power::NAME,
+    ] {
         if has_controller(cluster, namespace, name).await? || lease::has_leader(cluster, namespace, name).await? {
             installed.push(name);
         }
@@ -240,6 +249,7 @@ async fn accounts(cluster: &Cluster, namespace: &str, controllers: &[&str]) -> F
             operator::cloud::NAME => keeping(ResourceRef::all::<CloudProvider>()),
             admission::NAME => keeping(ResourceRef::all::<AdmissionStep>()),
             surge::NAME => surge_webhook::needed_rights(),
+            operator::power::NAME => power::controller::needed_rights(),
             AGENT => keeping(ResourceRef::all::<NodeAgent>()),
             _ => preflight::all_rights(),
         };

@@ -50,6 +50,9 @@ struct TurnRecord {
     node: String,
     name: String,
     action: Action,
+    /// The Node condition that a repair was for.
+    fault: Option<String>,
+    was_power_cycled: bool,
     upgrade: Option<String>,
     revision: Option<String>,
     /// `None` if whoever made the request did not say.
@@ -69,7 +72,7 @@ struct TurnRecord {
 }
 
 /// Each with its place in a record's JSON.
-const CSV_COLUMNS: [(&str, &str); 23] = [
+const CSV_COLUMNS: [(&str, &str); 25] = [
     ("node", "/node"),
     ("name", "/name"),
     ("action", "/action"),
@@ -93,6 +96,8 @@ const CSV_COLUMNS: [(&str, &str); 23] = [
     ("runtimeBefore", "/before/containerRuntimeVersion"),
     ("runtimeAfter", "/after/containerRuntimeVersion"),
     ("exitCode", "/failedJob/exitCode"),
+    ("fault", "/fault"),
+    ("wasPowerCycled", "/wasPowerCycled"),
 ];
 
 fn is_operator(user: &str) -> bool {
@@ -106,6 +111,8 @@ impl TurnRecord {
             node: spec.node_name,
             name: request.name().into(),
             action: spec.action,
+            fault: spec.fault.map(|fault| fault.to_string()),
+            was_power_cycled: status.was_power_cycled,
             upgrade: request.upgrade().map(|upgrade| upgrade.name.clone()),
             revision: request.upgrade().map(|upgrade| upgrade.revision.clone()).filter(|it| !it.is_empty()),
             // A command that predates the field has taken the operator's request over.
@@ -130,6 +137,16 @@ impl TurnRecord {
         self.started_at.as_ref().or(self.requested_at.as_ref())
     }
 
+    fn action_in_words(&self) -> String {
+        let action = match (&self.upgrade, self.action) {
+            (Some(name), _) => &format!("upgrade/{name}"),
+            (None, Action::PowerCycle) => "power-cycle",
+            (None, action) => action.command(),
+        };
+        let then = if self.was_power_cycled && self.action != Action::PowerCycle { ", power-cycle" } else { "" };
+        format!("{action}{then}{}", self.fault.as_ref().map(|fault| format!(" for {fault}")).unwrap_or_default())
+    }
+
     fn table_row(&self) -> Vec<String> {
         let change = |field: fn(&NodeVersions) -> &String| match [&self.before, &self.after]
             .map(|it| it.as_deref().map(field).filter(|it| !it.is_empty()))
@@ -142,7 +159,7 @@ impl TurnRecord {
             &self.node,
             &self.time().map_or("-".into(), |time| time.0.to_string()),
             &took.map_or("-".into(), |(start, end)| show_duration(end.0.duration_since(start.0).unsigned_abs())),
-            &self.upgrade.as_ref().map_or_else(|| self.action.command().into(), |name| format!("upgrade/{name}")),
+            &self.action_in_words(),
             &if self.phase == Phase::Failed { format!("Failed: {}", self.reason) } else { format!("{:?}", self.phase) },
             &change(|it| &it.kernel_version),
             &change(|it| &it.kubelet_version),

@@ -52,6 +52,8 @@ enum Controller {
     Admission,
     /// Starts a pod's replacement before any other tool evicts the pod
     Surge,
+    /// Switches machines off and on, for repairs
+    Power,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -89,6 +91,7 @@ pub async fn run(
         Controller::Bundle => operator::bundle::run(&cluster, &options).await?,
         Controller::Admission => operator::admission::run(&cluster, &options, webhook).await?,
         Controller::Surge => operator::surge::run(&cluster, &options, webhook, timeout).await?,
+        Controller::Power => operator::power::run(&cluster, &options).await?,
         Controller::Cloud => operator::cloud::run(&cluster, &options).await?,
     }
     Ok(())

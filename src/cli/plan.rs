@@ -62,6 +62,9 @@ struct NodePlan {
     /// The NodeUpgrade that its turn runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     upgrade: Option<String>,
+    /// The repair that its turn is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repair: Option<String>,
     pods: Vec<PodPlan>,
 }
 
@@ -106,6 +109,7 @@ pub async fn run(cluster_options: &ClusterOptions, options: PlanOptions) -> Resu
             policy,
             held_by,
             upgrade,
+            repair: request.spec.fault.as_ref().map(|fault| format!("{:?} for {fault}", request.spec.action)),
             pods,
         })
     });
@@ -128,14 +132,18 @@ fn suppose_requests(fleet: &mut Fleet, named: &[String]) {
         |node: &str| pass.busy.contains_key(node) || queue.iter().any(|entry| entry.node_state.node.name() == node);
     let is_in_need = |node: &str| {
         let node_state = pass.node_state(&fleet.nodes[node]);
-        node_state.need() == Some(Need::Required) || node_state.due_upgrades().next().is_some()
+        node_state.need() == Some(Need::Required)
+            || node_state.due_upgrades().next().is_some()
+            || node_state.due_fault().is_some()
     };
     let is_anything_due = fleet.nodes.keys().any(|node| has_request(node) || is_in_need(node));
     let is_asked =
         |node: &&String| if named.is_empty() { !is_anything_due || is_in_need(node) } else { named.contains(node) };
     let request = |node: &String| {
+        let node_state = pass.node_state(&fleet.nodes[node]);
+        let reboot = NodeRebootSpec { node_name: node.clone(), ..NodeRebootSpec::default() };
         let mut request =
-            NodeReboot::new(node, NodeRebootSpec { node_name: node.clone(), ..NodeRebootSpec::default() });
+            NodeReboot::new(node, node_state.due_fault().map_or(reboot, |rule| node_state.repair_spec(rule)));
         let report = fleet.agents.get(node).and_then(|agent| agent.status.as_ref()).filter(|_| is_in_need(node));
         request.metadata.creation_timestamp =
             report.and_then(|report| report.need_since.clone()).or(Some(stored_time(pass.now)));
@@ -148,6 +156,11 @@ fn suppose_requests(fleet: &mut Fleet, named: &[String]) {
 
 fn held_by(entry: &QueueEntry) -> Option<String> {
     match &entry.state {
+        _ if entry.request.spec.fault.is_some()
+            && entry.node_state.why_no_repair(entry.request.spec.action).is_some() =>
+        {
+            entry.node_state.fault_message()
+        }
         QueueState::Held(blocker) if blocker.reason != Reason::Queued => Some(blocker.message.clone()),
         QueueState::SetBack => entry.request.status.as_ref().map(|status| status.message.clone()),
         _ => None,
@@ -181,6 +194,7 @@ fn print(plan: &RollPlan) {
         ));
         node.held_by.iter().for_each(|blocker| output::print(format!("   held: {blocker}")));
         node.upgrade.iter().for_each(|upgrade| output::print(format!("   runs NodeUpgrade {upgrade}")));
+        node.repair.iter().for_each(|repair| output::print(format!("   repair: {repair}")));
         let pod_row = |pod: &PodPlan| {
             row([
                 "",

@@ -61,6 +61,9 @@ pub struct RebootOptions {
     /// Skip nodes that booted at or after this time (RFC 3339, or a date in UTC), so that the command can be repeated
     #[arg(long, value_name = "TIME", value_parser = time)]
     booted_before: Option<Timestamp>,
+    /// Switch the machine off and on through its NodePower. A node that is not Ready is not drained first
+    #[arg(long)]
+    power_cycle: bool,
 }
 
 #[derive(Clone)]
@@ -105,7 +108,14 @@ fn time(text: &str) -> Result<Timestamp, &'static str> {
 }
 
 pub async fn reboot(cluster_options: &ClusterOptions, options: RebootOptions) -> Result<(), CliError> {
-    request(cluster_options, NodeRebootSpec::default(), options.request, options.booted_before).await
+    let action = if options.power_cycle { Action::PowerCycle } else { Action::Reboot };
+    request(
+        cluster_options,
+        NodeRebootSpec { action, ..NodeRebootSpec::default() },
+        options.request,
+        options.booted_before,
+    )
+    .await
 }
 
 pub async fn drain(cluster_options: &ClusterOptions, options: DrainOptions) -> Result<(), CliError> {

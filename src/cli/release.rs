@@ -87,6 +87,12 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
                  To stop its Job in the middle and uncordon it unchecked, run `keelson release {node} --abandon`"
             )));
         }
+        if !abandon && ordered.is_some_and(|turn| turn.power.is_some()) {
+            return Err(CliError::Failed(format!(
+                "{node} is being power-cycled, and its machine may be off. \
+                 To leave its power as it is and lift its taint and cordon, run `keelson release {node} --abandon`"
+            )));
+        }
         if !abandon {
             return Err(CliError::Failed(format!(
                 "{node} has been ordered to reboot, and may go down at any moment. \
@@ -104,7 +110,7 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
         return Ok(None);
     }
     if let Some(request) = in_turn.filter(|request| {
-        request.spec.action == Action::Reboot && matches!(phase, Some(Phase::Recovering | Phase::Failed))
+        request.spec.action != Action::Drain && matches!(phase, Some(Phase::Recovering | Phase::Failed))
     }) {
         output::print(format!(
             "{node} has been rebooted or upgraded, and its turn ends by itself once everything is back"
@@ -125,7 +131,7 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
     }
     if requests().any(|request| request.is_waiting() && request.is_automatic()) {
         output::warn(&format!(
-            "{node} still needs a reboot, and is queued; to keep it out, label it {}=true",
+            "{node} still needs a reboot or a repair, and is queued; to keep it out, label it {}=true",
             marks::HOLD
         ));
     } else if called_off.is_empty() {

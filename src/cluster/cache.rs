@@ -45,6 +45,7 @@ struct CacheState<K> {
     /// `None` until the first list has ended.
     health: Option<Result<(), ApiError>>,
     has_listed: bool,
+    recovered_at: Option<jiff::Timestamp>,
     charge: Option<Charge>,
 }
 
@@ -86,6 +87,7 @@ impl<K: Cached> Cache<K> {
             relisting: Contents::default(),
             health: None,
             has_listed: false,
+            recovered_at: None,
             charge: budget.as_ref().map(Charge::new),
         };
         let state = Arc::new(Mutex::new(state));
@@ -97,6 +99,11 @@ impl<K: Cached> Cache<K> {
     /// Listed, and watched without an error since.
     pub fn is_current(&self) -> bool {
         matches!(lock(&self.state).health, Some(Ok(())))
+    }
+
+    /// When it last became current again after an error.
+    pub fn recovered_at(&self) -> Option<jiff::Timestamp> {
+        lock(&self.state).recovered_at
     }
 
     /// It has been listed at some time, whatever has happened since.
@@ -161,6 +168,10 @@ impl<K: Cached> CacheState<K> {
             Event::InitApply(object) => self.relisting.relist(&object, &mut self.contents),
             Event::InitDone => {
                 self.contents = std::mem::take(&mut self.relisting);
+                // An expired watch is routine.
+                if matches!(&self.health, Some(Err(error)) if error.code() != 410) {
+                    self.recovered_at = Some(jiff::Timestamp::now());
+                }
                 (self.health, self.has_listed) = (Some(Ok(())), true);
                 return Some(Change::Anything);
             }

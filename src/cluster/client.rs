@@ -244,6 +244,7 @@ impl Cluster {
         }
         let field = |name: &str| preconditions[name].as_str().map(String::from);
         let params = DeleteParams {
+            grace_period_seconds: preconditions["gracePeriodSeconds"].as_u64().map(|seconds| seconds as u32),
             preconditions: Some(Preconditions { uid: field("uid"), resource_version: field("resourceVersion") }),
             propagation_policy: Some(propagation),
             ..DeleteParams::default()

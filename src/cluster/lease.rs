@@ -56,6 +56,7 @@ pub struct Election {
     duration: Duration,
     cache: Cache<Lease>,
     signal: ChangeSignal,
+    last_failure: Cell<Option<Timestamp>>,
 }
 
 /// One spell of leadership.
@@ -70,7 +71,29 @@ impl Election {
         let target = ResourceRef::all::<Lease>().within(namespace).named(name);
         let signal = ChangeSignal::default();
         let cache = Cache::watch(cluster, &target, &signal);
-        Self { cluster: cluster.clone(), target, identity: identity.into(), duration, cache, signal }
+        Self {
+            cluster: cluster.clone(),
+            target,
+            identity: identity.into(),
+            duration,
+            cache,
+            signal,
+            last_failure: Cell::default(),
+        }
+    }
+
+    /// When a call for the Lease last failed, or a term last ran out.
+    pub fn last_failure(&self) -> Option<Timestamp> {
+        self.last_failure.get()
+    }
+
+    fn note_failure(&self) {
+        self.last_failure.set(Some(Timestamp::now()));
+    }
+
+    /// By a live read, for an act that can carry no precondition.
+    pub async fn is_held(&self) -> Result<bool, ApiError> {
+        Ok(self.cluster.get::<Lease>(&self.target).await?.is_some_and(|lease| holder(&lease) == Some(&self.identity)))
     }
 
     pub async fn acquire(&self) -> Term {
@@ -96,10 +119,11 @@ impl Election {
             } else if wake <= Instant::now() {
                 match self.take(lease.as_deref()).await {
                     Ok(term) => return term,
-                    Err(error) if !error.is_conflict() && backoff.is_new_error(&error.to_string()) => {
-                        tracing::warn!("{error}")
+                    Err(error) if error.is_conflict() => {}
+                    Err(error) => {
+                        self.note_failure();
+                        backoff.is_new_error(&error.to_string()).then(|| tracing::warn!("{error}"));
                     }
-                    Err(_) => {}
                 }
                 wake = Instant::now() + backoff.next_wait();
             }
@@ -152,12 +176,14 @@ impl Election {
             true => work.as_mut().poll(context).map(Some),
             false => std::task::Poll::Ready(None),
         });
-        tokio::select! {
+        let outcome = tokio::select! {
             biased;
             () = overdue => None,
             () = self.keep_renewing(term, &renewed) => None,
             outcome = guarded => outcome,
-        }
+        };
+        outcome.is_none().then(|| self.note_failure());
+        outcome
     }
 
     /// Returns when the Lease turns out to be someone else's.
@@ -173,11 +199,13 @@ impl Election {
                 Ok(Ok(true)) => {
                     renewed.set(sent);
                     wait = period;
+                    continue;
                 }
                 Ok(Ok(false)) => return,
                 Ok(Err(error)) if errors.is_new_error(&error.to_string()) => tracing::warn!("{error}"),
                 _ => {}
             }
+            self.note_failure();
         }
     }
 

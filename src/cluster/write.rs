@@ -20,7 +20,7 @@ pub enum Verb {
     JsonPatch,
     /// For built-in kinds only.
     StrategicMerge,
-    /// The body holds its preconditions: `uid`, `resourceVersion`.
+    /// The body holds its preconditions, `uid` and `resourceVersion`, and any `gracePeriodSeconds`.
     Delete,
 }
 
@@ -56,6 +56,11 @@ impl Write {
     /// Deletes this object, and not a later one of its name.
     pub fn delete<K: Resource<DynamicType = ()>>(object: &K) -> Self {
         Self { verb: Verb::Delete, target: ResourceRef::of(object), body: json!({"uid": object.meta().uid}) }
+    }
+
+    /// Waits for no kubelet to say that the pod has stopped.
+    pub fn delete_at_once<K: Resource<DynamicType = ()>>(pod: &K) -> Self {
+        Self { body: json!({"uid": pod.meta().uid, "gracePeriodSeconds": 0}), ..Self::delete(pod) }
     }
 
     pub fn delete_if_unchanged<K: Resource<DynamicType = ()>>(seen: &K) -> Self {

@@ -214,6 +214,10 @@ impl Pod {
         !self.is_terminating() && !self.is_finished()
     }
 
+    pub fn is_running_without_problem(&self) -> bool {
+        self.status.phase == "Running" && self.status.problem.is_none() && self.is_active()
+    }
+
     pub fn is_serving(&self) -> bool {
         self.status.ready && self.is_active()
     }

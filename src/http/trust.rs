@@ -49,7 +49,7 @@ pub fn system_roots_and(others: &[CertificateDer<'static>]) -> ClientConfig {
 }
 
 #[expect(deprecated, reason = "rustls deprecates every way to choose ring, which kube uses too")]
-fn builder() -> rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier> {
+pub(super) fn builder() -> rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier> {
     ClientConfig::builder()
 }
 

@@ -12,7 +12,7 @@ use crate::cluster::{
 };
 
 pub struct Replica {
-    election: Election,
+    pub election: Election,
     pub recorder: Recorder,
 }
 

@@ -29,6 +29,7 @@ pub async fn run(cluster: &Cluster, options: &ControllerOptions) -> Result<(), S
         before_scrape: Box::new(move || {
             if let Some(watches) = scraped.get() {
                 gauges.refresh(&watches.whole_fleet(), jiff::Timestamp::now());
+                gauges.refresh_powers(&watches.powers.all());
                 gauges.refresh_upgrades(&watches.upgrades.upgrades.all());
             }
         }),
@@ -47,7 +48,7 @@ pub async fn run(cluster: &Cluster, options: &ControllerOptions) -> Result<(), S
         () = &mut shutdown => return Ok(()),
     };
 
-    let replica = Replica::new(cluster, NAME, options);
+    let (replica, started_at) = (Replica::new(cluster, NAME, options), jiff::Timestamp::now());
     // The Lease and the Events do not queue behind the turns.
     let cluster = &cluster.limited_to(dispatcher::CALLS_AT_ONCE);
     let work = async |clock| {
@@ -61,6 +62,8 @@ pub async fn run(cluster: &Cluster, options: &ControllerOptions) -> Result<(), S
             reboot_metrics: &reboot_metrics,
             namespace: &options.namespace,
             clock,
+            election: &replica.election,
+            started_at,
             pod: std::env::var("HOSTNAME").ok(),
             username: Default::default(),
             surging: Default::default(),

@@ -14,6 +14,7 @@ pub mod policy;
 pub mod quorum;
 pub mod reasons;
 pub mod record;
+pub mod repair;
 pub mod spec_errors;
 pub mod templates;
 pub mod upgrade;

@@ -19,6 +19,8 @@ pub mod pass;
 pub mod pdb_usage;
 pub mod policy_status;
 pub mod queue;
+pub mod repair;
+mod repair_requests;
 pub mod roll_order;
 pub mod silences;
 pub mod soft_taint;

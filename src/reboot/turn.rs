@@ -9,6 +9,7 @@
 //! ```
 //!
 //! An upgrade's Job runs at the end of Evicting. If no reboot follows, the turn goes straight on to Booted.
+//! A node that is not Ready passes through Evicting with no eviction.
 //!
 //! Start at [`next`], and then read `stages`, which lists the checks of each stage in order.
 
@@ -26,6 +27,7 @@ mod local_traffic;
 mod marking;
 mod order;
 pub mod patches;
+mod power;
 pub mod recheck;
 pub mod recovery;
 mod stages;
@@ -37,6 +39,7 @@ pub mod teardown;
 #[cfg(test)]
 mod tests;
 pub mod traces;
+mod undrained;
 mod upgrade;
 mod view;
 
@@ -87,7 +90,11 @@ fn decide(view: &NodeView) -> Step {
 impl ActiveTurn<'_> {
     fn next(self) -> Step {
         let objects = &self.view.objects;
-        if let Some(step) = self.catch_up_with_upgrade().or_else(|| self.catch_up_with_order()) {
+        if let Some(step) = self
+            .catch_up_with_upgrade()
+            .or_else(|| self.catch_up_with_order())
+            .or_else(|| self.catch_up_with_power_order())
+        {
             return step;
         }
         if let Some(ending) = &self.turn.ending {

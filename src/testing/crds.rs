@@ -3,7 +3,8 @@
 use std::{fs, path::Path};
 
 use keelson_api::{
-    AdmissionStep, Bundle, CloudProvider, NodeAgent, NodeReboot, NodeUpgrade, ReadinessRule, RebootLedger, RebootPolicy,
+    AdmissionStep, Bundle, CloudProvider, NodeAgent, NodePower, NodeReboot, NodeUpgrade, ReadinessRule, RebootLedger,
+    RebootPolicy,
 };
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
@@ -15,6 +16,7 @@ fn definitions() -> Vec<Value> {
         RebootPolicy::crd(),
         NodeReboot::crd(),
         NodeUpgrade::crd(),
+        NodePower::crd(),
         NodeAgent::crd(),
         RebootLedger::crd(),
         ReadinessRule::crd(),

@@ -19,7 +19,7 @@ The objects are those of deploy/, amended by the values, so that there is one co
   {{- $files = concat $files (list "bundle-rights" "bundle") }}
 {{- end }}
 {{- $monitoring := .Values.monitoring }}
-{{- $components := dict "cloud" .Values.cloud.enabled "admission" .Values.admission.enabled "surge" $surge.enabled "jobs" (and $reboots (default dict .Values.jobs).enabled) "service-monitor" $monitoring.serviceMonitor "alerts" $monitoring.alerts }}
+{{- $components := dict "cloud" .Values.cloud.enabled "admission" .Values.admission.enabled "surge" $surge.enabled "jobs" (and $reboots (default dict .Values.jobs).enabled) "power" (and $reboots (default dict .Values.power).enabled) "service-monitor" $monitoring.serviceMonitor "alerts" $monitoring.alerts }}
 {{- range $component, $isEnabled := $components }}
   {{- if $isEnabled }}
     {{- range ($.Files.Get (printf "deploy/components/%s/kustomization.yaml" $component) | fromYaml).resources }}

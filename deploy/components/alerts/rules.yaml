@@ -35,6 +35,30 @@ spec:
       labels: {severity: warning}
       annotations:
         summary: "NodeUpgrade {{ $labels.upgrade }} has a fault, or has failed on a node. Run `keelson why nodeupgrade/{{ $labels.upgrade }}`."
+    - alert: KeelsonMachineOff
+      expr: max(keelson_machines_off) > 0
+      for: 5m
+      labels: {severity: critical}
+      annotations:
+        summary: "{{ $value }} machines were switched off for a repair, and are not on again. Run `keelson doctor`."
+    - alert: KeelsonTooManyUnhealthy
+      expr: max by (policy) (keelson_nodes_unhealthy) > max by (policy) (keelson_nodes_unhealthy_limit)
+      for: 5m
+      labels: {severity: critical}
+      annotations:
+        summary: "Policy {{ $labels.policy }} repairs nothing, because too many of its nodes are unhealthy. `keelson status` lists them."
+    - alert: KeelsonRepairsExhausted
+      expr: max(keelson_nodes_repairs_exhausted) > 0
+      for: 5m
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $value }} faulty nodes stay cordoned for a person. `keelson status` says why."
+    - alert: KeelsonNodePowerNotReady
+      expr: max(keelson_node_powers_not_ready) > 0
+      for: 30m
+      labels: {severity: warning}
+      annotations:
+        summary: "{{ $value }} machines could not be power-cycled if they died. See `kubectl get nodepowers`."
     - alert: KeelsonRebootOverdue
       expr: max(keelson_reboot_oldest_wait_seconds) > 8 * 24 * 3600
       for: 10m

@@ -74,3 +74,14 @@ spec:
   clusterIP: None
   selector: {app.kubernetes.io/name: keelson-surge}
   ports: [{name: metrics, port: 8080, targetPort: metrics}]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: keelson-power-metrics
+  namespace: keelson-system
+  labels: {keelson.dev/metrics: keelson-power}
+spec:
+  clusterIP: None
+  selector: {app.kubernetes.io/name: keelson-power}
+  ports: [{name: metrics, port: 8080, targetPort: metrics}]

@@ -71,6 +71,8 @@ pub struct NodeReport {
     pub phase_since: Option<Time>,
     /// The NodeUpgrade that its turn runs, or that is due.
     pub upgrade: Option<String>,
+    /// The condition of a repair rule that it has.
+    pub fault: Option<String>,
     pub failed_job: Option<Box<FailedJob>>,
     /// From 1, among the nodes that wait.
     pub position: Option<usize>,
@@ -198,6 +200,7 @@ fn node_report(
         need: node_state.need().unwrap_or_default(),
         need_since: needs.and_then(|needs| needs.since().cloned()),
         upgrade: node_state.due_upgrades().next().map(|upgrade| upgrade.name().into()),
+        fault: node_state.faults().next().map(|(rule, _)| rule.fault.to_string()),
         ..NodeReport::default()
     };
     let failed = |request: &&NodeReboot| request.phase() == Phase::Failed && request.is_for_node(node_state.node.uid());
@@ -219,7 +222,8 @@ fn node_report(
             let conflict = node_state.conflict().map(|blocker| blocker.message);
             let release = format!("It stays cordoned until `keelson release {}`", report.name);
             let failure = node_state.node.failed_check().map(|check| format!("{check}. {release}"));
-            report.message = failure.or(absence).or(why_not_automatic).or(conflict).or(note).unwrap_or_default();
+            let problem = failure.or_else(|| node_state.fault_message()).or(absence);
+            report.message = problem.or(why_not_automatic).or(conflict).or(note).unwrap_or_default();
         }
     }
     if let Some((position, entry)) = waiting {

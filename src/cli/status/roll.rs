@@ -39,7 +39,7 @@ impl RollSummary {
         let all = || pass.fleet.requests.iter().map(AsRef::<NodeReboot>::as_ref);
         let turns = Vec::from_iter(all().filter(|request| request.turn().is_some()));
         let open = || turns.iter().copied().chain(queue.iter().map(|entry| &**entry.request));
-        let of_roll = |request: &&NodeReboot| request.spec.action != Action::Drain;
+        let of_roll = |request: &&NodeReboot| request.spec.action != Action::Drain && request.spec.fault.is_none();
         let began = open().filter(of_roll).map(|request| &request.metadata.creation_timestamp).min()?;
         let ended = |phase| {
             let is_since = |it: &&NodeReboot| it.status.as_ref().is_some_and(|status| status.finished_at >= *began);

@@ -38,4 +38,5 @@ impl Cached for keelson_api::NodeAgent {
         self.status.iter_mut().for_each(|status| status.triggers.shrink_to_fit());
     }
 }
+impl Cached for keelson_api::NodePower {}
 impl Cached for keelson_api::ReadinessRule {}

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use crate::{
     cluster::{ApiError, Cluster, ResourceRef, meta::Meta},
-    disruption::surge::surged_by,
+    disruption::{out_of_service, surge::surged_by},
     reboot::{
         compat::flatcar,
         controller::{live_read, writes},
-        model::{maintenance, node_marks},
+        model::{maintenance, node_marks, objects::Node},
         schedule::fleet::Fleet,
         turn::{
             NodeObjects, Step,
@@ -39,6 +39,7 @@ pub fn nodes_to_clean(fleet: &Fleet) -> BTreeSet<&str> {
         .values()
         .filter(|node| {
             node_marks::has_soft_taint(node)
+                || out_of_service::is_ours(&node.metadata)
                 || maintenance::has_conditions(node)
                 || node.failed_check().is_some()
                 || flatcar::removal(node).is_some()
@@ -70,6 +71,7 @@ fn findings(objects: &NodeObjects) -> Traces {
         (node.is_some_and(|node| node.has_our_cordon()), "Keelson's cordon"),
         (node.is_some(), "Keelson's labels and annotations"),
         (objects.node.as_deref().is_some_and(node_marks::has_soft_taint), "Keelson's taint"),
+        (objects.node.as_ref().is_some_and(|node| out_of_service::is_ours(&node.metadata)), "the out-of-service taint"),
         (objects.node.as_deref().and_then(flatcar::removal).is_some(), "the update operator's labels and annotations"),
         (objects.node.as_deref().is_some_and(maintenance::has_conditions), "Keelson's conditions"),
         (objects.surged.iter().any(|pod| surged_by(pod).is_some()), "its surges"),
@@ -118,9 +120,12 @@ pub async fn undo(cluster: &Cluster, node: &str) -> Result<bool, ApiError> {
 fn next(objects: &NodeObjects) -> Option<Step> {
     let undo = |turn: &str| Undo::step(teardown::undo(objects, turn, &Leftovers::default()));
     let release = |request: &Arc<NodeReboot>| Step::Finalizer { request: request.clone(), present: false };
+    let untaint =
+        |node: Arc<Node>| Some(Step::Mark { patch: out_of_service::removal(&node.metadata, &node.spec.taints)?, node });
     (traces::traces(objects).into_iter().find_map(undo))
         .or_else(|| objects.node.clone().and_then(|node| Some(Step::Mark { patch: node_marks::release(&node)?, node })))
         .or_else(|| objects.node.clone().and_then(|node| Some(Step::Mark { patch: flatcar::removal(&node)?, node })))
+        .or_else(|| objects.node.clone().and_then(untaint))
         .or_else(|| objects.requests.iter().find(|request| is_guarded(request)).map(release))
 }
 

@@ -13,7 +13,7 @@ use crate::{
     },
     reboot::{
         compat::other_tools::{OtherTool, OtherToolsByNode},
-        model::reasons::Reason,
+        model::{reasons::Reason, repair::ParsedRepair},
         schedule::{blockers, pass::Pass},
     },
     text::{counted, some_of},
@@ -127,6 +127,28 @@ pub fn policies(pass: &Pass) -> Vec<Finding> {
         ))
     });
     of_nodes.into_iter().flatten().chain(held).chain(stalled).chain(marks_on_nodes(pass)).collect()
+}
+
+/// `None` where nothing repairs.
+pub fn repairs(pass: &Pass) -> Option<Vec<Finding>> {
+    let fleet = pass.fleet;
+    let lacks_power = |it: &blockers::NodeState| {
+        it.power.is_none() && it.policy_match.policy.repair.as_ref().is_some_and(ParsedRepair::power_cycles)
+    };
+    let lacking = nodes_where(pass, "a PowerCycle rule and no NodePower", "add a NodePower for each", lacks_power);
+    let of_powers = fleet.powers.values().filter_map(|power| {
+        let (stalled, ready) = (power.condition("Stalled").filter(|it| it.status == "True"), power.condition("Ready"));
+        let (problem, fix) = match stalled.or(ready.filter(|it| it.status != "True")) {
+            Some(condition) => (&*condition.message, format!("see `keelson why nodepower/{}`", power.name())),
+            None if ready.is_none() => ("nothing has checked it", "install the component power".into()),
+            None => return None,
+        };
+        Some(Finding::new(format!("NodePower {}: {problem}", power.name()), fix))
+    });
+    let too_many = fleet.policies.declared.iter().filter_map(|policy| pass.health.too_many_unhealthy(policy, 0));
+    let too_many = too_many.map(|blocker| Finding::new(blocker.message, "look for a cause that they share"));
+    let is_used = !fleet.powers.is_empty() || fleet.policies.declared.iter().any(|policy| policy.repair.is_some());
+    is_used.then(|| lacking.into_iter().chain(of_powers).chain(too_many).collect())
 }
 
 pub fn other_tools(other_tools: &OtherToolsByNode) -> Vec<Finding> {

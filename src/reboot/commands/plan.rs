@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
-use keelson_api::{NodeReboot, values::show_duration};
+use keelson_api::{NodeReboot, node_reboot::Action, values::show_duration};
 use serde::Serialize;
 
 use super::{
@@ -15,6 +15,7 @@ use crate::{
     cluster::{ApiError, Cluster, ResourceRef, discovery::DiscoveryCache, meta::Meta, readiness_check::cluster_rules},
     disruption::{
         eviction::Attempts,
+        out_of_service,
         pdb::{Pdb, covering},
         pod::Pod,
         workload_reader::WorkloadReader,
@@ -47,6 +48,8 @@ pub enum PodOutcome {
     /// It finishes under the cordon.
     Awaited,
     Blocked,
+    /// From a node that is not Ready.
+    Deleted,
 }
 
 #[derive(Debug, Serialize)]
@@ -149,12 +152,34 @@ impl<'a> Planner<'a> {
         if let Some((_, error)) = workloads.unread.pop_first() {
             return Err(error);
         }
+        if view.is_undrained(request) {
+            return Ok(workloads.pods.iter().map(|pod| plan_undrained(pod, request.spec.action)).collect());
+        }
         Ok(plan(
             &view.picker(&workloads, None),
             view.policy(),
             view.evicts_for(request),
             Deferral::of(request, view.policy(), view.clock.now),
         ))
+    }
+}
+
+fn plan_undrained(pod: &Pod, action: Action) -> PodPlan {
+    let is_deleted = action == Action::PowerCycle && out_of_service::deletes(pod);
+    let (outcome, message) = match is_deleted {
+        true => (PodOutcome::Deleted, "once the machine has reported Off, whatever its budget"),
+        false => (PodOutcome::Left, ""),
+    };
+    PodPlan {
+        namespace: pod.namespace().into(),
+        name: pod.name().into(),
+        outcome,
+        message: message.into(),
+        loses_empty_dir: is_deleted && pod.spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
+        no_room_elsewhere: false,
+        takes_down: None,
+        takes_down_without_room: None,
+        needs_room: false,
     }
 }
 

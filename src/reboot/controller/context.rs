@@ -16,11 +16,11 @@ use crate::{
         ApiError, Cluster, access_review,
         discovery::DiscoveryCache,
         events::{PendingEvent, Recorder},
-        lease::ServiceClock,
+        lease::{Election, ServiceClock},
         metrics::ControllerMetrics,
     },
     reboot::{
-        model::event_reasons::RebootEventReason,
+        model::{event_reasons::RebootEventReason, repair::ApiContact},
         schedule::{actions::FleetContext, tasks::Housekeeping},
         turn::Step,
     },
@@ -36,6 +36,9 @@ pub struct RebootContext<'a> {
     pub reboot_metrics: &'a RebootMetrics,
     pub namespace: &'a str,
     pub clock: ServiceClock,
+    pub election: &'a Election,
+    /// When this replica's caches were first filled.
+    pub started_at: jiff::Timestamp,
     /// The name of this replica's pod.
     pub pod: Option<String>,
     /// The name of this controller's account, once it has asked.
@@ -49,6 +52,11 @@ pub struct RebootContext<'a> {
 }
 
 impl RebootContext<'_> {
+    pub fn contact(&self) -> ApiContact {
+        let last_lost_at = self.election.last_failure().max(self.watches.nodes.recovered_at());
+        ApiContact { started_at: Some(self.started_at), last_lost_at }
+    }
+
     pub async fn execute(&self, step: &Step) -> Result<(), ApiError> {
         let _lock = if matches!(step, Step::FreeSlot { .. } | Step::RevokeSlot { .. }) {
             Some(self.ledger_writes.lock().await)

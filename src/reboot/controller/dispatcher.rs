@@ -151,7 +151,14 @@ impl<'a> Dispatcher<'a> {
         let fleet = self.idle_nodes.fleet(watches, watches.policies(), watches.upgrades.parsed(), watches.ledger());
         let other_tools = watches.other_tools.on(fleet.nodes.keys());
         let (surged, static_pods) = (watches.surged.all(), watches.static_pods.all());
-        let fleet = self.complete(Fleet { missing_rights, other_tools, surged, static_pods, ..fleet });
+        let fleet = self.complete(Fleet {
+            contact: self.context.contact(),
+            missing_rights,
+            other_tools,
+            surged,
+            static_pods,
+            ..fleet
+        });
         self.update_workers(&fleet);
         self.silencer.keep(self.context, silences::wanted(&fleet));
 

@@ -8,7 +8,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::try_join_all;
-use keelson_api::{NodeAgent, NodeReboot};
+use keelson_api::{NodeAgent, NodePower, NodeReboot};
 
 use super::job_watch;
 use crate::{
@@ -56,6 +56,14 @@ async fn traces(cluster: &Cluster, name: &str, verifier: &Verifier) -> Result<No
     Ok(NodeObjects { name: name.into(), node, verify_results, agent, ledger, ..NodeObjects::default() })
 }
 
+/// After the NodeAgent: a claim that this does not show will find any withdrawal that the NodeAgent did.
+async fn with_power(cluster: &Cluster, mut objects: NodeObjects) -> Result<NodeObjects, ApiError> {
+    if objects.involves_power() {
+        objects.power = cluster.get(&ResourceRef::all::<NodePower>().named(&objects.name)).await?;
+    }
+    Ok(objects)
+}
+
 /// Nothing says whether these turns had any. Without the right to read them, none could have been made.
 async fn possible_jobs(cluster: &Cluster, turns: BTreeSet<&str>) -> Result<TurnJobs, ApiError> {
     // A mark can be edited, and must not become a selector.
@@ -76,7 +84,7 @@ async fn surged(cluster: &Cluster, name: &str) -> Vec<Arc<Pod>> {
 
 /// For a command that only undoes turns.
 pub async fn read(cluster: &Cluster, name: &str) -> Result<NodeObjects, ApiError> {
-    let objects = with_all_requests(cluster, name, &Verifier::default()).await?;
+    let objects = with_power(cluster, with_all_requests(cluster, name, &Verifier::default()).await?).await?;
     let turns = traced_turns(&objects).into_iter().chain(objects.turns_with_jobs()).collect();
     Ok(NodeObjects { jobs: possible_jobs(cluster, turns).await?, ..objects })
 }
@@ -120,9 +128,9 @@ async fn read_again(cluster: &Cluster, cached: &NodeObjects, verifier: &Verifier
 
 pub async fn confirm(cluster: &Cluster, mut known: NodeObjects, verifier: &Verifier) -> Result<NodeObjects, ApiError> {
     loop {
-        let objects = read_again(cluster, &known, verifier).await?;
+        let objects = NodeObjects { power: known.power.clone(), ..read_again(cluster, &known, verifier).await? };
         if objects.has_same_turns_as(&known) {
-            return Ok(objects);
+            return with_power(cluster, objects).await;
         }
         known = objects;
     }

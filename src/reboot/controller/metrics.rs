@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use keelson_api::{
-    NodeReboot, NodeUpgrade,
+    NodePower, NodeReboot, NodeUpgrade,
     node_agent::Need,
     node_reboot::{NodeRebootStatus, Phase},
 };
@@ -15,7 +15,10 @@ use prometheus_client::{
 
 use crate::{
     cluster::{meta::Meta, metrics::Labels},
-    reboot::schedule::{blockers, fleet::Fleet, pass::Pass},
+    reboot::{
+        model::objects::Node,
+        schedule::{blockers, fleet::Fleet, pass::Pass, repair::Unhealthy},
+    },
 };
 
 const OUTCOMES: [&str; 3] = ["succeeded", "failed", "aborted"];
@@ -33,6 +36,11 @@ pub struct RebootMetrics {
     stalled: Family<Labels, Gauge>,
     upgrade_nodes: Family<Labels, Gauge>,
     upgrade_stalled: Family<Labels, Gauge>,
+    unhealthy: Family<Labels, Gauge>,
+    unhealthy_limit: Family<Labels, Gauge>,
+    repairs_exhausted: Gauge,
+    powers_not_ready: Gauge,
+    machines_off: Gauge,
 }
 
 impl RebootMetrics {
@@ -48,6 +56,11 @@ impl RebootMetrics {
             stalled,
             upgrade_nodes,
             upgrade_stalled,
+            unhealthy,
+            unhealthy_limit,
+            repairs_exhausted,
+            powers_not_ready,
+            machines_off,
         } = metrics.clone();
         for outcome in OUTCOMES {
             drop(outcomes.get_or_create(&vec![("outcome", outcome.into())]));
@@ -65,7 +78,31 @@ impl RebootMetrics {
         registry.register("policy_stalled", "1 while an error in its spec has stalled the policy", stalled);
         registry.register("upgrade_nodes", "The nodes that a NodeUpgrade selects", upgrade_nodes);
         registry.register("upgrade_stalled", "1 while a fault or a failed node needs a person", upgrade_stalled);
+        registry.register(
+            "nodes_unhealthy",
+            "Nodes that have a fault or are not Ready, under a policy that repairs",
+            unhealthy,
+        );
+        registry.register("nodes_unhealthy_limit", "With more of those, the policy repairs nothing", unhealthy_limit);
+        registry.register(
+            "nodes_repairs_exhausted",
+            "Nodes with a fault that only a person will mend",
+            repairs_exhausted,
+        );
+        registry.register("node_powers_not_ready", "NodePowers that could not switch their machines", powers_not_ready);
+        registry.register(
+            "machines_off",
+            "Machines that a power cycle has switched off, and not on again",
+            machines_off,
+        );
         metrics
+    }
+
+    /// Here, so that a machine which is off is seen while the power controller is down too.
+    pub fn refresh_powers(&self, powers: &[Arc<NodePower>]) {
+        let is_unready = |power: &&Arc<NodePower>| power.condition("Ready").is_none_or(|ready| ready.status != "True");
+        self.powers_not_ready.set(powers.iter().filter(is_unready).count() as i64);
+        self.machines_off.set(powers.iter().filter(|power| power.is_left_off()).count() as i64);
     }
 
     /// From their statuses, since only the leader evaluates `verify`.
@@ -100,15 +137,26 @@ impl RebootMetrics {
 
     pub fn refresh(&self, fleet: &Fleet, now: Timestamp) {
         let by_policy = |name: Option<&str>| vec![("policy", name.unwrap_or_default().to_owned())];
-        [&self.need_reboot, &self.halted, &self.stalled].into_iter().for_each(Family::clear);
+        let pass = Pass::new(fleet, now);
+        [&self.need_reboot, &self.halted, &self.stalled, &self.unhealthy, &self.unhealthy_limit]
+            .into_iter()
+            .for_each(Family::clear);
         for policy in fleet.policies.declared.iter() {
             let labels = by_policy(policy.name());
             self.need_reboot.get_or_create(&labels).set(0);
             self.halted.get_or_create(&labels).set(blockers::halt(policy, &fleet.ledger, None).is_some().into());
             self.stalled.get_or_create(&labels).set((!policy.errors.is_empty()).into());
+            if policy.repair.is_some() {
+                let Unhealthy { nodes, limit } = pass.health.unhealthy(policy);
+                self.unhealthy.get_or_create(&labels).set(nodes as i64);
+                self.unhealthy_limit.get_or_create(&labels).set(limit as i64);
+            }
         }
+        let is_exhausted = |node: &&Arc<Node>| {
+            pass.node_state(node).is_left_to_a_person() && pass.node_state(node).due_fault().is_some()
+        };
+        self.repairs_exhausted.set(fleet.nodes.values().filter(is_exhausted).count() as i64);
 
-        let pass = Pass::new(fleet, now);
         let (mut unknown, mut oldest) = (0, now);
         for node_state in fleet.nodes.values().filter(|node| node.can_have_agent()).map(|node| pass.node_state(node)) {
             let need = node_state.need();

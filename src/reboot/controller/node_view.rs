@@ -25,6 +25,7 @@ use crate::{
         meta::Meta,
     },
     disruption::{
+        attachment::Attachment,
         eviction::Attempts,
         pod::Pod,
         workload_reader::{Since, WorkloadReader},
@@ -34,11 +35,7 @@ use crate::{
             filter::{Arrivals, PodAction},
             owners::WorkloadState,
         },
-        model::{
-            balancers::Balancers,
-            objects::{Attachment, Node},
-            quorum,
-        },
+        model::{balancers::Balancers, objects::Node, quorum},
         schedule::{fleet::oldest_first, pdb_usage},
         turn::{Clock, NodeObjects, NodeView, NodeWorkloads, ViewError, recovery},
     },
@@ -150,6 +147,8 @@ impl<'a> NodeViewReader<'a> {
         let (nodes, static_pods) = self.control_plane(source, objects.node.as_deref().filter(|_| may_order)).await?;
         let mut view = NodeView::new(objects, policies, &nodes, &static_pods, namespace, attempts, clock);
         view.upgrades = upgrades;
+        view.health = self.context.fleet_context.borrow().health.clone();
+        view.health.contact = self.context.contact();
         view.other_tool = watches.other_tools.upgrades().remove(&self.name);
         view.balancers = Balancers::of(&watches.balanced.all());
         let current = view.objects.current().cloned();
@@ -184,6 +183,7 @@ impl<'a> NodeViewReader<'a> {
             name: self.name.clone(),
             node: watches.nodes.get(&self.name),
             agent: watches.agents.get(&self.name),
+            power: watches.powers.get(&self.name),
             ledger: watches.ledger(),
             requests: oldest_first(watches.requests.by_index(&self.name)),
             surged: watches.surged.all().into_iter().filter(|pod| pod.spec.node_name == self.name).collect(),
@@ -245,7 +245,9 @@ impl<'a> NodeViewReader<'a> {
                 {
                     self.load_related_pods(source, view, turn, &mut workloads).await?;
                 }
-                workloads.attached = self.attached(source, node).await?;
+                if !turn.is_undrained {
+                    workloads.attached = self.attached(source, node).await?;
+                }
                 if !workloads.attached.is_empty() {
                     let filter = view.filter(&workloads, Some(turn));
                     self.load_volumes(workloads.pods.iter().filter(|pod| filter.action(pod) == PodAction::Stays))

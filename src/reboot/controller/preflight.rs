@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-use keelson_api::{NodeAgent, NodeReboot, NodeUpgrade, RebootLedger, RebootPolicy};
+use keelson_api::{NodeAgent, NodePower, NodeReboot, NodeUpgrade, RebootLedger, RebootPolicy};
 use tokio::sync::watch;
 
 use crate::{
@@ -12,17 +12,18 @@ use crate::{
         access_review::{self, Right, rights},
         backoff::Backoff,
     },
-    disruption::{pdb::Pdb, pod::Pod},
-    reboot::model::objects::{Attachment, BalancedService, Node, Webhooks},
+    disruption::{attachment::Attachment, pdb::Pdb, pod::Pod},
+    reboot::model::objects::{BalancedService, Node, Webhooks},
 };
 
 const RECHECK: Duration = Duration::from_secs(2);
 
-fn own_kinds() -> [ResourceRef; 5] {
+fn own_kinds() -> [ResourceRef; 6] {
     [
         ResourceRef::all::<RebootPolicy>(),
         ResourceRef::all::<NodeReboot>(),
         ResourceRef::all::<NodeUpgrade>(),
+        ResourceRef::all::<NodePower>(),
         ResourceRef::all::<NodeAgent>(),
         ResourceRef::all::<RebootLedger>(),
     ]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelson_api::{NodeUpgrade, RebootPolicy};
+use keelson_api::{NodePower, NodeUpgrade, RebootPolicy};
 use serde::de::DeserializeOwned;
 
 use super::other_tool_watch;
@@ -18,7 +18,7 @@ use crate::{
             verify::Verifier,
         },
         schedule::{
-            fleet::{Fleet, GateStates},
+            fleet::{Fleet, GateStates, by_name},
             gates::GateState,
             pdb_usage::sort,
         },
@@ -85,7 +85,7 @@ impl Fleet {
         let all_nodes = ResourceRef::all::<Node>();
         let nodes =
             async { if quickly { cluster.list_quickly(&all_nodes).await } else { cluster.list(&all_nodes).await } };
-        let (policies, nodes, (agents, _), (requests, _), ledger, other_tools, static_pods) = futures::try_join!(
+        let (policies, nodes, (agents, _), (requests, _), ledger, other_tools, static_pods, powers) = futures::try_join!(
             read_policies(cluster),
             nodes,
             list_leniently(cluster, quickly),
@@ -94,9 +94,11 @@ impl Fleet {
             // A caller may lack the right to look for them.
             async { Ok(other_tool_watch::read(cluster).await.unwrap_or_default()) },
             async { Ok(cluster.list(&quorum::static_pods()).await.unwrap_or_default()) },
+            async { Ok(by_name(list_leniently::<NodePower>(cluster, quickly).await.unwrap_or_default().0)) },
         )?;
         let gates = published_gates(&policies);
-        let fleet = Self { gates, other_tools, static_pods, ..Self::new(nodes, agents, requests, policies, ledger) };
+        let fleet =
+            Self { gates, other_tools, static_pods, powers, ..Self::new(nodes, agents, requests, policies, ledger) };
         fleet.with_upgrades(cluster).await
     }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use keelson_api::{NodeAgent, NodeReboot, RebootLedger, RebootPolicy, reboot_ledger};
+use keelson_api::{NodeAgent, NodePower, NodeReboot, RebootLedger, RebootPolicy, reboot_ledger};
 
 use super::{other_tool_watch::OtherToolWatch, upgrade_watch::UpgradeWatch, wakeups::Wakeups};
 use crate::{
@@ -11,11 +11,11 @@ use crate::{
         cache::{Cache, ChangeSignal},
         readiness_check::WatchedRules,
     },
-    disruption::{pdb::Pdb, pod::Pod},
+    disruption::{attachment::Attachment, pdb::Pdb, pod::Pod},
     reboot::{
         model::{
             ledger::Ledger,
-            objects::{Attachment, BalancedService, Node, Webhooks},
+            objects::{BalancedService, Node, Webhooks},
             policy::Policies,
             quorum,
             verify::VerifyResults,
@@ -29,6 +29,7 @@ pub struct RebootWatches {
     pub rule_signal: ChangeSignal,
     pub nodes: Cache<Node>,
     pub agents: Cache<NodeAgent>,
+    pub powers: Cache<NodePower>,
     pub requests: Cache<NodeReboot>,
     pub policies: Cache<RebootPolicy>,
     pub ledger: Cache<RebootLedger>,
@@ -49,6 +50,7 @@ impl RebootWatches {
         Self {
             nodes: Cache::watch_with(cluster, &ResourceRef::all::<Node>(), wakeups.of_nodes()),
             agents: Cache::watch_with(cluster, &ResourceRef::all::<NodeAgent>(), wakeups.of_nodes()),
+            powers: Cache::watch_with(cluster, &ResourceRef::all::<NodePower>(), wakeups.of_nodes()),
             requests: Cache::watch_with(cluster, &ResourceRef::all::<NodeReboot>(), wakeups.of_nodes()),
             policies: Cache::watch_with(cluster, &ResourceRef::all::<RebootPolicy>(), wakeups.for_dispatcher()),
             ledger: Cache::watch_with(cluster, &Ledger::target(), wakeups.for_dispatcher()),
@@ -70,6 +72,7 @@ impl RebootWatches {
     pub fn fleet_is_current(&self) -> bool {
         self.nodes.is_current()
             && self.agents.is_current()
+            && self.powers.is_current()
             && self.requests.is_current()
             && self.policies.is_current()
             && self.upgrades.upgrades.is_current()
@@ -111,6 +114,10 @@ impl NodeIndex for RebootWatches {
 
     fn agent(&self, name: &str) -> Option<Arc<NodeAgent>> {
         self.agents.get(name)
+    }
+
+    fn power(&self, name: &str) -> Option<Arc<NodePower>> {
+        self.powers.get(name)
     }
 
     fn requests(&self, name: &str) -> Vec<Arc<NodeReboot>> {

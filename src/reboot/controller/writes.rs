@@ -96,7 +96,9 @@ pub async fn task(cluster: &Cluster, task: Housekeeping, username: &str) -> Writ
     let now = Timestamp::now();
     let written = send(cluster, tasks::write_of(&task, username, now)).await?;
     let events = match task {
-        Housekeeping::Announce { event, .. } => vec![event],
+        Housekeeping::Announce { event, .. }
+        | Housekeeping::AnnounceFault { event, .. }
+        | Housekeeping::StopRepairs { event, .. } => vec![event],
         Housekeeping::Report { events, .. } => events,
         Housekeeping::FailForMissingNode(request) => {
             events::for_change(&request, &tasks::failed_for_missing_node(&request, now))

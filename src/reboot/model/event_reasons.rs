@@ -19,6 +19,8 @@ pub enum RebootEventReason {
     RebootStarted,
     RebootSucceeded,
     Released,
+    RepairRequired,
+    RepairsExhausted,
     Resumed,
     SilenceFailed,
     Stalled,

@@ -5,6 +5,8 @@ use keelson_api::values::ValueError;
 /// Each message starts with the name of the field, within its list item.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum FieldError {
+    #[error("status: healthy nodes have that, so it would repair them all; name the status that is a fault")]
+    HealthyCondition,
     #[error("{0}: {1}")]
     Value(&'static str, ValueError),
     #[error("start: {0:?} is not a time; write it like \"22:00\"")]

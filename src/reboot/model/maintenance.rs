@@ -20,8 +20,8 @@ use crate::cluster::{
 /// In the order of [`MAINTENANCE_CONDITIONS`]. `None` once the turn has let go of the node.
 fn wanted(request: &NodeReboot, node: &Node) -> Option<[bool; 4]> {
     let turn = request.turn().filter(|turn| turn.ending.is_none() || node.marked_by() == Some(&turn.id))?;
-    let is_evicting = request.phase() == Phase::Draining && !turn.has_started_upgrade();
-    let is_drained = !is_evicting && node.spec.unschedulable && turn.stage != Stage::Starting;
+    let is_evicting = request.phase() == Phase::Draining && !turn.has_started_upgrade() && !turn.is_undrained;
+    let is_drained = !is_evicting && !turn.is_undrained && node.spec.unschedulable && turn.stage != Stage::Starting;
     Some([true, turn.stage != Stage::Starting, is_evicting, is_drained])
 }
 

@@ -1,11 +1,16 @@
 //! Slim views of the built-in kinds: only the fields that a decision reads, so that caches stay small and a
 //! kubelet's heartbeat changes nothing here.
 
+use jiff::Timestamp;
 use k8s_openapi::{
-    api::{admissionregistration::v1 as admission, core::v1 as core, storage::v1 as storage},
+    api::{admissionregistration::v1 as admission, core::v1 as core},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use keelson_api::{NodeReboot, RebootLedger, RebootPolicy, marks, turn_record::NodeVersions};
+use keelson_api::{
+    NodeReboot, RebootLedger, RebootPolicy, marks,
+    repair::{ConditionStatus, Fault},
+    turn_record::NodeVersions,
+};
 use kube::Resource;
 use serde::Deserialize;
 
@@ -81,11 +86,29 @@ pub struct NodeStatus {
     pub ready: bool,
     /// For each of [`MAINTENANCE_CONDITIONS`].
     pub maintenance: [MaintenanceCondition; 4],
+    /// Those that a policy could take for a fault.
+    pub conditions: Box<[NodeCondition]>,
     pub boot_id: String,
     /// Caches drop them. The steps that record them are taken from live reads.
     pub versions: Option<Box<NodeVersions>>,
     /// How many of its volumes have a VolumeAttachment.
     pub csi_volumes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeCondition {
+    kind: Box<str>,
+    status: ConditionStatus,
+    pub since: Option<Timestamp>,
+}
+
+/// What Kubernetes itself says of a node that is well.
+pub fn is_healthy(kind: &str, status: ConditionStatus) -> bool {
+    match kind {
+        "Ready" => status == ConditionStatus::True,
+        "MemoryPressure" | "DiskPressure" | "PIDPressure" | "NetworkUnavailable" => status == ConditionStatus::False,
+        _ => false,
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -106,11 +129,23 @@ struct StoredNodeStatus {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct StoredCondition {
     r#type: String,
     status: String,
     reason: String,
+    last_transition_time: Option<Timestamp>,
+}
+
+impl StoredCondition {
+    fn as_possible_fault(&self) -> Option<NodeCondition> {
+        let status = serde_json::from_value(self.status.as_str().into()).ok()?;
+        (!is_healthy(&self.r#type, status) && self.reason != MAINTENANCE_REASON).then(|| NodeCondition {
+            kind: self.r#type.as_str().into(),
+            status,
+            since: self.last_transition_time,
+        })
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -133,6 +168,7 @@ impl From<StoredNodeStatus> for NodeStatus {
         Self {
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             maintenance: MAINTENANCE_CONDITIONS.map(maintenance),
+            conditions: conditions.iter().flatten().filter_map(StoredCondition::as_possible_fault).collect(),
             boot_id: node_info.boot_id,
             versions: Some(node_info.versions.into()),
             csi_volumes: volumes_attached
@@ -147,6 +183,10 @@ impl From<StoredNodeStatus> for NodeStatus {
 impl Node {
     pub fn boot_id(&self) -> &str {
         &self.status.boot_id
+    }
+
+    pub fn condition(&self, fault: &Fault) -> Option<&NodeCondition> {
+        self.status.conditions.iter().find(|it| *it.kind == fault.r#type && it.status == fault.status)
     }
 
     pub fn is_available(&self) -> bool {
@@ -187,28 +227,6 @@ impl Node {
     pub fn failed_check(&self) -> Option<&str> {
         marks::annotation(&self.metadata, marks::FAILED)
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Resource)]
-#[resource(inherit = storage::VolumeAttachment)]
-#[serde(default)]
-pub struct Attachment {
-    #[serde(deserialize_with = "slim_metadata")]
-    pub metadata: ObjectMeta,
-    pub spec: AttachmentSpec,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct AttachmentSpec {
-    pub node_name: String,
-    pub source: AttachmentSource,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct AttachmentSource {
-    pub persistent_volume_name: Option<String>,
 }
 
 /// A Service of type LoadBalancer.
@@ -316,11 +334,5 @@ impl Cached for NodeReboot {
                 (status.before, status.after, status.phases, status.conditions) = Default::default();
             }
         }
-    }
-}
-
-impl Cached for Attachment {
-    fn index_key(&self) -> &str {
-        &self.spec.node_name
     }
 }

@@ -16,6 +16,7 @@ use super::{
     calendar::{Calendar, ParsedFreeze, ParsedWindow},
     field_error::FieldError,
     objects::Node,
+    repair::ParsedRepair,
     spec_errors::SpecErrors,
     templates::JobTemplates,
 };
@@ -56,6 +57,7 @@ pub struct Policy {
     pub max_uptime: Option<Duration>,
     pub notice: Option<Duration>,
     pub max_deferral: Option<Duration>,
+    pub repair: Option<ParsedRepair>,
 }
 
 #[derive(Clone, Debug)]
@@ -144,6 +146,7 @@ impl Policy {
             max_uptime: spec.max_uptime.as_ref().and_then(|text| errors.check("maxUptime: ", text.parse_positive())),
             notice: errors.optional_duration("notice", spec.notice.as_ref()),
             max_deferral: errors.optional_duration("drain.maxDeferral", spec.drain.max_deferral.as_ref()),
+            repair: spec.repair.as_ref().map(|repair| ParsedRepair::parse(repair, &mut errors)),
             errors: errors.0,
             source,
         }

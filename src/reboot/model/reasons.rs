@@ -17,6 +17,9 @@ pub enum Reason {
     GivingNotice,
     MissingRights,
     TooManyUnavailable,
+    TooManyUnhealthy,
+    WaitingForHeartbeats,
+    NoPower,
     PolicyTie,
     RivalTool,
     NodeHeld,
@@ -35,6 +38,7 @@ pub enum Reason {
     HookFailed,
     SurgeFailed,
     OrderNotClaimed,
+    PowerCycleRefused,
     Interrupted,
 
     // What a turn is doing.
@@ -50,6 +54,7 @@ pub enum Reason {
     WaitingForVolumes,
     WaitingForAgent,
     WaitingForBoot,
+    PowerCycling,
     WaitingForNode,
     Verifying,
     WaitingForWorkloads,
@@ -59,6 +64,7 @@ pub enum Reason {
 
     // How it ended.
     Rebooted,
+    PowerCycled,
     Upgraded,
     JobFailed,
     VerifyFailed,
@@ -67,6 +73,7 @@ pub enum Reason {
     NodeDeleted,
     RebootRefused,
     RebootTimedOut,
+    PowerCycleFailed,
     RecoveryTimedOut,
     NeedSurvived,
     Abandoned,

@@ -13,6 +13,7 @@ use super::{
     pass::Pass,
     policy_status,
     queue::{QueueEntry, QueueState},
+    repair::FleetHealth,
     soft_taint,
     tasks::Housekeeping,
     upgrade_status,
@@ -61,6 +62,7 @@ impl Actions {
                 request_uid: request.uid().into(),
                 policy_uid: node_state.policy_match.policy.uid().into(),
                 upgrade: super::canary::roll_of(request, node_state).into(),
+                is_undrained: node_state.is_undrained(request),
                 failed: false,
             };
             Some((node_state.node.uid().into(), slot))
@@ -83,6 +85,7 @@ pub struct FleetContext {
     /// The control plane, and enough other nodes to show whether there are any.
     pub nodes: Vec<Arc<Node>>,
     pub upgrades: Upgrades,
+    pub health: FleetHealth,
     /// Of each policy and upgrade: its UID and generation, and whether it is paused or stalled.
     policies: Vec<(String, Option<i64>, bool)>,
     failed_turns: Vec<String>,
@@ -103,7 +106,7 @@ impl FleetContext {
             .map(|it| (it.source.uid().into(), it.source.metadata.generation, it.is_active()));
         let failed_turns = fleet.ledger.failures().map(|(turn, _)| turn.clone()).collect();
         let policies = fleet.policies.declared.iter().map(version).chain(upgrades).collect();
-        Self { nodes, upgrades: fleet.upgrades.clone(), policies, failed_turns }
+        Self { nodes, upgrades: fleet.upgrades.clone(), health: FleetHealth::of(fleet), policies, failed_turns }
     }
 
     /// While two workers are available, it matters to no turn which they are.
@@ -115,7 +118,8 @@ impl FleetContext {
             let summary = named.map(|node| (node.uid(), node.status.ready, node.is_available()));
             summary.chain(has_two_workers.then_some(("", true, true))).collect()
         }
-        (&self.policies, &self.failed_turns) != (&earlier.policies, &earlier.failed_turns)
+        (&self.policies, &self.failed_turns, &self.health)
+            != (&earlier.policies, &earlier.failed_turns, &earlier.health)
             || summary(&self.nodes) != summary(&earlier.nodes)
     }
 }

@@ -4,14 +4,14 @@
 
 use jiff::Timestamp;
 use keelson_api::{
-    NodeAgent, NodeReboot, marks,
+    NodeAgent, NodePower, NodeReboot, marks,
     node_agent::Need,
     node_reboot::{Action, Ignore},
     node_upgrade::RebootAfterUpgrade,
     reboot_policy::Mode,
 };
 
-use super::needs::Needs;
+use super::{needs::Needs, repair::FleetHealth};
 use crate::{
     cluster::meta::Meta,
     reboot::{
@@ -59,6 +59,8 @@ pub struct NodeState<'a> {
     pub control_plane: &'a ControlPlane,
     pub upgrades: &'a Upgrades,
     pub verify_results: Option<&'a VerifyResults>,
+    pub power: Option<&'a NodePower>,
+    pub health: &'a FleetHealth,
     pub now: Timestamp,
 }
 
@@ -128,7 +130,12 @@ pub fn halt(policy: &Policy, ledger: &Ledger, request: Option<&NodeReboot>) -> O
 impl<'a> NodeState<'a> {
     /// What stops a turn from starting, and sends one back that has not yet given its order.
     pub fn blocker(&self, request: &NodeReboot) -> Option<Blocker> {
-        self.blocker_under(|| on_policy(self.policy_match.policy, self.ledger, Some(request), self.now))
+        // No halt keeps a dead node's pods from running again.
+        let ledger = if self.is_undrained(request) { &Ledger::default() } else { self.ledger };
+        let power = || self.power_blocker().filter(|_| request.spec.action == Action::PowerCycle);
+        (self.blocker_under(|| on_policy(self.policy_match.policy, ledger, Some(request), self.now)))
+            .or_else(|| self.repair_blocker(request))
+            .or_else(power)
     }
 
     /// Who else claims the node: a second policy, or another tool. It is worth saying before any reboot is due.
@@ -169,6 +176,18 @@ impl<'a> NodeState<'a> {
     /// What stops a turn from starting, but is no reason to undo one.
     pub fn blocker_at_start(&self, request: &NodeReboot) -> Option<Blocker> {
         let name = self.node.name();
+        let absence = || self.agent_absence().map(|message| Blocker::node(Reason::NoAgent, message));
+        match request.spec.action {
+            Action::PowerCycle if self.is_undrained(request) => return None,
+            Action::PowerCycle => return absence().or_else(|| self.inhibitor()),
+            Action::Reboot if request.is_repair() => return absence().or_else(|| self.host_blocker()),
+            Action::Drain if request.is_repair() => {
+                let message =
+                    format!("{name} is not Ready, so its pods could not finish terminating; it waits until it is");
+                return (!self.node.status.ready).then(|| Blocker::node(Reason::NodeNotReady, message));
+            }
+            Action::Reboot | Action::Drain => {}
+        }
         let is_unknown = |it: &&Upgrade| it.is_active() && self.upgrade_need(it) == Some(UpgradeNeed::Unknown);
         if let Some(upgrade) = self.upgrades.declared.iter().find(is_unknown).filter(|_| request.is_automatic()) {
             let message = format!("it is not known yet whether NodeUpgrade {} is due on {name}", upgrade.name());
@@ -178,13 +197,10 @@ impl<'a> NodeState<'a> {
             let message = format!("{name} is not Ready; it waits until it is, or for `keelson reboot {name}`");
             return Some(Blocker::node(Reason::NodeNotReady, message));
         }
-        let absence = || self.agent_absence().map(|message| Blocker::node(Reason::NoAgent, message));
         let upgrade = self.upgrade_for(request);
         if upgrade.is_some_and(|(_, reboot)| reboot == RebootAfterUpgrade::Never) {
             // Whoever holds an inhibitor may be at work on the host's packages.
-            return self
-                .host_blocker()
-                .filter(|it| it.reason == Reason::ShutdownInhibited && self.agent_absence().is_none());
+            return self.inhibitor().filter(|_| self.agent_absence().is_none());
         }
         if let Some(blocker) =
             absence().or_else(|| self.host_blocker()).filter(|_| request.spec.action == Action::Reboot)
@@ -214,6 +230,10 @@ impl<'a> NodeState<'a> {
                 format!("{name} cannot be rebooted: {}", report.cannot_reboot.as_ref()?),
             ))
         })
+    }
+
+    pub fn inhibitor(&self) -> Option<Blocker> {
+        self.host_blocker().filter(|blocker| blocker.reason == Reason::ShutdownInhibited)
     }
 
     /// Why the node's agent cannot be counted on.
@@ -303,7 +323,8 @@ impl<'a> NodeState<'a> {
     pub fn upgrade_for(&self, request: &NodeReboot) -> Option<(&'a Upgrade, RebootAfterUpgrade)> {
         let spec = &request.spec;
         let is_plain = spec.ignore.is_empty() && spec.ignore_gates.is_empty() && spec.ignore_waits.is_empty();
-        let upgrade = self.due_upgrades().next().filter(|_| spec.action == Action::Reboot && is_plain)?;
+        let upgrade =
+            self.due_upgrades().next().filter(|_| spec.action == Action::Reboot && spec.fault.is_none() && is_plain)?;
         let is_reboot_due = self.need() == Some(Need::Required) && self.agent_absence().is_none();
         let reboot = match upgrade.spec().reboot {
             _ if !request.is_automatic() => RebootAfterUpgrade::Always,
@@ -334,6 +355,9 @@ impl<'a> NodeState<'a> {
     pub fn withdrawal(&self, request: &NodeReboot) -> Option<String> {
         if !request.is_automatic() {
             return None;
+        }
+        if request.is_repair() {
+            return self.repair_withdrawal(request);
         }
         let may_be_due = |upgrade: &Upgrade| {
             upgrade.is_active() && matches!(self.upgrade_need(upgrade), Some(UpgradeNeed::Due | UpgradeNeed::Unknown))

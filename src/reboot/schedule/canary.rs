@@ -35,7 +35,12 @@ pub fn rolls(pass: &Pass, policy: &Policy) -> Vec<CanaryStatus> {
     let Some((wanted, soak)) = policy.canary else { return Vec::new() };
     let mut rolls = policy.source.status.as_ref().map(|status| status.canaries.clone()).unwrap_or_default();
     let (mut open, mut succeeded) = (BTreeSet::new(), Vec::new());
-    for request in pass.fleet.requests.iter().filter(|request| request.spec.action == Action::Reboot) {
+    for request in pass
+        .fleet
+        .requests
+        .iter()
+        .filter(|request| request.spec.action != Action::Drain && request.spec.fault.is_none())
+    {
         let Some(node_state) = pass.fleet.node_of(request).map(|node| pass.node_state(node)) else { continue };
         if node_state.policy_match.policy.uid() != policy.uid() {
             continue;

@@ -46,18 +46,22 @@ pub fn for_change(request: &NodeReboot, after: &NodeRebootStatus) -> Vec<Pending
 
     let message = after.message.as_str();
     let keeps_cordon = request.turn().and_then(|turn| turn.ending.as_ref()).is_some_and(|ending| ending.keeps_cordon);
+    let falls_back =
+        request.turn().zip(after.turn.as_ref()).is_some_and(|(a, b)| a.power.is_none() && b.power.is_some());
     let phase = match (request.phase(), after.phase, request.spec.action) {
         (Phase::Failed, Phase::Failed, _) if after.turn.is_none() && keeps_cordon => {
             Some((true, RebootEventReason::RebootFailed))
         }
+        (Phase::Rebooting, Phase::Rebooting, _) if falls_back => Some((true, RebootEventReason::RebootStarted)),
         (before, after, _) if before == after => None,
         (Phase::Rebooting, Phase::Draining | Phase::Upgrading, _) => Some((true, RebootEventReason::RebootBlocked)),
+        (_, Phase::Draining, _) if after.turn.as_ref().is_some_and(|turn| turn.is_undrained) => None,
         (_, Phase::Draining, _) => Some((false, RebootEventReason::DrainStarted)),
         (_, Phase::Drained, _) => Some((false, RebootEventReason::Drained)),
         (_, Phase::Upgrading, _) => Some((false, RebootEventReason::UpgradeStarted)),
         (_, Phase::Rebooting, _) => Some((false, RebootEventReason::RebootStarted)),
         (_, Phase::Recovering, _) => None,
-        (_, Phase::Succeeded, Action::Reboot) => Some((false, RebootEventReason::RebootSucceeded)),
+        (_, Phase::Succeeded, Action::Reboot | Action::PowerCycle) => Some((false, RebootEventReason::RebootSucceeded)),
         (_, Phase::Succeeded, Action::Drain) => Some((false, RebootEventReason::Released)),
         (_, Phase::Failed, _) => Some((true, RebootEventReason::RebootFailed)),
         (_, Phase::Pending, _) => Some((true, RebootEventReason::DrainAborted)),
@@ -95,6 +99,16 @@ fn arrival(request: &NodeReboot, about: &[ObjectReference]) -> PendingEvent {
     let (node, reason) = (&request.spec.node_name, &request.spec.reason);
     let why = if reason.is_empty() { String::new() } else { format!(": {reason}") };
     match request.spec.action {
+        action if request.spec.fault.is_some() => PendingEvent::warning(
+            about.into(),
+            RebootEventReason::RepairRequired,
+            format!("{node} needs a {action:?}{why}"),
+        ),
+        Action::PowerCycle => PendingEvent::normal(
+            about.into(),
+            RebootEventReason::RebootRequired,
+            format!("a power cycle of {node} was requested{why}"),
+        ),
         // The Node has heard of the need already, from the agent's report.
         Action::Reboot if request.is_automatic() => PendingEvent::normal(
             vec![request.object_ref(&())],
@@ -235,7 +249,7 @@ pub fn for_policy(policy: &RebootPolicy, after: &RebootPolicyStatus) -> Option<P
     match state {
         Reason::Halted => Some(PendingEvent::warning(about, RebootEventReason::Halted, message)),
         Reason::Stalled => Some(PendingEvent::warning(about, RebootEventReason::Stalled, message)),
-        Reason::TooManyUnavailable | Reason::MissingRights => {
+        Reason::TooManyUnavailable | Reason::TooManyUnhealthy | Reason::MissingRights => {
             Some(PendingEvent::warning(about, RebootEventReason::RebootBlocked, message))
         }
         Reason::Paused

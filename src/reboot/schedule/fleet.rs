@@ -7,7 +7,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use keelson_api::{NodeAgent, NodeReboot, node_reboot::Action};
+use keelson_api::{NodeAgent, NodePower, NodeReboot, node_reboot::Action};
 
 use super::{gates::GateState, pdb_usage::PdbUsage};
 use crate::{
@@ -16,8 +16,8 @@ use crate::{
     reboot::{
         compat::other_tools::OtherToolsByNode,
         model::{
-            ledger::Ledger, objects::Node, policy::Policies, quorum::ControlPlane, reasons::Reason, upgrade::Upgrades,
-            verify::VerifyResults,
+            ledger::Ledger, objects::Node, policy::Policies, quorum::ControlPlane, reasons::Reason, repair::ApiContact,
+            upgrade::Upgrades, verify::VerifyResults,
         },
     },
 };
@@ -30,6 +30,8 @@ pub struct Fleet {
     pub idle_summary: IdleSummary,
     pub nodes: BTreeMap<String, Arc<Node>>,
     pub agents: BTreeMap<String, Arc<NodeAgent>>,
+    pub powers: BTreeMap<String, Arc<NodePower>>,
+    pub contact: ApiContact,
     /// Oldest first.
     pub requests: Vec<Arc<NodeReboot>>,
     pub policies: Policies,
@@ -48,7 +50,7 @@ pub struct Fleet {
     pub pdb_usages: BTreeMap<String, Arc<PdbUsage>>,
 }
 
-fn by_name<K: Meta>(objects: Vec<Arc<K>>) -> BTreeMap<String, Arc<K>> {
+pub fn by_name<K: Meta>(objects: Vec<Arc<K>>) -> BTreeMap<String, Arc<K>> {
     objects.into_iter().map(|object| (object.name().to_owned(), object)).collect()
 }
 
@@ -72,6 +74,8 @@ impl Fleet {
             idle_summary,
             nodes,
             agents,
+            powers: BTreeMap::new(),
+            contact: ApiContact::default(),
             requests,
             policies,
             upgrades: Upgrades::default(),
@@ -194,7 +198,7 @@ pub struct IdleSummary {
 pub struct FinishedTurn {
     pub policy: String,
     pub ended: Timestamp,
-    /// It may have rebooted or upgraded its node.
+    /// It may have rebooted or upgraded its node, and was no repair.
     pub is_change: bool,
     /// Of a reboot or an upgrade that succeeded.
     pub took: Option<Duration>,
@@ -209,7 +213,8 @@ impl FinishedTurn {
             .as_ref()
             .filter(|_| matches!(Reason::of(&status.reason), Some(Reason::Rebooted | Reason::Upgraded)));
         let took = started.map(|started| ended.duration_since(started.0).unsigned_abs());
-        let is_change = request.spec.action != Action::Drain && status.started_at.is_some();
+        let is_change =
+            request.spec.action != Action::Drain && request.spec.fault.is_none() && status.started_at.is_some();
         Some(Self { policy: status.policy.clone().unwrap_or_default(), ended, is_change, took })
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use keelson_api::{
     NodeAgent, NodeReboot,
     node_agent::Need,
-    node_reboot::{Action, NodeRebootStatus},
+    node_reboot::{Action, NodeRebootSpec, NodeRebootStatus},
 };
 
 use super::{
@@ -16,6 +16,7 @@ use super::{
     notice::{self, NoticeState},
     pass::{Pass, RESULT_KEPT_FOR},
     queue::{QueueEntry, QueueState},
+    repair_requests,
     tasks::Housekeeping,
 };
 use crate::{
@@ -57,6 +58,14 @@ pub fn housekeeping(pass: &Pass, queue: &[QueueEntry]) -> Vec<Housekeeping> {
                     .map(|patch| Housekeeping::FlatcarKeys { node: node.clone(), patch });
                 let is_idle = !pass.busy.contains_key(name.as_str());
                 let requests = by_node.get(name.as_str()).map_or(&[][..], Vec::as_slice);
+                let repair = || {
+                    repair_requests::housekeeping(&node_state, (node, agent), requests, || free_name(node, requests))
+                };
+                // Alone, since another request that is made in this pass would take the same name.
+                if let Some(task) = is_idle.then(repair).flatten() {
+                    housekeeping.push(task);
+                    continue;
+                }
                 housekeeping.extend(update_agent(agent, &node_state).filter(|_| is_idle));
                 // A `reboot-needed` that was not noted before the reboot would read as a new request after it.
                 housekeeping
@@ -94,12 +103,15 @@ fn update_agent(agent: &Arc<NodeAgent>, node_state: &NodeState) -> Option<Housek
 fn request_for_need(node_state: &NodeState, requests: &[&Arc<NodeReboot>]) -> Option<Housekeeping> {
     let asked = requests.iter().any(|request| request.spec.action == Action::Reboot && !request.phase().is_finished());
     let cause = (!asked).then(|| node_state.cause_for_turn())??;
-    // Two operators that see the same need choose the same name, so only one of them creates it.
+    let (node, is_for_upgrade) = (node_state.node, node_state.due_upgrades().next().is_some());
+    let spec = NodeRebootSpec { node_name: node.name().into(), reason: clip(&cause, 512), ..NodeRebootSpec::default() };
+    Some(Housekeeping::CreateRequest { name: free_name(node, requests), spec: spec.into(), is_for_upgrade })
+}
+
+/// Two operators that see the same need choose the same name, so only one of them creates it.
+fn free_name(node: &Node, requests: &[&Arc<NodeReboot>]) -> String {
     let taken: BTreeSet<_> = requests.iter().map(|request| request.name()).collect();
-    let node = node_state.node;
-    let name = (0..).map(|nth| request_name(node, nth)).find(|name| !taken.contains(name.as_str()))?;
-    let is_for_upgrade = node_state.due_upgrades().next().is_some();
-    Some(Housekeeping::CreateRequest { name, node: node.name().into(), reason: clip(&cause, 512), is_for_upgrade })
+    (0..).map(|nth| request_name(node, nth)).find(|name| !taken.contains(name.as_str())).unwrap_or_default()
 }
 
 fn request_name(node: &Node, nth: u32) -> String {

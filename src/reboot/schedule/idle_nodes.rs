@@ -11,10 +11,10 @@ use std::{
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use keelson_api::{NodeAgent, NodeReboot, node_agent::Need, peers::Interface, reboot_policy::Mode};
+use keelson_api::{NodeAgent, NodePower, NodeReboot, node_agent::Need, peers::Interface, reboot_policy::Mode};
 
 use super::{
-    fleet::{FinishedTurn, Fleet, IdleSummary, Multiset, NodeCounts, UpgradeCounts},
+    fleet::{FinishedTurn, Fleet, IdleSummary, Multiset, NodeCounts, UpgradeCounts, by_name},
     pass::{Pass, RESULT_KEPT_FOR},
     roll_order::RollOrder,
     tasks::Housekeeping,
@@ -27,6 +27,7 @@ use crate::{
         node_marks,
         objects::Node,
         policy::{Policies, Policy},
+        repair::ParsedRepair,
         upgrade::Upgrades,
         verify::VerifyResults,
     },
@@ -39,6 +40,7 @@ const DUE_SOON: Duration = Duration::from_secs(150);
 pub trait NodeIndex {
     fn node(&self, name: &str) -> Option<Arc<Node>>;
     fn agent(&self, name: &str) -> Option<Arc<NodeAgent>>;
+    fn power(&self, name: &str) -> Option<Arc<NodePower>>;
     fn requests(&self, name: &str) -> Vec<Arc<NodeReboot>>;
     fn verify_results(&self, name: &str) -> Option<Arc<VerifyResults>>;
     /// Every name that has any of them.
@@ -62,6 +64,7 @@ struct PolicyInputs {
     history_limit: i32,
     interfaces: Vec<Interface>,
     max_uptime: Option<Duration>,
+    repair: Option<ParsedRepair>,
 }
 
 /// The fields of policies, and the ledger's failures, on which it depends whether a node is idle.
@@ -86,6 +89,7 @@ impl IdleInputs {
                 history_limit: spec.history_limit,
                 interfaces: spec.interfaces.clone(),
                 max_uptime: policy.max_uptime,
+                repair: policy.repair.clone(),
             }
         };
         Self {
@@ -172,6 +176,7 @@ impl IdleNodes {
             idle_summary: self.idle_summary.clone(),
             upgrades,
             verify_results,
+            powers: by_name(self.active.iter().filter_map(|name| index.power(name)).collect()),
             ..Fleet::new(nodes, agents, requests, policies, ledger)
         }
     }
@@ -195,6 +200,7 @@ impl IdleNodes {
         let matters = |node: &&'a Arc<Node>| {
             !node.is_available()
                 || node.is_control_plane()
+                || pass.node_state(node).faults().next().is_some()
                 || node_marks::has_soft_taint(node)
                 || fleet.agent_of(node).is_some_and(is_snoozed)
                 || pass.node_state(node).next_due().is_some_and(|at| at < pass.now + DUE_SOON)

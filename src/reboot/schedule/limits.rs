@@ -22,6 +22,7 @@ pub struct TurnLimits<'a> {
     /// By budget UID: its pods on the nodes whose turn it is.
     shares: BTreeMap<&'a str, i64>,
     without_slot: &'a BTreeSet<&'a str>,
+    has_undrained_turn: bool,
     /// The UIDs of the policies for whose nodes a place is only kept.
     reserved: BTreeSet<&'a str>,
 }
@@ -39,6 +40,7 @@ impl<'a> TurnLimits<'a> {
             busy: pass.busy.keys().map(|name| (*name, place(name))).collect(),
             shares: BTreeMap::new(),
             without_slot: &pass.without_slot,
+            has_undrained_turn: !pass.undrained.is_empty(),
             reserved: BTreeSet::new(),
         };
         // A node that is held drained has long since handed its pods on.
@@ -68,22 +70,22 @@ impl<'a> TurnLimits<'a> {
         let queued = |message: String| Some(Blocker::node(Reason::Queued, message));
         let pool = self.pools.entry(policy.uid()).or_default();
         let (max_concurrent, max_unavailable) = policy.limits(pool.counts.nodes);
-        let others_out = pool.out.len() - usize::from(pool.out.contains(node.name()));
+        let (in_turn, others_out) = (pool.in_turn.len(), pool.out.len() - usize::from(pool.out.contains(node.name())));
         if others_out >= max_unavailable {
             return Some(too_many_out(policy, pool, max_unavailable));
         }
-        if self.busy.contains_key(node.name()) {
-            return queued("waits for the node's present drain or reboot to end; see `keelson status`".into());
+        if let Some(blocker) = self.own_turn(node) {
+            return Some(blocker);
         }
-        if pool.in_turn.len() >= max_concurrent || pool.in_turn.len() + others_out >= max_unavailable {
+        if in_turn >= max_concurrent || in_turn + others_out >= max_unavailable {
             return queued(format!(
                 "waits for other nodes to finish, because {} allows no more at once; `keelson status` shows which",
                 policy.label()
             ));
         }
         let busy = || self.busy.values().flatten();
-        if node.is_control_plane() && busy().any(|(other, _)| other.is_control_plane()) {
-            return queued("waits for another control-plane node's turn to end".into());
+        if let Some(blocker) = self.other_member(node) {
+            return Some(blocker);
         }
         let differs =
             |other: &Node, key: &&str| marks::label(&other.metadata, key) != marks::label(&node.metadata, key);
@@ -104,6 +106,26 @@ impl<'a> TurnLimits<'a> {
             pdb.namespace(),
             pdb.name()
         ))
+    }
+
+    fn own_turn(&self, node: &Node) -> Option<Blocker> {
+        let message = "waits for the node's present drain or reboot to end; see `keelson status`";
+        self.busy.contains_key(node.name()).then(|| Blocker::node(Reason::Queued, message))
+    }
+
+    fn other_member(&self, node: &Node) -> Option<Blocker> {
+        (node.is_control_plane() && self.busy.values().flatten().any(|(other, _)| other.is_control_plane()))
+            .then(|| Blocker::node(Reason::Queued, "waits for another control-plane node's turn to end"))
+    }
+
+    /// For a node that is not Ready. It is unavailable already, so any other limit would only keep it so.
+    pub fn take_undrained_slot(&mut self, node: &'a Node) -> Result<(), Blocker> {
+        let message = "waits for the repair of another node that is not Ready; `keelson status` shows which";
+        let other_repair = || self.has_undrained_turn.then(|| Blocker::node(Reason::Queued, message));
+        self.own_turn(node).or_else(other_repair).or_else(|| self.other_member(node)).map_or(Ok(()), Err)?;
+        self.has_undrained_turn = true;
+        self.busy.insert(node.name(), Some((node, None)));
+        Ok(())
     }
 
     /// Takes a place under the node's own policy, without standing in any other policy's way.

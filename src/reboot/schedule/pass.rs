@@ -16,6 +16,7 @@ use super::{
     blockers::{self, Blocker, NodeState},
     fleet::{FinishedTurn, Fleet, NodeCounts},
     gates::GateState,
+    repair::FleetHealth,
 };
 use crate::{
     cluster::meta::Meta,
@@ -32,6 +33,8 @@ pub struct Pool<'a> {
     pub in_turn: BTreeSet<&'a str>,
     /// Down or cordoned, and not in a turn or drained with its slot freed.
     pub out: BTreeSet<&'a str>,
+    /// Those of them that have the slot for a node that is not Ready.
+    pub undrained: usize,
 }
 
 /// The fleet, arranged for deciding.
@@ -39,8 +42,11 @@ pub struct Pass<'a> {
     pub fleet: &'a Fleet,
     pub now: Timestamp,
     pub busy: BTreeMap<&'a str, Option<&'a str>>,
-    /// Those of them that are drained, and count against `maxUnavailable` alone.
+    /// Those of them that count against `maxUnavailable` alone: the undrained, and those that have freed their slots.
     pub without_slot: BTreeSet<&'a str>,
+    /// Those of them that were not Ready.
+    pub undrained: BTreeSet<&'a str>,
+    pub health: FleetHealth,
     control_plane: ControlPlane,
     /// By policy name: the median of its reboots that are still on record.
     typical_turns: BTreeMap<String, Duration>,
@@ -50,13 +56,19 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(fleet: &'a Fleet, now: Timestamp) -> Self {
+        let slots = fleet.ledger.slots().filter(|(_, slot)| slot.is_undrained).map(|(_, slot)| &*slot.node_name);
+        let turns = fleet.requests.iter().filter(|request| request.turn().is_some_and(|turn| turn.is_undrained));
+        let undrained = BTreeSet::from_iter(slots.chain(turns.map(|request| &*request.spec.node_name)));
         Self {
             fleet,
             now,
             busy: fleet.busy_nodes(),
             without_slot: (fleet.requests.iter().filter(|it| it.has_freed_slot()))
                 .map(|it| &*it.spec.node_name)
+                .chain(undrained.iter().copied())
                 .collect(),
+            undrained,
+            health: FleetHealth::of(fleet),
             control_plane: fleet.control_plane(),
             typical_turns: typical_turns(fleet),
             policy_blockers: (fleet.policies.declared.iter())
@@ -79,6 +91,8 @@ impl<'a> Pass<'a> {
             control_plane: &self.control_plane,
             upgrades: &self.fleet.upgrades,
             verify_results: self.fleet.verify_results.get(node.name()).map(AsRef::as_ref),
+            power: self.fleet.powers.get(node.name()).map(AsRef::as_ref),
+            health: &self.health,
             now: self.now,
         }
     }
@@ -94,6 +108,7 @@ impl<'a> Pass<'a> {
             pool.counts.nodes += 1;
             pool.counts.need_reboot += usize::from(node_state.need() == Some(Need::Required));
             pool.counts.need_upgrade += usize::from(node_state.due_upgrades().next().is_some());
+            pool.undrained += usize::from(self.undrained.contains(name.as_str()));
             if self.without_slot.contains(name.as_str()) {
                 pool.out.insert(name);
             } else if self.busy.contains_key(name.as_str()) {
@@ -158,7 +173,8 @@ impl<'a> Pass<'a> {
         let snoozes = self.fleet.agents.values().filter_map(|agent| agent.spec.snoozed_until.as_ref());
         let ends = self.fleet.requests.iter().filter_map(|request| request.status.as_ref()?.finished_at.as_ref());
         let result_expiries = ends.filter_map(|end| end.0.checked_add(RESULT_KEPT_FOR).ok());
-        let needs = self.fleet.nodes.values().filter_map(|node| self.node_state(node).next_due());
+        let node_states = self.fleet.nodes.values().map(|node| self.node_state(node));
+        let needs = node_states.flat_map(|it| [it.next_due(), it.next_repair_change()]).flatten();
         let times = retries
             .chain(snoozes)
             .map(|time| time.0)

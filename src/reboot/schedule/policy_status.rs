@@ -46,7 +46,7 @@ fn status(pass: &Pass, policy: &Policy, pool: &Pool, entries: &[&QueueEntry], or
     let is_awaited = |other: &Policy| other.after.iter().any(|(name, _)| Some(name.as_str()) == policy.name());
     let (state, message) = match fleet_blocker(pass, policy, entries).or(stuck) {
         Some(blocker) => (blocker.reason, blocker.message),
-        None if !pool.in_turn.is_empty() || is_starting => {
+        None if !pool.in_turn.is_empty() || pool.undrained > 0 || is_starting => {
             (Reason::Rolling, "nodes are being drained or rebooted".into())
         }
         None if need_reboot + need_upgrade > 0 || !entries.is_empty() => {
@@ -73,7 +73,8 @@ fn status(pass: &Pass, policy: &Policy, pool: &Pool, entries: &[&QueueEntry], or
         message,
         nodes: nodes as i32,
         need_reboot: need_reboot as i32,
-        in_turn: pool.in_turn.len() as i32,
+        in_turn: (pool.in_turn.len() + pool.undrained) as i32,
+        unhealthy: policy.repair.as_ref().map(|_| pass.health.unhealthy(policy).nodes as i32),
         failures: ledger.failures_under(policy.uid()).count() as i32,
         next_window: policy.calendar.next_open(now).filter(|opens| *opens > now && !stalled).map(stored_time),
         gates: pass.gates(policy),
@@ -95,7 +96,10 @@ fn status(pass: &Pass, policy: &Policy, pool: &Pool, entries: &[&QueueEntry], or
 fn fleet_blocker(pass: &Pass, policy: &Policy, entries: &[&QueueEntry]) -> Option<Blocker> {
     let lasting = blockers::on_policy(policy, &pass.fleet.ledger, None, pass.now)
         .filter(|blocker| ![Reason::Frozen, Reason::OutsideWindow].contains(&blocker.reason));
-    lasting.or_else(|| {
+    let too_many = pass.health.too_many_unhealthy(policy, 0);
+    // An observer is to learn what would hold its repairs back.
+    let lasting = lasting.filter(|it| too_many.is_none() || it.reason != Reason::Observing);
+    lasting.or(too_many).or_else(|| {
         entries.iter().find_map(|entry| match &entry.state {
             QueueState::Held(blocker) if blocker.fleet_wide => Some(blocker.clone()),
             _ => None,

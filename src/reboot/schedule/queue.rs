@@ -49,6 +49,10 @@ pub struct QueueEntry<'a> {
     pub notice: Option<NoticeState>,
 }
 
+fn is_plain_reboot(request: &NodeReboot) -> bool {
+    request.spec.ignore.is_empty() && request.spec.action == Action::Reboot && request.spec.fault.is_none()
+}
+
 impl<'a> Pass<'a> {
     /// Every waiting request that still stands, in the order in which they would go.
     pub fn queue(&self) -> Vec<QueueEntry<'_>> {
@@ -64,6 +68,12 @@ impl<'a> Pass<'a> {
         let (mut limits, mut order) = (TurnLimits::new(self), RollOrder::new(self));
         let are_busy_nodes_counted = self.unknown_busy_nodes().next().is_none();
         let entries = waiting.into_iter().map(|(request, node_state)| {
+            if node_state.is_undrained(request) && !request.is_obstructed() {
+                let slot =
+                    self.blocker(request, &node_state).map_or_else(|| limits.take_undrained_slot(node_state.node), Err);
+                let state = slot.map_or_else(QueueState::Held, |()| QueueState::Starts);
+                return QueueEntry { request, node_state, state, notice: None };
+            }
             let state = if self.is_set_back(request) {
                 QueueState::SetBack
             } else {
@@ -83,6 +93,7 @@ impl<'a> Pass<'a> {
         let needed_since =
             node_state.needs().and_then(|needs| needs.since().cloned()).filter(|_| request.is_automatic());
         (
+            (!node_state.is_undrained(request), request.spec.fault.is_none()),
             // The nodes that wait at a gate keep their places, which this one needs.
             request.spec.ignore_gates.is_empty(),
             request.status.as_ref().map_or(0, |status| status.setbacks),
@@ -186,9 +197,7 @@ impl<'a> Pass<'a> {
     }
 
     fn window_too_short(&self, request: &NodeReboot, policy: &Policy) -> Option<Blocker> {
-        let needed = self
-            .typical_turn(policy)
-            .filter(|_| request.spec.ignore.is_empty() && request.spec.action == Action::Reboot)?;
+        let needed = self.typical_turn(policy).filter(|_| is_plain_reboot(request))?;
         let closes = policy.calendar.closes_too_soon(self.now, needed)?;
         let message = format!(
             "{} closes at {closes}, and its turns take about {}; `keelson reboot NODE --ignore window` does not wait",
@@ -205,8 +214,7 @@ impl<'a> Pass<'a> {
 
     fn blocker(&self, request: &NodeReboot, node_state: &NodeState) -> Option<Blocker> {
         let lacking = self.fleet.missing_rights.clone();
-        let is_plain = request.spec.ignore.is_empty() && request.spec.action == Action::Reboot;
-        let known = self.policy_blockers.get(node_state.policy_match.policy.uid()).filter(|_| is_plain);
+        let known = self.policy_blockers.get(node_state.policy_match.policy.uid()).filter(|_| is_plain_reboot(request));
         (known.map_or_else(|| node_state.blocker(request), |known| node_state.blocker_under(|| known.clone())))
             .or_else(|| self.window_too_short(request, node_state.policy_match.policy))
             .or_else(|| Some(Blocker::fleet(node_state.policy_match.policy, Reason::MissingRights, lacking?)))

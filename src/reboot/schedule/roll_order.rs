@@ -67,7 +67,9 @@ impl<'a> RollOrder<'a> {
         if ordered.is_empty() {
             return Self(BTreeMap::new());
         }
-        let is_open = |it: &NodeReboot| it.spec.action != Action::Drain && (it.turn().is_some() || it.is_waiting());
+        let is_open = |it: &NodeReboot| {
+            it.spec.action != Action::Drain && it.spec.fault.is_none() && (it.turn().is_some() || it.is_waiting())
+        };
         let (pools, with_requests) = (pass.pools(), policies_with(pass, is_open));
         let has_work = |policy: &Policy| {
             let NodeCounts { need_reboot, need_upgrade, .. } =

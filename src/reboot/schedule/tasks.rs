@@ -47,9 +47,20 @@ pub enum Housekeeping {
     LiftQuarantine(Arc<NodeAgent>),
     CreateRequest {
         name: String,
-        node: String,
-        reason: String,
+        spec: Box<NodeRebootSpec>,
         is_for_upgrade: bool,
+    },
+    /// Says that a fault gets no repair.
+    AnnounceFault {
+        agent: Arc<NodeAgent>,
+        fault: String,
+        event: PendingEvent,
+    },
+    /// Cordons a node that has used up its repairs.
+    StopRepairs {
+        node: Arc<Node>,
+        patch: serde_json::Value,
+        event: PendingEvent,
     },
     /// Tells the workloads on the request's node of its turn, and then notes that.
     GiveNotice {
@@ -88,9 +99,13 @@ impl Housekeeping {
             | Self::RemoveConditions(node)
             | Self::SoftTaint { node, .. }
             | Self::FlatcarKeys { node, .. }
+            | Self::StopRepairs { node, .. }
             | Self::Release { node, .. } => Some(node.name()),
-            Self::DeleteAgent(agent) | Self::Announce { agent, .. } | Self::LiftQuarantine(agent) => Some(agent.name()),
-            Self::CreateRequest { node, .. } => Some(node),
+            Self::DeleteAgent(agent)
+            | Self::Announce { agent, .. }
+            | Self::AnnounceFault { agent, .. }
+            | Self::LiftQuarantine(agent) => Some(agent.name()),
+            Self::CreateRequest { spec, .. } => Some(&spec.node_name),
             Self::DeleteRequest(request)
             | Self::GiveNotice { request, .. }
             | Self::Report { request, .. }
@@ -127,16 +142,20 @@ impl Housekeeping {
     pub fn key(&self) -> String {
         match self {
             Self::CreateAgent(node) => format!("agent/{}", node.name()),
-            Self::DeleteAgent(agent) | Self::Announce { agent, .. } | Self::LiftQuarantine(agent) => {
+            Self::DeleteAgent(agent)
+            | Self::Announce { agent, .. }
+            | Self::AnnounceFault { agent, .. }
+            | Self::LiftQuarantine(agent) => {
                 format!("agent/{}", agent.name())
             }
             Self::SoftTaint { node, .. }
             | Self::FlatcarKeys { node, .. }
+            | Self::StopRepairs { node, .. }
             | Self::Release { node, .. }
             | Self::RemoveConditions(node) => {
                 format!("node/{}", node.name())
             }
-            Self::CreateRequest { node, .. } => format!("need/{node}"),
+            Self::CreateRequest { spec, .. } => format!("need/{}", spec.node_name),
             Self::DeleteRequest(request)
             | Self::GiveNotice { request, .. }
             | Self::Report { request, .. }
@@ -150,7 +169,7 @@ impl Housekeeping {
 
     /// It is there for its Events, which a full queue would drop.
     pub fn is_for_events(&self) -> bool {
-        matches!(self, Self::Announce { .. } | Self::GiveNotice { .. })
+        matches!(self, Self::Announce { .. } | Self::AnnounceFault { .. } | Self::GiveNotice { .. })
     }
 }
 
@@ -186,24 +205,22 @@ pub fn write_of(task: &Housekeeping, user: &str, now: Timestamp) -> Write {
         Housekeeping::SoftTaint { node, tainted } => {
             Write::patch_if_unchanged(&**node, json!({"spec": {"taints": node_marks::taints(node, *tainted)}}))
         }
-        Housekeeping::FlatcarKeys { node, patch } | Housekeeping::Release { node, patch } => {
-            Write::patch_if_unchanged(&**node, patch.clone())
-        }
+        Housekeeping::FlatcarKeys { node, patch }
+        | Housekeeping::Release { node, patch }
+        | Housekeeping::StopRepairs { node, patch, .. } => Write::patch_if_unchanged(&**node, patch.clone()),
         Housekeeping::RemoveConditions(node) => maintenance::removal(node),
         Housekeeping::DeleteAgent(agent) => Write::delete(&**agent),
         Housekeeping::Announce { agent, report, .. } => {
             Write::patch_if_unchanged(&**agent, json!({"spec": {"announced": report}}))
         }
+        Housekeeping::AnnounceFault { agent, fault, .. } => {
+            Write::patch_if_unchanged(&**agent, json!({"spec": {"repair": {"announced": fault}}}))
+        }
         Housekeeping::LiftQuarantine(agent) => {
             Write::patch_if_unchanged(&**agent, json!({"spec": {"quarantinedBootID": null}}))
         }
-        Housekeeping::CreateRequest { name, node, reason, is_for_upgrade } => {
-            let spec = NodeRebootSpec {
-                node_name: node.clone(),
-                reason: reason.clone(),
-                requested_by: user.into(),
-                ..NodeRebootSpec::default()
-            };
+        Housekeeping::CreateRequest { name, spec, is_for_upgrade } => {
+            let spec = NodeRebootSpec { requested_by: user.into(), ..NodeRebootSpec::clone(spec) };
             let mut request = NodeReboot::new(name, spec);
             let labels = [marks::AUTOMATIC].into_iter().chain(is_for_upgrade.then_some(marks::FOR_UPGRADE));
             request.metadata.labels = Some(labels.map(|key| (key.into(), "true".into())).collect());

@@ -12,13 +12,13 @@ use crate::{
         cache::{Cached, contents::Contents},
         meta::Meta,
     },
-    disruption::{pod::Pod, surge::surged_by},
+    disruption::{attachment::Attachment, pod::Pod, surge::surged_by},
     reboot::{
         fixtures,
         model::{
             job::{Job, JobPod, TurnJobs},
             ledger::Ledger,
-            objects::{Attachment, Node},
+            objects::Node,
             policy::Policies,
             upgrade::Upgrades,
             verify::{Verifier, VerifyResults},

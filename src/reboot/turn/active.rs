@@ -68,13 +68,14 @@ impl<'a> ActiveTurn<'a> {
         self.time_left(self.drain_limit())
     }
 
-    /// It reboots or upgrades its node. Otherwise it only drains.
+    /// It reboots, power-cycles or upgrades its node. Otherwise it only drains.
     pub fn changes_node(&self) -> bool {
-        self.request.spec.action == Action::Reboot
+        self.request.spec.action != Action::Drain
     }
 
     pub fn needs_agent(&self) -> bool {
         self.changes_node()
+            && !(self.is_power_cycle() && self.turn.is_undrained)
             && self.turn.upgrade.as_ref().is_none_or(|upgrade| upgrade.reboot != RebootAfterUpgrade::Never)
     }
 

@@ -57,8 +57,10 @@ impl ActiveTurn<'_> {
 
     /// No timeout and no blocker ends this: somebody may be working on the machine.
     pub fn stay_drained(&self, node: &Arc<Node>) -> Step {
-        if self.request.is_released() || self.request.is_cancelled() {
-            return self.report(self.entering_checks(format!("{} is released", self.name())));
+        let is_released = self.request.is_released() || self.request.is_cancelled();
+        let released = is_released.then(|| format!("{} is released", self.name()));
+        if let Some(why) = released.or_else(|| self.view.node_state(node).fault_cleared(self.request)) {
+            return self.report(self.entering_checks(why));
         }
         match self.view.workloads.as_ref().map(|workloads| self.empty_node(node, workloads)) {
             Err(error) => self.mark(node).unwrap_or_else(|| self.wait_for_view(error, None)),
@@ -72,7 +74,13 @@ impl ActiveTurn<'_> {
     }
 
     fn drained_message(&self) -> String {
-        format!("{0} is drained, and stays cordoned until `keelson release {0}`{1}", self.name(), self.returned_pods())
+        let fault = self.request.spec.fault.as_ref().filter(|_| self.request.is_repair());
+        let clears = fault.map(|fault| format!("it no longer has {fault}, or ")).unwrap_or_default();
+        format!(
+            "{0} is drained, and stays cordoned until {clears}`keelson release {0}`{1}",
+            self.name(),
+            self.returned_pods()
+        )
     }
 
     /// Cordon, leave the load balancers, evict, and wait for the volumes, in that order.
@@ -123,7 +131,7 @@ impl ActiveTurn<'_> {
     }
 
     /// Stores which pods were there at the cordon, and what each owner had ready before any of them is evicted.
-    fn record_workloads(&self, node: &Node, workloads: &NodeWorkloads) -> Option<Step> {
+    pub fn record_workloads(&self, node: &Node, workloads: &NodeWorkloads) -> Option<Step> {
         let starting = self.turn.stage == Stage::Starting;
         let filter = self.view.filter(workloads, Some(self.turn));
         let mut turn = Turn { stage: if starting { Stage::Evicting } else { self.turn.stage }, ..self.turn.clone() };
@@ -142,11 +150,13 @@ impl ActiveTurn<'_> {
             let leaves = filter.action(pod) != PodAction::Stays;
             evicted += usize::from(leaves);
             unmanaged += usize::from(leaves && pod.controller().is_none() && !pod.is_finished());
-            if starting && pod.is_serving() && pod.is_static() {
+            // Kubernetes calls no pod of a dead node ready, so there its containers say how it was.
+            let was_well = pod.is_serving() || (self.turn.is_undrained && pod.is_running_without_problem());
+            if starting && was_well && pod.is_static() {
                 turn.static_pods.push(pod.path());
             }
             let list = match pod.daemon_set() {
-                Some(_) if starting && pod.is_serving() => &mut turn.daemons,
+                Some(_) if starting && was_well => &mut turn.daemons,
                 None if leaves && !pod.is_finished() => &mut turn.displaced,
                 _ => continue,
             };
@@ -174,7 +184,11 @@ impl ActiveTurn<'_> {
     fn start_message(&self, evicted: usize, unmanaged: usize) -> String {
         let cordoned = format!("cordoned {} under {}", self.name(), self.policy.label());
         if !self.view.evicts_for(self.request) {
-            let why = if self.view.only_node { "it is the only node" } else { "drain.mode is Skip" };
+            let why = match self.view.only_node {
+                _ if self.turn.is_undrained => "it is not Ready",
+                true => "it is the only node",
+                false => "drain.mode is Skip",
+            };
             return format!("{cordoned}; its pods stay, because {why}");
         }
         let lost =

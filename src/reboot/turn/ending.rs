@@ -5,6 +5,7 @@ use std::time::Duration;
 use keelson_api::{
     node_reboot::{Ending, NodeRebootStatus, Outcome, Phase},
     reboot_ledger::Failure,
+    repair::RepairRecord,
     values::{stored_deadline, stored_time},
 };
 
@@ -12,6 +13,7 @@ use super::{active::ActiveTurn, step::Step, teardown::undo, traces::is_abandoned
 use crate::{
     reboot::{
         model::reasons::Reason,
+        schedule::repair::recent_attempts,
         turn::teardown::{Leftovers, postponed},
     },
     text::clip,
@@ -52,10 +54,28 @@ impl ActiveTurn<'_> {
             quarantine: objects.node.as_ref().filter(|_| self.turn.need_survived).map(|node| node.boot_id().into()),
             snooze: called_off.then(|| stored_deadline(now, self.policy.retry_after)),
             upgrades: self.completed_upgrades(),
+            repair: self.repair_record(ending, called_off),
             failed_check: ending.keeps_cordon.then(|| clip(&ending.message, 512)),
             has_marked_failure: self.view.mark_history.failed_check.as_deref() == Some(&clip(&ending.message, 512)),
             postponed: postponed(self.view),
         }
+    }
+
+    /// `None` unless the turn was a repair, or fell back to one.
+    fn repair_record(&self, ending: &Ending, is_called_off: bool) -> Option<RepairRecord> {
+        let has_fallen_back = !self.is_power_cycle() && self.claimed_cycle().is_some();
+        if !self.request.is_repair() && !has_fallen_back && !(is_called_off && self.turn.is_undrained) {
+            return None;
+        }
+        let (record, now) = (self.fenced_agent()?.spec.repair.clone().unwrap_or_default(), self.view.clock.now);
+        let was_ordered = self.turn.boot_id.is_some() || self.claimed_cycle().is_some();
+        let is_attempt = was_ordered && matches!(ending.outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Lost);
+        let is_called_off = is_called_off || self.request.is_cancelled() || self.request.is_released();
+        Some(RepairRecord {
+            attempts: recent_attempts(&record, now).cloned().chain(is_attempt.then(|| stored_time(now))).collect(),
+            snoozed_until: is_called_off.then(|| stored_deadline(now, self.policy.retry_after)),
+            announced: None,
+        })
     }
 
     /// The turn has failed, but its node may yet go down: record the failure, and keep cordon and slot.
@@ -68,10 +88,14 @@ impl ActiveTurn<'_> {
         }
         let (why, until) = match self.view.objects.jobs.is_upgrading(&self.turn.id) {
             true => ("Its Job's pod may still run", "that has ended"),
+            false if self.claimed_cycle().is_some_and(|it| it.stage.is_in_flight()) => {
+                ("Its machine may be off", "that is on")
+            }
             false => ("It may still reboot", "it is back"),
         };
+        let limit = if self.turn.is_undrained { "holds up other repairs" } else { "counts against maxConcurrent" };
         let kept = format!(
-            "{why}, so it stays cordoned and counts against maxConcurrent until {until}, its Node is deleted, or you run `keelson release {} --abandon`",
+            "{why}, so it stays cordoned and {limit} until {until}, its Node is deleted, or you run `keelson release {} --abandon`",
             self.name()
         );
         let message = format!("{}. {kept}", ending.message);

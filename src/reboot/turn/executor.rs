@@ -1,9 +1,6 @@
-//! Whatever carries out the order to reboot: whether it is alive, and what it has done with the order.
-//!
-//! The node's agent is the only executor. It claims every order for its boot, so a second one needs orders that the
-//! agents of earlier releases ignore.
+//! The agent, which carries out the order to reboot: whether it is alive, and what it has done with the order.
 
-use keelson_api::NodeAgent;
+use keelson_api::{NodeAgent, node_reboot::Action};
 
 use super::view::NodeView;
 use crate::reboot::{model::objects::Node, schedule::blockers::Blocker};
@@ -41,6 +38,10 @@ impl NodeView<'_> {
 
     /// Why an executor that is alive must not or cannot reboot the node now.
     pub fn executor_blocker(&self, node: &Node) -> Option<Blocker> {
-        self.node_state(node).host_blocker()
+        match self.objects.current().map(|request| request.spec.action) {
+            // That logind cannot reboot the host is a reason for a power cycle.
+            Some(Action::PowerCycle) => self.node_state(node).inhibitor(),
+            _ => self.node_state(node).host_blocker(),
+        }
     }
 }

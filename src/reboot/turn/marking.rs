@@ -35,7 +35,9 @@ impl ActiveTurn<'_> {
         let marks = Marks {
             turn: &self.turn.id,
             is_cordoned,
-            is_out_of_balancers: is_cordoned && !self.view.only_node && self.may_leave_balancers(node),
+            is_out_of_balancers: is_cordoned
+                && !self.view.only_node
+                && (self.turn.is_undrained || self.may_leave_balancers(node)),
             hooks,
             interfaces: &self.policy.spec().interfaces,
         };

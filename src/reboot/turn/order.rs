@@ -33,6 +33,9 @@ impl ActiveTurn<'_> {
     }
 
     pub fn give_order(&self, node: &Node) -> Step {
+        if self.is_power_cycle() {
+            return self.give_power_order(node, self.turn.is_undrained).unwrap_or(Step::Wait(None));
+        }
         let Some((agent, needs)) = self.fenced_agent().zip(self.view.node_state(node).needs()) else {
             return self.wait(
                 Reason::WaitingForAgent,
@@ -88,6 +91,7 @@ impl ActiveTurn<'_> {
         let objects = &self.view.objects;
         let same_boot = |node: &Node| self.request.is_for_node(node.uid()) && !self.has_rebooted(node);
         let order_lost = self.turn.stage == Stage::Ordered
+            && !self.is_power_cycle()
             && self.fenced_agent().is_none_or(|agent| !executor::has_had_order(agent, &self.turn.id))
             && self
                 .turn
@@ -99,7 +103,7 @@ impl ActiveTurn<'_> {
         order_lost || traces::is_in_flight(objects, &self.turn.id)
     }
 
-    fn has_rebooted(&self, node: &Node) -> bool {
+    pub fn has_rebooted(&self, node: &Node) -> bool {
         !node.boot_id().is_empty() && self.turn.boot_id.as_deref() != Some(node.boot_id())
     }
 
@@ -107,7 +111,7 @@ impl ActiveTurn<'_> {
     pub fn owes_checks(&self, node: &Node) -> bool {
         let may_have_been_down = match self.turn.stage {
             Stage::Evicting | Stage::Ordered if self.turn.has_started_upgrade() => return true,
-            Stage::Ordered => self.has_rebooted(node),
+            Stage::Ordered => self.has_rebooted(node) || self.claimed_cycle().is_some(),
             stage => matches!(stage, Stage::Drained | Stage::Booted),
         };
         may_have_been_down && self.fenced_agent().is_some()
@@ -142,6 +146,9 @@ impl ActiveTurn<'_> {
 
     pub fn await_boot(&self, node: &Arc<Node>) -> Step {
         let name = self.name();
+        if let Some(power) = &self.turn.power {
+            return self.await_power_cycle(node, power);
+        }
         if self.has_rebooted(node) {
             return self.report(self.entering_checks(format!("{name} has booted")));
         }
@@ -161,6 +168,9 @@ impl ActiveTurn<'_> {
             return self.await_claim(node);
         }
         let Some(left) = self.time_left(self.policy.reboot_timeout) else {
+            if let Some(step) = self.fall_back_to_power_cycle(node) {
+                return step;
+            }
             let limit = show_duration(self.policy.reboot_timeout);
             return self.end(
                 Outcome::Failed,

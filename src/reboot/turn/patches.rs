@@ -26,14 +26,23 @@ pub fn of_step(step: &Step) -> Option<Write> {
             json!({"spec": {"order": order, "ping": executor::order_ping(&order.turn)}}),
         ),
         Step::WithdrawOrder(agent) => Write::patch_if_unchanged(&**agent, json!({"spec": {"order": null}})),
+        Step::OrderPowerCycle { agent, order } => {
+            Write::patch_if_unchanged(&**agent, json!({"spec": {"powerOrder": order}}))
+        }
+        Step::WithdrawPowerOrder(agent) => {
+            Write::patch_if_unchanged(&**agent, json!({"spec": {"powerOrder": {"isWithdrawn": true}}}))
+        }
         Step::CreateJob(job) => {
             Write { verb: Verb::Create, target: ResourceRef::all::<Job>().within(JOBS_NAMESPACE), body: job.clone() }
         }
         Step::StartJob(job) => Write::patch_if_unchanged(&**job, json!({"spec": {"suspend": false}})),
         Step::DeleteJob(job) => Write::delete_if_unchanged(&**job),
         Step::Ping { agent, ping } => Write::patch_if_unchanged(&**agent, json!({"spec": {"ping": ping}})),
-        Step::Unfence { agent, quarantine, snooze, upgrades } => {
-            let mut spec = json!({"turn": null, "order": null, "snoozedUntil": snooze});
+        Step::Unfence { agent, quarantine, snooze, upgrades, repair } => {
+            let mut spec = json!({"turn": null, "order": null, "powerOrder": null, "snoozedUntil": snooze});
+            if repair.is_some() {
+                spec["repair"] = json!(repair);
+            }
             if quarantine.is_some() {
                 spec["quarantinedBootID"] = json!(quarantine);
             }

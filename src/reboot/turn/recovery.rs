@@ -87,6 +87,14 @@ impl ActiveTurn<'_> {
         self.await_health(node, Reason::WaitingForNode).or_else(|| self.await_fresh_pods())
     }
 
+    /// A detector needs a moment after the boot to take its condition back.
+    pub fn await_cleared_fault(&self, node: &Node) -> Option<Step> {
+        let fault =
+            self.request.spec.fault.as_ref().filter(|it| self.changes_node() && node.condition(it).is_some())?;
+        let what = format!("{} still has {fault}", self.name());
+        Some(self.wait_or_fail(Reason::WaitingForNode, Missing { what, is_of_node: true, recheck: None }))
+    }
+
     /// Waits until the triggers that asked for this reboot have answered in the new boot.
     pub fn await_triggers(&self, node: &Node) -> Option<Step> {
         match self.need_after_boot(node) {
@@ -200,6 +208,7 @@ impl ActiveTurn<'_> {
                 (Reason::Upgraded, format!("ran NodeUpgrade {name}, {rebooted}"))
             }
             (_, Some(name)) => (Reason::Upgraded, format!("ran NodeUpgrade {name}")),
+            (_, None) if self.status.was_power_cycled => (Reason::PowerCycled, format!("was power-cycled, {rebooted}")),
             (_, None) => (Reason::Rebooted, rebooted),
         };
         self.end(

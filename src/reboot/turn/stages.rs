@@ -32,6 +32,7 @@ const BEFORE_ORDER: &[StageCheck] = &[
     |turn, node| turn.await_hooks(HookStage::BeforeReboot, node),
     |turn, _| turn.await_hook_jobs(HookStage::BeforeReboot),
     |turn, node| turn.start_upgrade(node),
+    |turn, _| turn.ask_host(),
     |turn, node| turn.await_executor(node),
 ];
 /// From the start of an upgrade's Job until the node is checked again for its reboot. No such turn steps back.
@@ -50,6 +51,7 @@ const BEFORE_UNCORDON: &[StageCheck] = &[
     |turn, node| turn.view.only_node.then(|| turn.mark(node))?,
     |turn, node| (turn.turn.hook.is_none() && !turn.is_waiting_for_job()).then(|| turn.await_node(node))?,
     |turn, _| (turn.turn.hook.is_none() && !turn.is_waiting_for_job()).then(|| turn.await_verify())?,
+    |turn, node| (turn.turn.hook.is_none() && !turn.is_waiting_for_job()).then(|| turn.await_cleared_fault(node))?,
     |turn, node| turn.await_hooks(HookStage::AfterReboot, node),
     |turn, _| turn.await_hook_jobs(HookStage::AfterReboot),
     |turn, node| turn.await_triggers(node),
@@ -66,6 +68,7 @@ const BEFORE_SUCCESS: &[StageCheck] = &[
 impl ActiveTurn<'_> {
     pub fn next_in_stage(&self, node: &Arc<Node>) -> Step {
         match self.turn.stage {
+            Stage::Starting | Stage::Evicting if self.turn.is_undrained => self.order_undrained(node),
             Stage::Starting | Stage::Evicting => self.drain(node),
             Stage::Drained => self.stay_drained(node),
             Stage::Ordered => self.await_boot(node),

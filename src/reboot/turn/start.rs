@@ -27,11 +27,13 @@ pub fn next(view: &NodeView, request: &Arc<NodeReboot>) -> Step {
         return Step::Wait(None);
     };
     let (node_state, grant) = (view.node_state(node), view.objects.grant_for(request));
+    let is_undrained = node_state.is_undrained(request);
     if let Some(turn) = grant {
         // The queue decided from caches, and perhaps a while ago.
-        let is_for_another_roll =
-            view.objects.ledger.slot_of(turn).is_some_and(|(_, slot)| slot.upgrade != roll_of(request, &node_state));
-        if is_for_another_roll
+        let is_for_another_kind = view.objects.ledger.slot_of(turn).is_some_and(|(_, slot)| {
+            slot.upgrade != roll_of(request, &node_state) || slot.is_undrained != is_undrained
+        });
+        if is_for_another_kind
             || node_state.withdrawal(request).is_some()
             || node_state.blocker(request).or_else(|| node_state.blocker_at_start(request)).is_some()
         {
@@ -57,7 +59,8 @@ pub fn next(view: &NodeView, request: &Arc<NodeReboot>) -> Step {
     };
 
     let filter = view.filter(workloads, None);
-    let (at_risk, evicts) = (workloads.pods.iter().map(Arc::as_ref), view.evicts_for(request));
+    let (at_risk, evicts) =
+        (workloads.pods.iter().filter(|_| !is_undrained).map(Arc::as_ref), view.evicts_for(request));
     let deferral = Deferral::of(request, view.policy(), view.clock.now);
     let obstacle = |pod: &_| {
         (filter::blocker(pod, view.policy()).or_else(|| deferral.as_ref()?.blocker(pod)))
@@ -92,6 +95,7 @@ pub fn next(view: &NodeView, request: &Arc<NodeReboot>) -> Step {
     let turn = Turn {
         id: turn.into(),
         since: view.clock.served.clone(),
+        is_undrained,
         upgrade: upgrade.map(|(upgrade, reboot)| TurnUpgrade {
             reboot,
             verify: upgrade.spec().verify.clone(),

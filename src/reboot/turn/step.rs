@@ -6,9 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelson_api::{
     NodeAgent, NodeReboot,
     node_agent::Order,
+    node_power::PowerOrder,
     node_reboot::{NodeRebootStatus, Phase, Stage, Turn},
     node_upgrade::CompletedUpgrade,
     reboot_ledger::Failure,
+    repair::RepairRecord,
     workload::Workload,
 };
 
@@ -66,12 +68,19 @@ pub enum Step {
     },
     /// Takes back an order that the agent has not claimed, and keeps the fence.
     WithdrawOrder(Arc<NodeAgent>),
+    OrderPowerCycle {
+        agent: Arc<NodeAgent>,
+        order: PowerOrder,
+    },
+    /// The fence stays until a later read has shown that the order was not claimed meanwhile.
+    WithdrawPowerOrder(Arc<NodeAgent>),
     Unfence {
         agent: Arc<NodeAgent>,
         quarantine: Option<String>,
         snooze: Option<Time>,
         /// In place of those on record.
         upgrades: Option<Vec<CompletedUpgrade>>,
+        repair: Option<RepairRecord>,
     },
     Unmark {
         node: Arc<Node>,
@@ -103,6 +112,7 @@ impl Step {
         match self {
             Self::Order { .. } | Self::Unfence { .. } | Self::Unmark { .. } | Self::FreeSlot { .. } => true,
             Self::WithdrawOrder(_) | Self::EndSurge(_) | Self::Force { .. } | Self::RevokeSlot { .. } => true,
+            Self::OrderPowerCycle { .. } | Self::WithdrawPowerOrder(_) => true,
             Self::CreateJob(_) | Self::StartJob(_) | Self::DeleteJob(_) => true,
             Self::Report { request, status, .. } => {
                 let ending = |turn: Option<&Turn>| turn.map(|turn| turn.ending.is_some());

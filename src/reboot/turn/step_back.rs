@@ -24,12 +24,16 @@ impl ActiveTurn<'_> {
                 "the RebootLedger no longer lists this turn, so the node goes back to the queue",
             ));
         }
+        if let Some(step) = self.step_back_if_readiness_changed(node) {
+            return Some(step);
+        }
         if let Some(peer) =
             self.view.workloads.iter().flat_map(|workloads| &workloads.pods).find_map(|pod| filter::other_tool(pod))
         {
             return Some(self.end(Outcome::Held, Reason::RivalTool, format!("{peer} has started on {}", self.name())));
         }
-        let deferral = Deferral::of(self.request, self.policy, self.view.clock.now).filter(|_| self.turn.is_draining());
+        let deferral = Deferral::of(self.request, self.policy, self.view.clock.now)
+            .filter(|_| self.turn.is_draining() && !self.turn.is_undrained);
         let pods = self.view.workloads.iter().flat_map(|workloads| &workloads.pods);
         if let Some((pod, why)) =
             deferral.and_then(|deferral| { pods }.find_map(|pod| Some((pod, deferral.blocker(pod)?))))

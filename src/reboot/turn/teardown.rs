@@ -6,7 +6,9 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use keelson_api::{node_upgrade::CompletedUpgrade, reboot_ledger::Failure};
+use keelson_api::{
+    node_power::PowerStage, node_upgrade::CompletedUpgrade, reboot_ledger::Failure, repair::RepairRecord,
+};
 
 use super::{
     step::Step,
@@ -29,6 +31,7 @@ pub struct Leftovers {
     pub quarantine: Option<String>,
     pub snooze: Option<Time>,
     pub upgrades: Option<Vec<CompletedUpgrade>>,
+    pub repair: Option<RepairRecord>,
     pub failed_check: Option<String>,
     /// It is written once, in case another writer keeps stripping it.
     pub has_marked_failure: bool,
@@ -43,7 +46,7 @@ pub fn postponed(view: &NodeView) -> BTreeSet<String> {
 
 pub enum Undo {
     Next(Step),
-    /// The agent has claimed the order, and the node may go down at any moment. Or an upgrade is at work on it.
+    /// The agent has claimed the order, and the node may go down at any moment. Or an upgrade or a power cycle is at work on it.
     InFlight,
     Done,
 }
@@ -77,6 +80,7 @@ pub fn sweep(objects: &NodeObjects, turn: &str, postponed: &BTreeSet<String>) ->
 fn has_booted_unready(objects: &NodeObjects, turn: &str) -> bool {
     let (Some(agent), Some(node)) = (&objects.agent, &objects.node) else { return false };
     let is_claimed = agent.claim().is_some_and(|claim| claim.turn == turn && claim.refusal.is_none());
+    let is_claimed = is_claimed || objects.cycle_of(turn).is_some_and(|cycle| cycle.stage != PowerStage::Refused);
     is_claimed && agent.spec.node_uid == node.uid() && !node.status.ready && !is_abandoned(objects, turn)
 }
 
@@ -88,12 +92,16 @@ pub fn undo(objects: &NodeObjects, turn: &str, leftovers: &Leftovers) -> Undo {
         return Undo::Next(Step::DeleteJob(job.clone()));
     }
     if let Some(agent) = objects.agent.as_ref().filter(|agent| agent.spec.turn.as_deref() == Some(turn)) {
-        let Leftovers { quarantine, snooze, upgrades, .. } = leftovers;
+        if agent.spec.power_order.as_ref().is_some_and(|it| !it.is_withdrawn) && objects.cycle_of(turn).is_none() {
+            return Undo::Next(Step::WithdrawPowerOrder(agent.clone()));
+        }
+        let Leftovers { quarantine, snooze, upgrades, repair, .. } = leftovers;
         return Undo::Next(Step::Unfence {
             agent: agent.clone(),
             quarantine: quarantine.clone(),
             snooze: snooze.clone(),
             upgrades: upgrades.clone(),
+            repair: repair.clone(),
         });
     }
     if let Some(pod) =

@@ -11,7 +11,7 @@ pub fn is_abandoned(objects: &NodeObjects, turn: &str) -> bool {
     objects.agent.as_ref().is_some_and(|agent| marks::annotation(&agent.metadata, marks::ABANDONED) == Some(turn))
 }
 
-/// The node may go down at any moment, or an upgrade is at work on it.
+/// The node may go down at any moment, or an upgrade or a power cycle is at work on it.
 pub fn is_in_flight(objects: &NodeObjects, turn: &str) -> bool {
     let is_on_this_node = |node: &Node| {
         objects
@@ -20,7 +20,9 @@ pub fn is_in_flight(objects: &NodeObjects, turn: &str) -> bool {
             .all(|request| request.turn().is_none_or(|it| it.id != turn) || request.is_for_node(node.uid()))
     };
     let is_upgrading = objects.jobs.is_upgrading(turn) && objects.node.as_deref().is_some_and(is_on_this_node);
-    (is_upgrading && !is_abandoned(objects, turn)) || is_reboot_claimed(objects, turn)
+    let is_cycling = objects.cycle_of(turn).zip(objects.node.as_deref());
+    let is_cycling = is_cycling.is_some_and(|(cycle, node)| cycle.stage.is_in_flight() && cycle.node_uid == node.uid());
+    ((is_upgrading || is_cycling) && !is_abandoned(objects, turn)) || is_reboot_claimed(objects, turn)
 }
 
 fn is_reboot_claimed(objects: &NodeObjects, turn: &str) -> bool {

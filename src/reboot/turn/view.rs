@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use keelson_api::{
-    NodeAgent, NodeReboot,
+    NodeAgent, NodePower, NodeReboot,
+    node_power::PowerCycle,
     node_reboot::{Action, Turn},
     reboot_policy::{Automatic, DrainMode, UnmanagedPods},
 };
@@ -25,7 +26,7 @@ use crate::{
             upgrade::Upgrades,
             verify::VerifyResults,
         },
-        schedule::blockers::NodeState,
+        schedule::{blockers::NodeState, repair::FleetHealth},
     },
 };
 
@@ -38,6 +39,8 @@ pub struct NodeObjects {
     pub name: String,
     pub node: Option<Arc<Node>>,
     pub agent: Option<Arc<NodeAgent>>,
+    /// In a live view, read after the NodeAgent.
+    pub power: Option<Arc<NodePower>>,
     pub ledger: Ledger,
     /// Oldest first.
     pub requests: Vec<Arc<NodeReboot>>,
@@ -53,6 +56,7 @@ pub struct NodeView<'a> {
     pub policies: Policies,
     pub upgrades: Upgrades,
     pub control_plane: ControlPlane,
+    pub health: FleetHealth,
     /// Another tool's upgrade of this node. One that runs as a DaemonSet is found among the pods.
     pub other_tool: Option<Arc<OtherTool>>,
     pub only_node: bool,
@@ -88,6 +92,21 @@ impl NodeObjects {
         (find(&|request| request.turn().is_some()))
             .or_else(|| find(&|request| self.grant_for(request).is_some()))
             .or_else(|| find(&NodeReboot::is_obstructed))
+    }
+
+    pub fn cycle_of(&self, turn: &str) -> Option<&PowerCycle> {
+        self.power.as_ref()?.cycle().filter(|cycle| cycle.turn == turn)
+    }
+
+    /// Whether a step could rest on the NodePower. Other turns spare its read.
+    pub fn involves_power(&self) -> bool {
+        let is_down = self.power.is_some() && self.node.as_ref().is_some_and(|node| !node.status.ready);
+        is_down
+            || self.agent.as_ref().is_some_and(|agent| agent.spec.power_order.is_some())
+            || self.power.as_ref().and_then(|power| power.cycle()).is_some_and(|cycle| !cycle.stage.is_finished())
+            || self
+                .open_requests()
+                .any(|it| it.spec.action == Action::PowerCycle || it.turn().is_some_and(|it| it.power.is_some()))
     }
 
     pub fn open_requests(&self) -> impl Iterator<Item = &Arc<NodeReboot>> {
@@ -126,6 +145,7 @@ impl<'a> NodeView<'a> {
     ) -> Self {
         Self {
             control_plane: ControlPlane::of(nodes.iter(), static_pods),
+            health: FleetHealth::default(),
             other_tool: None,
             upgrades: Upgrades::default(),
             only_node: nodes.len() == 1,
@@ -165,14 +185,21 @@ impl<'a> NodeView<'a> {
             control_plane: &self.control_plane,
             upgrades: &self.upgrades,
             verify_results: self.objects.verify_results.as_deref(),
+            power: self.objects.power.as_deref(),
+            health: &self.health,
             now: self.clock.now,
         }
+    }
+
+    pub fn is_undrained(&self, request: &NodeReboot) -> bool {
+        self.objects.node.as_ref().is_some_and(|node| self.node_state(node).is_undrained(request))
     }
 
     /// A person who asks for a drain gets one, whatever the policy does before its reboots.
     pub fn evicts_for(&self, request: &NodeReboot) -> bool {
         match self.policy().spec().drain.mode {
             _ if request.spec.action == Action::Drain => true,
+            _ if self.is_undrained(request) => false,
             DrainMode::Auto => !self.only_node,
             DrainMode::Evict => true,
             DrainMode::Skip => false,

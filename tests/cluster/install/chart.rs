@@ -56,13 +56,24 @@ fn kustomize(base: &str, components: &[&str]) -> BTreeMap<String, Value> {
 #[test]
 #[ignore = "needs helm, from the PATH or conda-forge"]
 fn it_renders_the_same_objects_as_deploy_with_and_without_the_components() {
-    let all = "--set=jobs.enabled=true,cloud.enabled=true,admission.enabled=true,surge.enabled=true,monitoring.alerts=true,monitoring.serviceMonitor=true,monitoring.dashboard=true";
+    let all = "--set=jobs.enabled=true,power.enabled=true,cloud.enabled=true,admission.enabled=true,surge.enabled=true,monitoring.alerts=true,monitoring.serviceMonitor=true,monitoring.dashboard=true";
     let flatcar = "--set=agent.flags={--sentinel=/host/run/reboot-required,--update-engine,--os-root=/host}";
     for (settings, components) in [
         (&[][..], &[][..]),
         (
             &[all, flatcar, "--set=admission.port=10250,surge.port=10250"],
-            &["jobs", "cloud", "admission", "surge", "gke", "alerts", "service-monitor", "dashboard", "flatcar"],
+            &[
+                "jobs",
+                "power",
+                "cloud",
+                "admission",
+                "surge",
+                "gke",
+                "alerts",
+                "service-monitor",
+                "dashboard",
+                "flatcar",
+            ],
         ),
         (&["--set=admission.enabled=true,admission.port=10250"], &["admission", "gke"]),
     ] {

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::support::assert_none;
 
-pub const FEATURES: [&str; 7] = ["reboot", "surge", "agent", "bundle", "cloud", "admission", "migrate"];
+pub const FEATURES: [&str; 8] = ["reboot", "surge", "power", "agent", "bundle", "cloud", "admission", "migrate"];
 /// With what they import, these are all the shared layers.
 const SHARED: &[&str] = &["disruption", "manifest"];
 const FOR_ALL: [&str; 2] = ["text", "json"];
@@ -29,6 +29,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("reboot/commands", &["reboot/controller"]),
     ("reboot", &["reboot/commands"]),
     ("surge", SHARED),
+    ("power", SHARED),
     ("agent", SHARED),
     ("bundle", SHARED),
     ("cloud", SHARED),

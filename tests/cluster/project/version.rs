@@ -11,7 +11,7 @@ fn one_version_is_named_everywhere() {
     let (chart, tag) = (read("charts/keelson/Chart.yaml"), |folder| {
         read(&format!("deploy/{folder}/kustomization.yaml"))["images"][0]["newTag"].take()
     });
-    for version in [".", "components/cloud", "components/admission"]
+    for version in [".", "components/cloud", "components/power", "components/admission"]
         .map(tag)
         .iter()
         .chain([&chart["version"], &chart["appVersion"]])
