@@ -128,12 +128,11 @@ pub fn local_service(workload: &Workload, namespace: &str) -> Option<Value> {
 pub fn policy(Scenario { policy, upgrade, .. }: &Scenario) -> Value {
     let seconds = |count: u64| format!("{count}s");
     let hook = json!({"stage": "AfterReboot", "annotation": HOOK, "timeout": "5s"});
-    json!({
+    let mut spec = json!({
         "maxConcurrent": policy.max_concurrent,
         "maxFailures": policy.max_failures,
         "maxUnavailable": if policy.tolerates_unavailable { "100%" } else { "10%" },
         "allowControlPlaneOutage": policy.allow_outage,
-        "canary": upgrade.as_ref().filter(|it| it.has_canary).map(|_| json!({"nodes": 1})),
         "hooks": Vec::from_iter(policy.hook.then_some(hook)),
         "drain": {
             "mode": if policy.skip_drain { "Skip" } else { "Auto" },
@@ -144,5 +143,9 @@ pub fn policy(Scenario { policy, upgrade, .. }: &Scenario) -> Value {
             "loadBalancerDelay": seconds(policy.balancer_seconds),
         },
         "recovery": {"timeout": seconds(policy.recovery_seconds), "soak": seconds(policy.soak_seconds)},
-    })
+    });
+    if upgrade.as_ref().is_some_and(|it| it.has_canary) {
+        spec["canary"] = json!({"nodes": 1});
+    }
+    spec
 }

@@ -78,11 +78,11 @@ async fn a_charts_hooks_run_at_the_moments_that_helm_means() {
         let process = world.spawn(&tenant.kubeconfig, &[command, &["-n", &world.namespace]].concat());
         for (name, meanwhile) in hooks {
             until_running(&world, &format!("{name}-job")).await;
-            assert_eq!(
-                (image().await.as_str(), exists(&world, &account).await),
-                (*meanwhile, ["z-first", "a-second"].contains(name)),
-                "{name}"
-            );
+            assert_eq!(image().await, *meanwhile, "{name}");
+            // Hooks that have served are deleted beside the start of the next.
+            let needs_account = ["z-first", "a-second"].contains(name);
+            until("the account to last as long as its hooks", async || exists(&world, &account).await == needs_account)
+                .await;
             world.finish_pod(&format!("{name}-job"), "Succeeded").await;
         }
         let output = ends_with(&process, 0).await;

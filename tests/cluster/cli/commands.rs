@@ -85,7 +85,7 @@ async fn mistakes_are_named_and_change_nothing() {
     std::fs::write(&broken, "clusters: [").unwrap();
     for (command, code, says) in [
         (&["reboot"][..], 2, "NODE"),
-        (&["reboot", "node-1", "--ignore", "budget"], 2, "only window and freeze"),
+        (&["reboot", "node-1", "--ignore", "budget"], 2, "only window, freeze,"),
         (&["reboot", "node-1", "--booted-before", "noon"], 2, "write it like"),
         (&["reboot", "node-1", "--booted-before", "2999-01-01"], 2, "in the future"),
         (&["reboot", "-l", "a b c"], 2, "selector is not valid"),

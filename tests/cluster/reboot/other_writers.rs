@@ -27,7 +27,12 @@ fn without_annotations(node: &Value) -> Option<Value> {
 
 fn node_patches(world: &World, node: &str) -> usize {
     let is_it = |call: &&Value| {
-        call["verb"] == "patch" && call["objectRef"]["resource"] == "nodes" && call["objectRef"]["name"] == node
+        let object = &call["objectRef"];
+        // The conditions of a turn are written to the status, and are no mark.
+        call["verb"] == "patch"
+            && object["resource"] == "nodes"
+            && object["name"] == node
+            && object["subresource"].is_null()
     };
     controller_calls(world).iter().filter(is_it).filter(|call| call["responseStatus"]["code"] == 200).count()
 }

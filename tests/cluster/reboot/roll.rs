@@ -57,7 +57,7 @@ async fn at_rest_there_is_nothing_but_watches_and_the_lease() {
 }
 
 fn changes_state(call: &Call) -> bool {
-    call.is_write() && !["/leases", "/events", "/selfsubjectaccessreviews"].iter().any(|part| call.url.contains(part))
+    call.is_write() && !["/leases", "/events", "/selfsubject"].iter().any(|part| call.url.contains(part))
 }
 
 /// Every operator is killed as soon as it has sent one write, so the turn is handed over in every state there is.
@@ -70,7 +70,8 @@ async fn a_turn_survives_a_kill_after_every_write() {
     let proxy = Proxy::start(&world, &world.account("reboot").await).await;
 
     let mut phases_killed_in = Vec::new();
-    loop {
+    for kills in 0.. {
+        assert!(kills < 100, "the turn makes no progress");
         // The first write goes through, and any that the operator sends beside it are refused.
         proxy.heal();
         let first_write = proxy.park(changes_state);
@@ -89,7 +90,6 @@ async fn a_turn_survives_a_kill_after_every_write() {
         world.vacate_lease("reboot").await;
         phases_killed_in
             .extend(world.requests("node-1").await.iter().map(|request| text(&request["status"]["phase"]).to_owned()));
-        assert!(phases_killed_in.len() < 100, "the turn makes no progress");
     }
     assert_says(&phases_killed_in.join(" "), &["Pending", "Draining", "Rebooting", "Recovering"]);
     assert_rebooted_once(&world, [1]);
