@@ -83,11 +83,69 @@ spec:
                   The agent copies this to status.pong, which shows that it runs without any
                   heartbeat.
                 type: string
+              powerOrder:
+                description: The order to switch the machine off and on, which is for the power controller.
+                properties:
+                  bootID:
+                    description: The boot to end.
+                    type: string
+                  claimBy:
+                    description: The order is not claimed after this time.
+                    format: date-time
+                    type: string
+                  isNotReady:
+                    description: >-
+                      The node is not Ready and may have pods. It is switched off only while that
+                      lasts, and is then tainted.
+                    type: boolean
+                  isWithdrawn:
+                    description: The turn is stepping back, so the machine must not be switched off.
+                    type: boolean
+                  nodeUID:
+                    description: The Node to switch off and on.
+                    type: string
+                  stageTimeoutSeconds:
+                    description: How long each stage may take before the cycle fails or needs a person.
+                    format: uint64
+                    minimum: 0
+                    type: integer
+                  turn:
+                    description: The turn that placed the order.
+                    type: string
+                required:
+                - bootID
+                - claimBy
+                - isNotReady
+                - nodeUID
+                - stageTimeoutSeconds
+                - turn
+                type: object
               quarantinedBootID:
                 description: >-
                   A boot that began with the need still there. The operator asks for no reboot
                   until the need clears.
                 type: string
+              repair:
+                description: The node's recent repairs.
+                properties:
+                  announced:
+                    description: The last fault that got an Event in place of a repair.
+                    type: string
+                  attempts:
+                    description: When each of the last day's attempts ended.
+                    items:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                    type: array
+                  snoozedUntil:
+                    description: A person called a repair off, and the operator asks for none before this time.
+                    format: date-time
+                    type: string
+                type: object
               snoozedUntil:
                 description: A person cancelled a turn, and the operator asks for no reboot before this time.
                 format: date-time

@@ -42,7 +42,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "One node's turn: a request to drain, upgrade or reboot it, and the record of what happened. Delete it to cancel."
+        description: "One node's turn: a request to drain, upgrade, reboot or power-cycle it, and the record of what happened. Delete it to cancel."
         properties:
           spec:
             description: What is asked of which node.
@@ -50,15 +50,35 @@ spec:
               action:
                 default: Reboot
                 description: >-
-                  Reboot, which includes any NodeUpgrade that is due, or Drain to empty the node
-                  and hold it until `keelson release`.
+                  Reboot, which includes any NodeUpgrade that is due; Drain, which lasts until
+                  `keelson release`; or PowerCycle.
                 enum:
                 - Reboot
                 - Drain
+                - PowerCycle
                 type: string
                 x-kubernetes-validations:
                 - message: cannot be changed; make a new NodeReboot
                   rule: self == oldSelf
+              fault:
+                description: "For a repair: the Node condition that the operator asked for it over."
+                properties:
+                  status:
+                    description: Its status.
+                    enum:
+                    - "True"
+                    - "False"
+                    - Unknown
+                    type: string
+                  type:
+                    description: The type of the Node condition.
+                    maxLength: 316
+                    minLength: 1
+                    type: string
+                required:
+                - status
+                - type
+                type: object
               freeSlot:
                 description: "For a Drain: once the node is drained, it counts against maxUnavailable alone."
                 type: boolean
@@ -535,6 +555,9 @@ spec:
                   id:
                     description: Names this attempt in the ledger, on the NodeAgent and on the Node.
                     type: string
+                  isUndrained:
+                    description: The node was not Ready, so it has a slot of its own and is not drained.
+                    type: boolean
                   jobs:
                     description: The Jobs that the attempt has made, or is about to.
                     items:
@@ -580,6 +603,13 @@ spec:
                   podsListed:
                     description: evictOnce is from a live list, made after the latest cordon.
                     type: boolean
+                  power:
+                    description: A power cycle has been ordered.
+                    properties:
+                      isClaimed:
+                        description: The NodePower has shown a claim on it.
+                        type: boolean
+                    type: object
                   reopenedSince:
                     description: When it was told to rejoin them.
                     properties:
@@ -696,6 +726,11 @@ spec:
                 - name
                 - uid
                 type: object
+              wasPowerCycled:
+                description: >-
+                  Its machine was switched off and on, which a reboot that hangs can lead to as
+                  well.
+                type: boolean
             type: object
         required:
         - spec

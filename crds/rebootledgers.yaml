@@ -64,6 +64,11 @@ spec:
                       default: false
                       description: The turn's failure is on record, but its order may still be carried out.
                       type: boolean
+                    isUndrained:
+                      description: >-
+                        It is the one slot for a node that is not Ready, which is no part of
+                        maxConcurrent.
+                      type: boolean
                     nodeName:
                       default: ""
                       description: The node's name.

@@ -760,6 +760,84 @@ spec:
                     - message: must be a duration such as 90s, 15m or 1h30m
                       rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
                 type: object
+              repair:
+                description: "What to do about Node conditions that are faults. Absent: nothing."
+                properties:
+                  conditions:
+                    description: >-
+                      The Node conditions that are faults. Where several have lasted long enough, the
+                      strongest action is taken.
+                    items:
+                      properties:
+                        action:
+                          description: >-
+                            Drain, which lasts until the condition clears; Reboot; or PowerCycle, which
+                            needs a NodePower.
+                          enum:
+                          - Reboot
+                          - Drain
+                          - PowerCycle
+                          type: string
+                        for:
+                          default: 0s
+                          description: How long it must have had that status.
+                          maxLength: 32
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s, 15m or 1h30m
+                            rule: self.matches('^([0-9]+([.][0-9]+)?(h|m|s|ms))+$')
+                        status:
+                          description: "The status that is a fault: \"True\", \"False\" or Unknown."
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        type:
+                          description: The type of a Node condition.
+                          maxLength: 316
+                          minLength: 1
+                          type: string
+                      required:
+                      - action
+                      - status
+                      - type
+                      type: object
+                    maxItems: 64
+                    type: array
+                  ignore:
+                    default:
+                    - window
+                    description: "The parts of the policy's calendar that a repair passes over: window, freeze."
+                    items:
+                      enum:
+                      - window
+                      - freeze
+                      - Window
+                      - Freeze
+                      type: string
+                    maxItems: 8
+                    type: array
+                  maxAttempts:
+                    default: 2
+                    description: >-
+                      Reboots and power cycles for one node in 24 hours. After those it stays
+                      cordoned.
+                    format: int32
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  maxUnhealthy:
+                    default: 20%
+                    description: >-
+                      While more nodes than this have a fault or are not Ready, none is repaired. A
+                      percentage is rounded up.
+                    maxLength: 10
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number of nodes, or a whole percentage such as 10%
+                      rule: "type(self) == int ? self >= 0 : self.matches('^([0-9]+|(100|[0-9]{1,2})%)$')"
+                type: object
               silences:
                 description: What to silence in Alertmanager for as long as each turn lasts.
                 items:
@@ -998,6 +1076,10 @@ spec:
                   Idle, Rolling, Waiting, Blocked, Observing, or the reason that holds every
                   node, such as Halted.
                 type: string
+              unhealthy:
+                description: "With repair: the nodes that have a fault or are not Ready, except in a turn of their own."
+                format: int32
+                type: integer
             type: object
         title: RebootPolicy
         type: object

@@ -8,6 +8,8 @@ mod host;
 mod invariants;
 mod jobs;
 mod operator;
+mod power;
+mod repair_rules;
 mod timeline;
 mod upgrade_rules;
 mod worker;

@@ -28,6 +28,7 @@ struct Tally {
     /// By the reason with which they ended.
     turns: BTreeMap<String, usize>,
     reboots: usize,
+    power_cycles: usize,
     upgrades: usize,
     foreign_drains: usize,
     held: usize,
@@ -76,6 +77,7 @@ fn run_seed(options: &Options, seed: u64, tally: &Mutex<Tally>) {
     tally.held += outcome.held;
     turns.into_iter().for_each(|reason| *tally.turns.entry(reason).or_default() += 1);
     tally.reboots += reboots;
+    tally.power_cycles += outcome.power_cycles;
     tally.upgrades += outcome.upgrades;
     for (promise, timeline) in outcome.broken {
         println!("{timeline}\n");
@@ -97,10 +99,11 @@ fn main() -> ExitCode {
             }
         });
     }
-    let Tally { seeds, turns, reboots, upgrades, foreign_drains, held, broken } = tally.into_inner().unwrap();
+    let Tally { seeds, turns, reboots, power_cycles, upgrades, foreign_drains, held, broken } =
+        tally.into_inner().unwrap();
     let all: usize = turns.values().sum();
     println!(
-        "\n{seeds} seeds, {all} turns, {reboots} reboots and {upgrades} upgrades in {} s",
+        "\n{seeds} seeds, {all} turns, {reboots} reboots, {power_cycles} power cycles and {upgrades} upgrades in {} s",
         began.elapsed().as_secs()
     );
     println!(

@@ -15,6 +15,7 @@ pub const NODES: &str = "/api/v1/nodes";
 pub const POLICIES: &str = "/apis/keelson.dev/v1alpha1/rebootpolicies";
 pub const REQUESTS: &str = "/apis/keelson.dev/v1alpha1/nodereboots";
 pub const UPGRADES: &str = "/apis/keelson.dev/v1alpha1/nodeupgrades";
+pub const POWERS: &str = "/apis/keelson.dev/v1alpha1/nodepowers";
 pub const JOBS: &str = "/apis/batch/v1/namespaces/keelson-jobs/jobs";
 pub const TEMPLATES: &str = "/api/v1/namespaces/keelson-jobs/podtemplates";
 pub const RULES: &str = "/apis/keelson.dev/v1alpha1/readinessrules";

@@ -170,7 +170,7 @@ impl ControlPlane {
         self.kubectl(&["apply", "-k", "deploy/"])?;
         self.kubectl(&["apply", "-k", "deploy/components/jobs/"])?;
         // Tests run the opt-in controllers as processes, and need only their rights.
-        for part in ["cloud", "admission"] {
+        for part in ["power", "cloud", "admission"] {
             self.kubectl(&["apply", "-k", &format!("deploy/components/{part}/")])?;
             self.kubectl(&["delete", "deployment", &format!("keelson-{part}"), "--namespace=keelson-system"])?;
         }

@@ -96,7 +96,7 @@ impl Machine {
             "capacity": resources,
             "allocatable": resources,
             "addresses": [{"type": "InternalIP", "address": self.address()}],
-            "nodeInfo": {"bootID": fs::read_to_string(self.folder.join("boot_id")).unwrap().trim(), "kernelVersion": self.state().kernels.0.to_string()},
+            "nodeInfo": {"bootID": fs::read_to_string(self.folder.join("boot_id")).unwrap().trim(), "systemUUID": self.uuid(), "kernelVersion": self.state().kernels.0.to_string()},
             "conditions": [{"type": "Ready", "status": status, "lastHeartbeatTime": now, "lastTransitionTime": now}],
         })
     }
@@ -264,6 +264,15 @@ impl Machine {
         }
         self.new_boot_id();
         self.start_installed_kernel();
+        self.come_up(ready).await;
+    }
+
+    /// In the same boot, as after a network's outage.
+    pub async fn resume(&self) {
+        self.come_up(true).await;
+    }
+
+    async fn come_up(&self, ready: bool) {
         self.state().down = false;
         self.environment.kubelets.amend(|rules| _ = rules.running.insert(self.name.clone(), Instant::now()));
         self.set_ready(ready).await;

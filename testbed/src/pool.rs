@@ -7,7 +7,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     api::{
-        AGENTS, ATTACHMENTS, Api, JOBS, LEASES, LEDGERS, NODES, POLICIES, PROVIDERS, REQUESTS, RULES, STEPS,
+        AGENTS, ATTACHMENTS, Api, JOBS, LEASES, LEDGERS, NODES, POLICIES, POWERS, PROVIDERS, REQUESTS, RULES, STEPS,
         SURGE_REGISTRATION, TEMPLATES, UPGRADES, WEBHOOKS, items, name, path_of, text,
     },
     control_plane::ControlPlane,
@@ -19,7 +19,7 @@ static IDLE: Mutex<Vec<(Install, Arc<ControlPlane>)>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Install {
-    /// The CRDs and `deploy/`, with the rights of cloud, admission and jobs.
+    /// The CRDs and `deploy/`, with the rights of cloud, admission, power and jobs.
     Default,
     /// `deploy/surge/`, and no CRD.
     SurgeAlone,
@@ -114,6 +114,7 @@ async fn empty(api: &Api) {
         RULES,
         POLICIES,
         UPGRADES,
+        POWERS,
         TEMPLATES,
         JOBS,
         REQUESTS,

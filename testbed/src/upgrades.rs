@@ -75,7 +75,7 @@ impl World {
         assert!(answer.as_ref().err().is_none_or(|refusal| refusal.code == 404), "{answer:?}");
     }
 
-    /// The host of a Job's pod.
+    /// The host of a pod.
     pub fn host_of(&self, pod: &Value) -> &crate::machine::Machine {
         self.machines.iter().find(|machine| pod["spec"]["nodeName"] == machine.name).expect("a known node")
     }

@@ -8,5 +8,6 @@ mod install;
 mod logs;
 mod project;
 mod reboot;
+mod repair;
 mod support;
 mod surge;

@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, collections::BTreeSet, sync::Arc};
 
-use keelson_api::{NodeAgent, NodeReboot, NodeUpgrade, RebootLedger, RebootPolicy, marks, reboot_ledger};
+use keelson_api::{NodeAgent, NodePower, NodeReboot, NodeUpgrade, RebootLedger, RebootPolicy, marks, reboot_ledger};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,13 +24,14 @@ use crate::{
             verify::{Verifier, VerifyResults},
         },
         schedule::{
-            fleet::{Fleet, oldest_first},
+            fleet::{Fleet, by_name, oldest_first},
             idle_nodes::NodeIndex,
         },
     },
 };
 
-pub const KINDS: [&str; 10] = [
+pub const KINDS: [&str; 11] = [
+    "nodepowers",
     "nodes",
     "nodeagents",
     "nodereboots",
@@ -47,6 +48,7 @@ pub const KINDS: [&str; 10] = [
 pub enum Object {
     Node(Arc<Node>),
     Agent(Arc<NodeAgent>),
+    Power(Arc<NodePower>),
     Request(Arc<NodeReboot>),
     Policy(Arc<RebootPolicy>),
     Ledger(Arc<RebootLedger>),
@@ -68,6 +70,7 @@ impl Object {
         let parsed = match plural {
             "nodes" => Deserialize::deserialize(json).map(Self::Node),
             "nodeagents" => Deserialize::deserialize(json).map(Self::Agent),
+            "nodepowers" => Deserialize::deserialize(json).map(Self::Power),
             "nodereboots" => Deserialize::deserialize(json).map(Self::Request),
             "rebootpolicies" => Deserialize::deserialize(json).map(Self::Policy),
             "rebootledgers" => Deserialize::deserialize(json).map(Self::Ledger),
@@ -84,6 +87,7 @@ impl Object {
         match self {
             Self::Node(node) => Some(node.name()),
             Self::Agent(agent) => Some(agent.name()),
+            Self::Power(power) => Some(power.name()),
             Self::Request(request) => Some(&request.spec.node_name),
             Self::Attachment(attachment) => Some(&attachment.spec.node_name),
             Self::Policy(_) | Self::Ledger(_) | Self::Pod(_) => None,
@@ -96,6 +100,7 @@ impl Object {
 pub struct SimCaches {
     pub nodes: Contents<Node>,
     pub agents: Contents<NodeAgent>,
+    powers: Contents<NodePower>,
     pub requests: Contents<NodeReboot>,
     pub policies: Contents<RebootPolicy>,
     ledger: Contents<RebootLedger>,
@@ -119,6 +124,7 @@ impl SimCaches {
         match object {
             Object::Node(node) => take(&mut self.nodes, node, via),
             Object::Agent(agent) => take(&mut self.agents, agent, via),
+            Object::Power(power) => take(&mut self.powers, power, via),
             Object::Request(request) => take(&mut self.requests, request, via),
             Object::Policy(policy) => {
                 self.parsed.take();
@@ -165,7 +171,12 @@ impl SimCaches {
         let (nodes, agents) = (self.nodes.all().cloned().collect(), self.agents.all().cloned().collect());
         let verify_results = self.nodes.all().map(|node| (node.name().into(), jobs::verify_results(node))).collect();
         let fleet = Fleet::new(nodes, agents, self.requests.all().cloned().collect(), self.policies(), self.ledger());
-        Fleet { upgrades: self.upgrades(), verify_results, ..fleet }
+        Fleet {
+            powers: by_name(self.powers.all().cloned().collect()),
+            upgrades: self.upgrades(),
+            verify_results,
+            ..fleet
+        }
     }
 }
 
@@ -176,6 +187,10 @@ impl NodeIndex for SimCaches {
 
     fn agent(&self, name: &str) -> Option<Arc<NodeAgent>> {
         self.agents.get("", name)
+    }
+
+    fn power(&self, name: &str) -> Option<Arc<NodePower>> {
+        self.powers.get("", name)
     }
 
     fn requests(&self, name: &str) -> Vec<Arc<NodeReboot>> {

@@ -3,7 +3,7 @@
 use keelson_api::{marks, node_reboot::Phase, reboot_ledger};
 use serde_json::json;
 
-use super::timeline::{SECOND, Sim, Who};
+use super::timeline::{FAULTS_LAST, SECOND, Sim, Who};
 use crate::{cluster::meta::Meta, reboot::schedule::idle_nodes::NodeIndex};
 
 /// With the index of a host.
@@ -43,7 +43,28 @@ impl Faults {
     }
 }
 
-const DEEDS: [Deed; 23] = [
+const DEEDS: [Deed; 31] = [
+    |sim, host| sim.hang(host, false),
+    |sim, host| sim.hang(host, true),
+    |sim, _| _ = sim.chance(20).then(|| (1..sim.hosts.len()).for_each(|host| sim.hang(host, false))),
+    |sim, host| {
+        if sim.repair.is_some() && sim.truth.node(&sim.hosts[host].name).is_some_and(|node| node.status.ready) {
+            sim.set_conditions(host, &[("Ready", "True"), ("KernelDeadlock", "True")]);
+        }
+    },
+    |sim, _| sim.restart_power_controller(),
+    |sim, host| sim.switch(host, true),
+    |sim, host| {
+        let is_deaf = sim.rng.bool();
+        (sim.hosts[host].power.is_deaf, sim.hosts[host].power.is_unreachable) = (is_deaf, !is_deaf);
+        sim.after(0..200 * SECOND, move |sim| {
+            (sim.hosts[host].power.is_deaf, sim.hosts[host].power.is_unreachable) = (false, false);
+        });
+    },
+    |sim, host| {
+        sim.point_node_power(host, (host + 1) % sim.hosts.len());
+        sim.after(0..60 * SECOND, move |sim| sim.point_node_power(host, host));
+    },
     |sim, _| sim.edit_upgrade(),
     |sim, _| sim.withdraw_upgrade(),
     |sim, _| sim.meddle_with_a_job(),
@@ -75,7 +96,8 @@ const DEEDS: [Deed; 23] = [
     |sim, host| sim.set_cordon(host, true),
     |sim, host| sim.set_cordon(host, false),
     |sim, host| {
-        let (action, name) = (if sim.chance(30) { "Drain" } else { "Reboot" }, format!("asked-{}", sim.now));
+        let reboot = if sim.repair.is_some() && sim.rng.bool() { "PowerCycle" } else { "Reboot" };
+        let (action, name) = (if sim.chance(30) { "Drain" } else { reboot }, format!("asked-{}", sim.now));
         let spec = json!({"nodeName": sim.hosts[host].name, "action": action});
         _ = sim
             .chance(40)
@@ -162,6 +184,7 @@ impl Sim {
             "maxConcurrent": self.rng.usize(1..=3), "maxUnavailable": 3, "maxFailures": self.rng.usize(1..=2),
             "historyLimit": self.rng.usize(0..=1), "rebootTimeout": "3m", "recovery": {"timeout": "2m"},
             "drain": {"mode": "Evict", "timeout": "2m", "retryAfter": "5s", "surgeTimeout": "30s"}, "hooks": hooks,
+            "repair": self.repair_spec(),
         });
         match self.truth.policies.get("", "all").is_none() {
             true => self.create(Who::Person, "rebootpolicies", json!({"metadata": {"name": "all"}, "spec": spec})),
@@ -197,6 +220,7 @@ impl Sim {
         }
         for host in 0..self.hosts.len() {
             let name = self.hosts[host].name.clone();
+            self.help_with_power(host, self.now >= FAULTS_LAST);
             let Some(node) = self.truth.node(&name) else { continue };
             if marks::label(&node.metadata, marks::STAGE).is_some() {
                 self.merge(Who::Person, "nodes", &name, json!({"metadata": {"annotations": {"a/done": "true"}}}));
@@ -206,7 +230,9 @@ impl Sim {
             }
             let is_quarantined = self.truth.agent(&name).is_some_and(|it| it.spec.quarantined_boot_id.is_some());
             let requests = self.truth.requests(&name);
-            if is_quarantined || requests.iter().any(|it| it.phase() == Phase::Failed && it.turn().is_some()) {
+            let is_stuck =
+                is_quarantined || requests.iter().any(|it| it.phase() == Phase::Failed && it.turn().is_some());
+            if is_stuck && !self.hosts[host].power.is_off {
                 self.hosts[host].is_stuck = false;
                 self.boot(host);
             }

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::{
     caches::Object,
+    power::{HostPower, uuid_of},
     timeline::{SECOND, Sim, Who},
 };
 use crate::{
@@ -40,6 +41,7 @@ pub struct Host {
     /// Changes whenever the agent's process ends, which voids what that process had planned.
     life: u32,
     pub agent: Option<Process>,
+    pub power: HostPower,
 }
 
 #[derive(Default)]
@@ -61,6 +63,7 @@ impl Sim {
         let name = format!("n{}", self.hosts.len());
         self.hosts.push(Host { name, is_control_plane, ..Host::default() });
         self.boot(self.hosts.len() - 1);
+        self.point_node_power(self.hosts.len() - 1, self.hosts.len() - 1);
     }
 
     /// Another machine takes the name.
@@ -71,18 +74,22 @@ impl Sim {
         self.delete(Who::Kubernetes, "nodeagents", &name, false);
         self.truth.pods_on(&name).iter().for_each(|pod| self.delete(Who::Kubernetes, "pods", pod.name(), true));
         self.remove_job_pods(index);
-        (self.hosts[index].is_stuck, self.hosts[index].obeys) = (false, None);
+        (self.hosts[index].is_stuck, self.hosts[index].obeys, self.hosts[index].power.is_off) = (false, None, false);
         self.boot_later(index);
     }
 
     pub fn power_off(&mut self, index: usize) {
         self.kill_agent(index);
         self.note(Who::Kubernetes, format!("n{index} goes down"), None);
-        let (name, boot) = (self.hosts[index].name.clone(), self.hosts[index].boot);
+        let boot = self.hosts[index].boot;
         self.hosts[index].is_up = false;
         self.after(40 * SECOND..41 * SECOND, move |sim| {
-            if sim.hosts[index].boot == boot {
-                sim.merge(Who::Kubernetes, "nodes", &name, json!({"status": {"conditions": []}}));
+            let is_ready = sim
+                .truth
+                .node(&sim.hosts[index].name)
+                .is_some_and(|node| node.status.conditions.is_empty() || node.status.ready);
+            if sim.hosts[index].boot == boot && !sim.hosts[index].is_up && is_ready {
+                sim.set_conditions(index, &[("Ready", "Unknown")]);
             }
         });
     }
@@ -90,7 +97,7 @@ impl Sim {
     pub fn boot_later(&mut self, index: usize) {
         let (boot, longest) = (self.hosts[index].boot, if self.chance(self.faults.bad_boots) { 600 } else { 20 });
         self.after(2 * SECOND..longest * SECOND, move |sim| {
-            if sim.hosts[index].boot == boot {
+            if sim.hosts[index].boot == boot && !sim.hosts[index].power.is_off {
                 sim.boot(index);
             }
         });
@@ -102,8 +109,9 @@ impl Sim {
         let host = &mut self.hosts[index];
         (host.boot, host.is_up, host.obeys, host.skew) = (host.boot + 1, true, None, skew);
         host.needs_reboot &= host.is_stuck;
+        host.power.is_off = false;
         let (name, boot, ready) = (host.name.clone(), host.boot, json!([{"type": "Ready", "status": "True"}]));
-        let status = json!({"nodeInfo": {"bootID": host.boot_id()}, "conditions": if is_slow { json!([]) } else { ready.clone() }});
+        let status = json!({"nodeInfo": {"bootID": host.boot_id(), "systemUUID": uuid_of(index)}, "conditions": if is_slow { json!([]) } else { ready.clone() }});
         let mut labels = if host.is_control_plane { json!({marks::CONTROL_PLANE_ROLES[0]: ""}) } else { json!({}) };
         labels["kernel"] = host.installed.to_string().into();
         match self.truth.node(&name) {

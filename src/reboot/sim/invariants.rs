@@ -1,4 +1,4 @@
-//! The six safety rules, judged from what really is, and never by the product's own functions.
+//! The first six safety rules, judged from what really is, and never by the product's own functions.
 //!
 //! No read and write of two objects are atomic. So a decision answers for what was so throughout its reads.
 
@@ -14,6 +14,7 @@ use keelson_api::{
 
 use super::{
     caches::Object,
+    repair_rules::RepairRecord,
     timeline::{Sim, Who},
     workloads::{app, ready},
 };
@@ -40,6 +41,7 @@ pub struct TurnRecord {
 pub struct Invariants {
     pub verdict: Option<String>,
     pub turns: BTreeMap<String, TurnRecord>,
+    pub repair: RepairRecord,
     /// The highest maxConcurrent so far. A cache may still hold it.
     limit: usize,
     ledger_was_deleted: bool,
@@ -47,7 +49,7 @@ pub struct Invariants {
     pub cordoned_by_person: BTreeSet<String>,
     /// By node: when a person last lifted its cordon, when it last became unready, and when it last got a hold.
     uncordoned: BTreeMap<String, u64>,
-    unready: BTreeMap<String, u64>,
+    pub unready: BTreeMap<String, u64>,
     held: BTreeMap<String, u64>,
     paused: Option<u64>,
     /// By turn: when the reads behind its order began.
@@ -74,7 +76,15 @@ pub fn describe(object: &Object) -> String {
         }
         Object::Agent(it) => {
             let report = it.status.as_ref().map(|status| (&status.boot_id, status.need, &status.claim));
-            format!("agent {} turn {:?} order {} report {report:?}", it.name(), it.spec.turn, it.spec.order.is_some())
+            format!(
+                "agent {} turn {:?} order {} report {report:?}",
+                it.name(),
+                it.spec.turn,
+                it.spec.order.is_some() || it.spec.power_order.is_some()
+            )
+        }
+        Object::Power(it) => {
+            format!("power {} {:?}", it.name(), it.cycle().map(|it| (&it.turn, it.stage, &it.message)))
         }
         Object::Request(it) => {
             let turn = it.turn().map(|turn| (&turn.id, turn.stage, turn.ending.as_ref().map(|ending| &ending.reason)));
@@ -121,6 +131,11 @@ impl Sim {
     /// Before it takes effect.
     pub fn judge_write(&mut self, who: Who, object: &Object, is_gone: bool) {
         let is_operator = matches!(who, Who::Operator(_));
+        if let Object::Agent(agent) = object
+            && is_gone
+        {
+            self.judge.repair.attempts.remove(agent.name());
+        }
         match object {
             Object::Ledger(_) if is_gone => self.judge.ledger_was_deleted = true,
             Object::Ledger(ledger) if is_operator => self.judge_ledger(ledger),
@@ -147,7 +162,9 @@ impl Sim {
     fn judge_ledger(&mut self, ledger: &RebootLedger) {
         let (before, slots) = (self.truth.ledger(), &ledger.spec.slots);
         self.judge.failed.extend(ledger.spec.failures.keys().cloned());
-        self.require(slots.len() <= self.judge.limit, || "1 Budget: more slots than maxConcurrent".into());
+        let undrained = slots.values().filter(|slot| slot.is_undrained).count();
+        let is_within = undrained <= 1 && slots.len() - undrained <= self.judge.limit;
+        self.require(is_within, || "1 Budget: more slots than maxConcurrent, and one for a dead node".into());
         let members =
             self.truth.nodes.all().filter(|node| node.is_control_plane() && slots.contains_key(node.uid())).count();
         self.require(members <= 1, || "1 Budget: two control-plane nodes at once".into());
@@ -235,6 +252,10 @@ impl Sim {
     }
 
     fn judge_request(&mut self, request: &NodeReboot, is_gone: bool) {
+        let before = self.truth.requests.get(&request.spec.node_name, request.name());
+        if request.turn().is_some() || before.is_some_and(|before| before.turn().is_some()) {
+            self.judge.repair.last_in_turn.insert(request.spec.node_name.clone(), self.now);
+        }
         let boot = self.hosts.iter().find(|host| host.name == request.spec.node_name).map_or(0, |host| host.boot);
         if let Some(turn) = request.turn() {
             self.require(!is_gone, || "6 Tidy: a request went before its turn was undone".into());
@@ -263,6 +284,10 @@ impl Sim {
             Step::Evict(pods) => self.judge.evictable.extend(pods.iter().map(|(pod, _)| pod.uid().into())),
             Step::EndSurge(pod) => _ = self.judge.evictable.insert(pod.uid().into()),
             Step::Order { order, .. } => self.judge_order(name, &order.turn, began),
+            Step::OrderPowerCycle { order, .. } => {
+                self.judge_order(name, &order.turn, began);
+                self.judge_power_order(name, &order.turn, order.is_not_ready, began);
+            }
             Step::StartJob(job) if job.name().ends_with("-run") => {
                 self.judge_order(name, marks::label(&job.metadata, marks::TURN).unwrap(), began)
             }
@@ -300,11 +325,14 @@ impl Sim {
         *earliest = began.min(*earliest);
     }
 
+    pub fn was_reopened(&self, name: &str, turn: &str) -> bool {
+        self.judge.uncordoned.get(name).is_some_and(|time| *time >= self.judge.ordered[turn])
+    }
+
     pub fn judge_drained_with_slot(&mut self, name: &str, turn: &str) {
         let is_cordoned = self.truth.node(name).is_some_and(|node| node.spec.unschedulable);
         let is_empty = self.truth.pods_on(name).is_empty() && self.truth.attachments.by_index(name).is_empty();
-        let was_reopened = self.judge.uncordoned.get(name).is_some_and(|time| *time >= self.judge.ordered[turn]);
-        self.require(was_reopened || (is_cordoned && is_empty), || {
+        self.require(self.was_reopened(name, turn) || (is_cordoned && is_empty), || {
             format!("4 Drained: {name} obeyed {turn} uncordoned or with pods")
         });
         let has_slot = self.judge.ledger_was_deleted || self.truth.ledger().slot_of(turn).is_some();
@@ -324,6 +352,7 @@ impl Sim {
         if is_abandoned {
             return;
         }
+        self.judge_attempt(&name, &order.turn, false);
         self.judge_drained_with_slot(&name, &order.turn);
         let is_counted = |order: &&Order| !self.judge.turns[&order.turn].is_abandoned;
         let down = self.hosts.iter().filter_map(|host| host.obeys.as_ref()).filter(is_counted).count();
@@ -367,6 +396,7 @@ impl Sim {
             .map(describe)
             .or_else(needy)
             .or_else(|| self.upgrade_left())
+            .or_else(|| self.power_left())
             .map(|what| format!("6 Tidy: {what}"))
     }
 }

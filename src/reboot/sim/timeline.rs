@@ -15,6 +15,7 @@ use super::{
     invariants::{self, Invariants},
     jobs::Jobs,
     operator::Operator,
+    power::RepairLimits,
     workloads::Workloads,
 };
 use crate::{
@@ -26,7 +27,7 @@ use crate::{
 };
 
 pub const SECOND: u64 = 1000;
-const FAULTS_LAST: u64 = 900 * SECOND;
+pub const FAULTS_LAST: u64 = 900 * SECOND;
 const ALL_DONE_WITHIN: u64 = 4 * 3600 * SECOND;
 const TRACE: u64 = 60;
 
@@ -37,6 +38,7 @@ type Event = Box<dyn FnOnce(&mut Sim)>;
 pub enum Who {
     Operator(usize),
     Agent,
+    Power,
     Person,
     Kubernetes,
 }
@@ -56,6 +58,8 @@ pub struct Sim {
     pub hosts: Vec<Host>,
     pub workloads: Workloads,
     pub jobs: Jobs,
+    /// `None` in a run whose policy repairs nothing.
+    pub repair: Option<RepairLimits>,
     pub judge: Invariants,
 }
 
@@ -65,7 +69,10 @@ impl Sim {
         let (faults, workloads) = (Faults::drawn(&mut rng), Workloads::drawn(&mut rng));
         let (due, trace, store, truth, operators, hosts, judge) = Default::default();
         let trace_length = crate::testing::setting("KEELSON_TRACE").unwrap_or(TRACE) as usize;
+        let repair =
+            rng.bool().then(|| RepairLimits { max_unhealthy: rng.usize(1..=2), max_attempts: rng.usize(1..=3) });
         Self {
+            repair,
             rng,
             now: 0,
             due,
@@ -85,6 +92,7 @@ impl Sim {
 
     /// Returns how many turns began.
     pub fn run(&mut self) -> Result<u64, String> {
+        self.judge.repair.has_slow_watches = self.faults.slow_watches > 0;
         self.edit_policy();
         let members = if self.rng.u8(..4) == 0 { 3 } else { 0 };
         (0..self.rng.usize(3..=5)).for_each(|number| self.add_host(number < members));
@@ -162,13 +170,20 @@ impl Sim {
         self.judge_write(who, &object, is_gone);
         self.truth.take_in(&object, Via::Watch { is_gone });
         self.notify_operators(&plural, &object, is_gone);
+        if matches!(object, Object::Agent(_) | Object::Node(_) | Object::Power(_))
+            && let Some(host) = self.hosts.iter().position(|host| Some(&*host.name) == object.node())
+            && self.repair.is_some()
+        {
+            let lag = self.lag(self.faults.slow_watches);
+            self.wake_power_worker(host, lag);
+        }
         match &object {
             Object::Agent(agent) => self.notify_agent(agent, is_gone),
             Object::Node(_) | Object::Pod(_) => self.run_controllers_soon(),
             Object::Job(job) => self.run_job_controller(job, is_gone),
             _ => {}
         }
-        if matches!(who, Who::Operator(_))
+        if matches!(who, Who::Operator(_) | Who::Power)
             && self.chance(15)
             && let Some((fault, host)) = self.faults.pending.take()
         {

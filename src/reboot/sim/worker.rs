@@ -89,6 +89,7 @@ impl Operator {
             jobs: Default::default(),
             node: caches.node(&name),
             agent: caches.agent(&name),
+            power: caches.power(&name),
             ledger: caches.ledger(),
             requests: caches.requests(&name),
             surged: caches.surged().filter(|pod| pod.spec.node_name == name).collect(),
@@ -115,6 +116,7 @@ impl Operator {
                     name: name.clone(),
                     node,
                     agent,
+                    power: known.power.clone(),
                     ledger,
                     requests,
                     surged: known.surged.clone(),
@@ -133,6 +135,9 @@ impl Operator {
                 if !objects.has_same_turns_as(&known) {
                     return operator.confirm(sim, objects);
                 }
+                if objects.involves_power() {
+                    objects.power = sim.truth.power(&name);
+                }
                 let step = operator.decide(sim, objects, true);
                 operator.act(sim, name, step, began);
             });
@@ -146,6 +151,7 @@ impl Operator {
         let clock = Clock { now: sim.clock(self.skew), stage_seen: served.millis, served };
         let mut view =
             NodeView::new(objects, seen.policies(), &self.fleet_context.nodes, &[], "keelson", &worker.attempts, clock);
+        view.health = self.fleet_context.health.clone();
         view.upgrades = if is_live { seen.upgrades() } else { self.fleet_context.upgrades.clone() };
         if let Some(request) = view.objects.current().filter(|it| it.turn().is_none_or(|turn| turn.ending.is_none())) {
             let mut workloads = sim.workloads.workloads(&view.objects.name, seen, &sim.truth);

@@ -78,6 +78,7 @@ fn decide(world: &Value) -> Step {
         json_patch::merge(&mut node, &patch);
     }
     let objects = NodeObjects {
+        power: None,
         name: "a".into(),
         node: read(&node),
         agent: read(&world["agent"]),

@@ -9,6 +9,7 @@ mod cloud;
 mod controller;
 mod pods;
 mod reboots;
+mod repair;
 mod scale;
 mod surge;
 mod surge_load;
@@ -91,6 +92,9 @@ async fn main() -> ExitCode {
     if wanted("upgrade") {
         upgrades::overhead(binary, &mut scores).await;
         upgrades::done_on_many_nodes(binary, &mut scores).await;
+    }
+    if wanted("repair") {
+        repair::death_to_replacement(binary, &mut scores).await;
     }
     if wanted("scale") {
         scale::sizes(binary, &mut scores).await;

@@ -1,6 +1,7 @@
 //! `make e2e-vm`: Keelson, installed as the README says, on virtual machines with kernels of their own.
 
 mod kernel;
+mod repair;
 mod turns;
 mod upgrade;
 
@@ -13,7 +14,7 @@ use keelson_testbed::real_nodes::{RealCluster, traffic::Traffic, vm};
 const TRAFFIC: Traffic =
     Traffic { per_second: 1, request_timeout: 10, probe_period: 5, probe_timeout: 10, pre_stop: 5 };
 
-const SCENARIOS: [&str; 2] = ["kernel", "upgrade"];
+const SCENARIOS: [&str; 3] = ["kernel", "upgrade", "repair"];
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -34,14 +35,18 @@ async fn main() -> anyhow::Result<()> {
     println!("Starting two nodes.");
     let began = Instant::now();
     let cluster = RealCluster::start_vms(Path::new(binary), &files, 2).await?;
-    TRAFFIC.deploy(&cluster).await;
+    if scenario != "repair" {
+        TRAFFIC.deploy(&cluster).await;
+    }
     // It says "kvm" with that accelerator, and "qemu" under emulation.
     let accelerator = if cluster.nodes[0].run("systemd-detect-virt").trim() == "kvm" { "KVM" } else { "emulation" };
-    println!("Keelson and the apps run after {:.0} s, under {accelerator}.", began.elapsed().as_secs_f64());
+    println!("All runs after {:.0} s, under {accelerator}.", began.elapsed().as_secs_f64());
 
     println!("\n== {scenario}");
     if scenario == "kernel" {
         kernel::apt_installs_a_kernel_and_the_nodes_roll(&cluster).await;
+    } else if scenario == "repair" {
+        repair::dead_nodes_are_power_cycled(&cluster).await;
     } else {
         upgrade::apt_installs_a_kernel_canary_first(&cluster).await;
         upgrade::a_package_that_breaks_the_canary_goes_no_further(&cluster).await;

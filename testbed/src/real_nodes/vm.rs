@@ -3,7 +3,8 @@
 
 use std::{
     env, fs,
-    os::unix::process::CommandExt,
+    io::{BufRead, BufReader, Write},
+    os::unix::{net::UnixStream, process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -72,16 +73,58 @@ fn accelerators() -> Result<&'static str> {
     Ok(if is_able { "-accel kvm -accel tcg" } else { "-accel tcg" })
 }
 
+/// A node's machine, from outside.
+pub struct Vm {
+    number: usize,
+    socket: PathBuf,
+}
+
+impl Vm {
+    fn of(group: &ProcessGroup, number: usize) -> Self {
+        Self { number, socket: group.folder().join(format!("qmp-{number}")) }
+    }
+
+    pub fn uuid(&self) -> String {
+        format!("4c4c4544-0042-3510-8052-{:012x}", self.number)
+    }
+
+    fn execute(&self, commands: &[&str]) {
+        let mut socket = UnixStream::connect(&self.socket).unwrap();
+        let mut lines = BufReader::new(socket.try_clone().unwrap()).lines().map(Result::unwrap);
+        for command in ["qmp_capabilities"].iter().chain(commands) {
+            writeln!(socket, "{}", serde_json::json!({"execute": command})).unwrap();
+            let answer = lines.find(|line| line.contains("\"return\"") || line.contains("\"error\"")).unwrap();
+            assert!(answer.contains("\"return\""), "{answer}");
+        }
+    }
+
+    pub fn freeze(&self) {
+        self.execute(&["stop"]);
+    }
+
+    /// A machine that is off is one that has been reset and does not run, so that it keeps its disk.
+    pub fn set_power(&self, is_on: bool) {
+        self.execute(if is_on { &["cont"] } else { &["stop", "system_reset"] });
+    }
+
+    pub fn set_cut_off(&self, is_cut_off: bool) {
+        ip(&format!("link set tap{} {}", self.number, if is_cut_off { "nomaster" } else { "master nodes" })).unwrap();
+    }
+}
+
 /// Its log is the node's console. Its writes outlast a reboot, and never reach the disk that all nodes share.
 fn start_node(group: &ProcessGroup, files: &Path, number: usize) -> Result<(RealNode, Process)> {
     let (name, address) = (format!("node-{number}"), format!("{NET}.0.1{number}"));
+    let vm = Vm::of(group, number);
     let flags = format!(
         "{} -cpu qemu64,-svm -smp 1 -m 1536 -nodefaults -display none -serial stdio -kernel grub.img \
-         -smbios type=1,serial={address} -device virtio-rng-pci \
+         -smbios type=1,serial={address} -uuid {} -qmp unix:{},server,nowait -device virtio-rng-pci \
          -drive id=root,file=disk.raw,format=raw,if=none,snapshot=on -device nvme,drive=root,serial=root,bootindex=1 \
          -netdev tap,id=net,ifname=tap{number},script=no,downscript=no \
          -device virtio-net-pci,netdev=net,romfile=,mac=52:54:00:00:00:0{number}",
-        accelerators()?
+        accelerators()?,
+        vm.uuid(),
+        vm.socket.display()
     );
     let cluster_disk =
         format!("file={},format=raw,if=virtio,readonly=on", group.folder().join("cluster.raw").display());
@@ -106,6 +149,15 @@ fn start_probe(group: &ProcessGroup, files: &Path, plane: &ControlPlane) -> Resu
 }
 
 impl RealCluster {
+    pub fn vms(&self) -> Vec<Vm> {
+        (1..=self.nodes.len()).map(|number| Vm::of(&self.group, number)).collect()
+    }
+
+    /// All that the node at this index has written to its serial port.
+    pub fn console(&self, index: usize) -> String {
+        self.processes[index].log()
+    }
+
     /// With up to four nodes, and Keelson installed by the README's commands. `files` comes from [`prepare`].
     pub async fn start_vms(binary: &Path, files: &Path, nodes: usize) -> Result<Self> {
         make_network(nodes)?;

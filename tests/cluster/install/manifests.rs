@@ -162,8 +162,10 @@ async fn the_examples_are_accepted_and_no_policy_among_them_stalls() {
     let _operator = world.start_operator().await;
     let read = |folder: &str| std::fs::read_dir(repository().join(folder)).unwrap().map(|entry| entry.unwrap().path());
     let mut examples = Vec::new();
-    for path in
-        read("docs").chain(read("examples")).chain([repository().join("README.md")]).filter(|path| path.is_file())
+    for path in read("docs")
+        .chain(["examples", "examples/repair"].into_iter().flat_map(read))
+        .chain([repository().join("README.md")])
+        .filter(|path| path.is_file())
     {
         let text = std::fs::read_to_string(&path).unwrap();
         match path.extension().unwrap().to_str() {

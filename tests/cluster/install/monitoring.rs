@@ -67,7 +67,7 @@ fn the_alerts_fit_an_install_of_surge_alone() {
 #[tokio::test]
 #[ignore = "needs Prometheus, from the PATH or conda-forge"]
 async fn every_query_has_a_result_and_every_metric_is_documented() {
-    let (mut world, reboots) = world_with_policy(1, json!({})).await;
+    let (mut world, reboots) = world_with_policy(1, json!({"repair": {}})).await;
     world.add_surge_component().await;
     let surge = world.start_surge_controller(&[]).await;
     let (bundles, admission, (_azure, cloud)) =

@@ -23,3 +23,8 @@ fn seed_38() {
 fn seed_98() {
     keeps_its_promises(98);
 }
+
+#[test]
+fn seed_4_with_repairs() {
+    keeps_its_promises(4);
+}

@@ -1,1 +1,130 @@
+use std::sync::Arc;
 
+use keelson_api::marks;
+use proptest::{collection::vec, prelude::*};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    reboot::{
+        fixtures::{fleet, node, policy, states},
+        model::objects::Node,
+        schedule::{
+            housekeeping::housekeeping,
+            pass::Pass,
+            tasks::{self, Housekeeping},
+        },
+    },
+    testing::NOW,
+};
+
+fn ago(seconds: u64) -> Timestamp {
+    NOW - Duration::from_secs(seconds)
+}
+
+/// With the seconds for which it has been so.
+fn with_conditions(name: &str, conditions: &[(&str, &str, u64)]) -> Node {
+    let condition = |(kind, status, age): &(&str, &str, u64)| json!({"type": kind, "status": status, "lastTransitionTime": ago(*age)});
+    let status = json!({"conditions": Vec::from_iter(conditions.iter().map(condition)), "nodeInfo": {"bootID": "1"}});
+    Node { status: serde_json::from_value(status).unwrap(), ..node(name) }
+}
+
+fn dead(name: &str) -> Node {
+    with_conditions(name, &[("Ready", "Unknown", 61)])
+}
+
+/// Every node has a NodePower that is Ready, and no request.
+fn repairing(nodes: Vec<Node>, change: Value) -> Fleet {
+    let mut repair = json!({"conditions": [
+        {"type": "KernelDeadlock", "status": "True", "action": "Reboot"},
+        {"type": "Ready", "status": "Unknown", "for": "60s", "action": "PowerCycle"},
+    ]});
+    json_patch::merge(&mut repair, &change);
+    let mut fleet = fleet(nodes, vec![policy("p", json!({"repair": repair}))]);
+    let ready = json!({"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": NOW});
+    let power = json!({"metadata": {}, "spec": {"redfish": {"url": "", "credentialsSecret": ""}}, "status": {"conditions": [ready]}});
+    fleet.powers =
+        fleet.nodes.keys().map(|name| (name.clone(), serde_json::from_value(power.clone()).unwrap())).collect();
+    Fleet { requests: Vec::new(), ..fleet }
+}
+
+/// Makes the requests that a pass asks for, and names all that it does about faults.
+fn ask(fleet: &mut Fleet) -> Vec<String> {
+    let tasks = housekeeping(&Pass::new(fleet, NOW), &[]);
+    let name = |task: &Housekeeping| match task {
+        Housekeeping::CreateRequest { spec, .. } => {
+            fleet.requests.push(serde_json::from_value(tasks::write_of(task, "", NOW).body).unwrap());
+            Some(format!("{:?}", spec.action))
+        }
+        Housekeeping::DeleteRequest(_) => Some("Withdraw".into()),
+        Housekeeping::StopRepairs { .. } => Some("Cordon".into()),
+        Housekeeping::AnnounceFault { .. } => Some("Announce".into()),
+        _ => None,
+    };
+    tasks.iter().filter_map(name).collect()
+}
+
+#[test]
+fn the_strongest_rule_that_has_lasted_acts_and_replaces_a_weaker_one() {
+    let aged = |age| with_conditions("a", &[("KernelDeadlock", "True", 0), ("Ready", "Unknown", age)]);
+    let mut fleet = repairing(vec![aged(60)], json!({}));
+    assert_eq!(ask(&mut fleet), ["Reboot"]);
+    assert_eq!(Pass::new(&fleet, NOW).next_change(), Some(NOW + Duration::from_secs(1)));
+    fleet.nodes.insert("a".into(), aged(61).into());
+    assert_eq!(ask(&mut fleet), ["Withdraw"]);
+    assert_eq!(ask(&mut repairing(vec![aged(61)], json!({}))), ["PowerCycle"]);
+}
+
+#[test]
+fn a_condition_counts_only_once_this_operator_has_been_in_contact_for_a_while() {
+    for (started, lost, is_believed) in
+        [(39, None, false), (40, None, true), (900, Some(39), false), (900, Some(40), true)]
+    {
+        let contact = ApiContact { started_at: Some(ago(started)), last_lost_at: lost.map(ago) };
+        let mut fleet = repairing(vec![dead("a")], json!({}));
+        assert_eq!(
+            ask(&mut Fleet { contact, ..repairing(vec![dead("a")], json!({})) }).len(),
+            usize::from(is_believed)
+        );
+        ask(&mut fleet);
+        assert_eq!(states(&Fleet { contact, ..fleet }), [if is_believed { "Starts" } else { "WaitingForHeartbeats" }]);
+    }
+}
+
+#[test]
+fn attempts_count_for_a_day_and_a_failed_node_is_repaired_only_after_a_repair() {
+    const DAY: u64 = 24 * 3600;
+    for (attempts, failed_check, expected) in [
+        (&[DAY, 5][..], None, "PowerCycle"),
+        (&[DAY - 1, 5], None, "Cordon"),
+        (&[5], Some("it did not recover"), "PowerCycle"),
+        (&[], Some("it did not recover"), "Announce"),
+        (&[DAY, 5], Some(EXHAUSTED), "Announce"),
+    ] {
+        let mut node = dead("a");
+        node.spec.unschedulable = failed_check.is_some();
+        node.metadata.annotations = failed_check.map(|check| [(marks::FAILED.into(), check.into())].into());
+        let mut fleet = repairing(vec![node], json!({}));
+        let record = json!({"attempts": Vec::from_iter(attempts.iter().map(|age| ago(*age)))});
+        Arc::make_mut(fleet.agents.get_mut("a").unwrap()).spec.repair = serde_json::from_value(record).unwrap();
+        assert_eq!(ask(&mut fleet), [expected], "{attempts:?} {failed_check:?}");
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn one_dead_node_is_repaired_at_a_time_and_none_past_max_unhealthy(kinds in vec(0..4u8, 1..12), percent in 0..=100usize) {
+        let draw = |(index, kind): (usize, &u8)| match (format!("n{index}"), kind) {
+            (name, 0) => dead(&name),
+            (name, 1) => with_conditions(&name, &[("Ready", "False", 0)]),
+            (name, _) => node(&name),
+        };
+        let mut fleet = repairing(kinds.iter().enumerate().map(draw).collect(), json!({"maxUnhealthy": format!("{percent}%")}));
+        let count = |below: u8| kinds.iter().filter(|kind| **kind < below).count();
+        let expected = if count(2) <= (kinds.len() * percent).div_ceil(100) { count(1) } else { 0 };
+        prop_assert_eq!(ask(&mut fleet).len(), expected);
+        prop_assert_eq!(states(&fleet).iter().filter(|state| **state == "Starts").count(), expected.min(1));
+    }
+}
