@@ -184,7 +184,8 @@ impl RealCluster {
     /// Installs the component for Jobs, and applies a file of `examples/upgrades/` with the test's image and these changes.
     pub fn apply_upgrade_example(&self, name: &str, changes: &[(&str, &str)]) {
         let mut example = std::fs::read_to_string(repository().join(format!("examples/upgrades/{name}.yaml"))).unwrap();
-        for (from, to) in changes.iter().chain(&[("busybox:1.37", BUSYBOX)]) {
+        let image = format!("{BUSYBOX}\n      imagePullPolicy: Never");
+        for (from, to) in changes.iter().chain(&[("busybox:1.37", image.as_str())]) {
             assert!(example.contains(from), "{from}");
             example = example.replace(from, to);
         }
