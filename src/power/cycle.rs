@@ -270,6 +270,7 @@ impl OpenCycle<'_> {
         let (is_off, has_booted) = (state == Some(PowerState::Off), self.node.has_booted_since(&self.cycle.boot_id));
         let is_on = state == Some(PowerState::On) || (has_booted && !is_off);
         let booting = || format!("the machine of {name} is on; waiting for a new boot id");
+        let becoming_ready = || format!("waiting for {name} to be Ready");
         let powering_on = || format!("waiting for the machine of {name} to report On");
         match self.cycle.stage {
             PowerStage::PoweringOff if is_off => {
@@ -303,13 +304,13 @@ impl OpenCycle<'_> {
             PowerStage::On if is_off => {
                 self.reset_or_wait(Reset::On, !self.is_overdue(), format!("the machine of {name} has gone off again"))
             }
-            PowerStage::On if has_booted => self.enter(PowerStage::Booted, format!("waiting for {name} to be Ready")),
+            PowerStage::On if has_booted => self.enter(PowerStage::Booted, becoming_ready()),
             PowerStage::On => self.wait(booting()),
             // It may need a DaemonSet that does not tolerate the taint, to become Ready at all.
             _ if self.node.status.ready || self.is_overdue() => {
                 self.view.untaint().unwrap_or_else(|| self.enter(PowerStage::Done, format!("{name} has booted")))
             }
-            _ => self.wait(self.cycle.message.clone()),
+            _ => self.wait(becoming_ready()),
         }
     }
 

@@ -81,7 +81,7 @@ fn all(changes: &[Value]) -> Value {
 fn each_stage_takes_the_step_that_its_view_calls_for() {
     let (on, off, changing) = (Some(PowerState::On), Some(PowerState::Off), Some(PowerState::Changing));
     let (nothing, late, other) = (json!({}), json!({"later": 61}), json!({"machine": UUID.replace('3', "7")}));
-    let (unfenced, drained) = (json!({"agent": {"spec": {"turn": null}}}), order(json!({"isNotReady": false})));
+    let (unfenced, drained) = (json!({"agent": {"spec": {"turn": "other"}}}), order(json!({"isNotReady": false})));
     let persons_taint = json!({"node": {"spec": tainted()["node"]["spec"]}});
     for (stage, state, changes, expected) in [
         ("", on, &[&nothing][..], "to PoweringOff"),
@@ -90,7 +90,7 @@ fn each_stage_takes_the_step_that_its_view_calls_for() {
         ("", on, &[&booted()], "to Refused"),
         ("", on, &[&other], "to Refused"),
         ("", on, &[&json!({"same": ["m"]})], "to Refused"),
-        ("", on, &[&json!({"node": {"spec": null}})], "to Refused"),
+        ("", on, &[&json!({"node": {"spec": {"unschedulable": false}}})], "to Refused"),
         ("", None, &[&nothing], "to Refused"),
         ("", on, &[&late], "Finalizer"),
         ("", on, &[&unfenced], "Finalizer"),

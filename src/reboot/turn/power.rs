@@ -67,7 +67,9 @@ impl<'a> ActiveTurn<'a> {
         let order = self.fenced_agent()?.spec.power_order.as_ref().filter(|order| order.turn == self.turn.id)?;
         let is_behind = match self.turn.ending.as_ref().map(|ending| ending.outcome) {
             None => self.turn.power.is_none(),
-            Some(Outcome::Held | Outcome::TimedOut | Outcome::Cancelled) => self.claimed_cycle().is_some(),
+            Some(Outcome::Held | Outcome::TimedOut | Outcome::Cancelled) => {
+                matches!(self.turn.stage, Stage::Evicting | Stage::Ordered) && self.claimed_cycle().is_some()
+            }
             Some(_) => false,
         };
         is_behind.then(|| {
