@@ -41,6 +41,10 @@ impl PinnedCertificate {
     }
 }
 
+fn sha256(certificate: &[u8]) -> String {
+    digest(&SHA256, certificate).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Read as an authority's would be, since only that way accepts X.509 v1.
 fn public_key(certificate: &CertificateDer) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
     let anchor = webpki::anchor_from_trusted_cert(certificate).map_err(|_| CertificateError::BadEncoding)?;
@@ -63,7 +67,7 @@ impl ServerCertVerifier for PinnedCertificate {
         _ocsp: &[u8],
         _now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let sha256 = String::from_iter(digest(&SHA256, own).as_ref().iter().map(|byte| format!("{byte:02x}")));
+        let sha256 = sha256(own);
         match sha256 == self.sha256 {
             true => Ok(ServerCertVerified::assertion()),
             false => Err(CertificateError::Other(OtherError(Arc::new(OtherCertificate(sha256)))).into()),
@@ -97,5 +101,42 @@ impl ServerCertVerifier for PinnedCertificate {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::{
+        ServerConfig, SupportedProtocolVersion,
+        pki_types::PrivateKeyDer,
+        sign::{CertifiedKey, SingleCertAndKey},
+        version::{TLS12, TLS13},
+    };
+    use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+    use super::*;
+
+    async fn is_accepted(version: &'static SupportedProtocolVersion, is_pinned: bool, has_its_key: bool) -> bool {
+        let [own, other] = [0, 1].map(|_| rcgen::generate_simple_self_signed([]).unwrap());
+        let provider = super::super::trust::builder().crypto_provider().clone();
+        let key = PrivateKeyDer::try_from(if has_its_key { &own } else { &other }.signing_key.serialize_der()).unwrap();
+        let served =
+            CertifiedKey::new(vec![own.cert.der().clone()], provider.key_provider.load_private_key(key).unwrap());
+        let server = ServerConfig::builder_with_provider(provider).with_protocol_versions(&[version]).unwrap();
+        let server = server.with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(served)));
+        let pin = sha256(if is_pinned { &own } else { &other }.cert.der()).to_uppercase();
+        let client = TlsConnector::from(Arc::new(PinnedCertificate::parse(&pin).unwrap().into_config()));
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let handshakes =
+            (client.connect("bmc".try_into().unwrap(), near), TlsAcceptor::from(Arc::new(server)).accept(far));
+        futures::future::join(handshakes.0, handshakes.1).await.0.is_ok()
+    }
+
+    #[tokio::test]
+    async fn a_server_must_show_the_pinned_certificate_and_hold_its_key() {
+        for version in [&TLS12, &TLS13] {
+            assert!(is_accepted(version, true, true).await);
+            assert!(!is_accepted(version, false, true).await && !is_accepted(version, true, false).await);
+        }
     }
 }

@@ -6,19 +6,6 @@ use keelson_testbed::process::{ProcessGroup, free_port, output_of};
 
 use super::support::*;
 
-/// The emulator as it is, with its TLS held to one version.
-const LAUNCH: &str = "
-import ssl, sys
-from sushy_tools.emulator import main
-load = ssl.SSLContext.load_cert_chain
-version = ssl.TLSVersion[sys.argv.pop(1)]
-def load_for_version(context, *files):
-    context.minimum_version = context.maximum_version = version
-    load(context, *files)
-ssl.SSLContext.load_cert_chain = load_for_version
-main.main()
-";
-
 #[tokio::test]
 #[ignore = "needs KEELSON_TEST_PYTHON to name a Python with sushy-tools, and openssl"]
 async fn a_dead_node_is_repaired_through_sushy_tools() {
@@ -47,28 +34,25 @@ async fn a_dead_node_is_repaired_through_sushy_tools() {
     );
     std::fs::write(group.folder().join("config.py"), config).unwrap();
 
-    let mut emulators = Vec::new();
-    for version in ["TLSv1_3", "TLSv1_2"] {
-        let port = free_port();
-        let flags = format!(
-            "--fake -i 127.0.0.1 -p {port} --config {folder}/config.py --ssl-certificate certificate.pem --ssl-key key.pem"
-        );
-        let mut emulator = Command::new(&python);
-        emulator.current_dir(group.folder()).args(["-c", LAUNCH, version]).args(flags.split(' '));
-        emulators.push(group.spawn("sushy", &mut emulator).unwrap());
-        emulators.last().unwrap().logged("Running on").await;
-        let pinned =
-            json!({"url": format!("https://127.0.0.1:{port}"), "certificateSha256": fingerprint.split('=').nth(1)});
-        world.api.node_power("node-1", pinned).await;
-        world.api.power_reaches("node-1", "Matched").await;
-    }
+    let port = free_port();
+    let flags = format!(
+        "-m sushy_tools.emulator.main --fake -i 127.0.0.1 -p {port} --config {folder}/config.py \
+         --ssl-certificate certificate.pem --ssl-key key.pem"
+    );
+    let emulator =
+        group.spawn("sushy", Command::new(&python).current_dir(group.folder()).args(flags.split(' '))).unwrap();
+    emulator.logged("Running on").await;
+    let pinned =
+        json!({"url": format!("https://127.0.0.1:{port}"), "certificateSha256": fingerprint.split('=').nth(1)});
+    world.api.node_power("node-1", pinned).await;
+    world.api.power_reaches("node-1", "Matched").await;
 
     world.node(1).hang(&world.api).await;
     until_db_serves_elsewhere(&world).await;
     world.api.power_reaches("node-1", "On").await;
     world.node(1).boot(true).await;
     until_repaired(&world).await;
-    let log = emulators[1].log();
+    let log = emulator.log();
     let resets =
         |number: usize| log.matches(&format!("POST /redfish/v1/Systems/{}/Actions", world.node(number).uuid())).count();
     assert!(resets(1) >= 2 && resets(2) == 0, "{log}");

@@ -89,7 +89,8 @@ async fn a_ready_node_is_drained_first_and_its_inhibitor_is_waited_for() {
     let bus = Bus::start(&world, world.node(1)).await;
     let _controllers = start_controllers(&world).await;
     keelson(&world, &["reboot", "node-1", "--power-cycle"]).await;
-    world.reaches("node-1", "WaitingForHook").await;
+    until("the stage", async || world.node(1).node().await["metadata"]["labels"]["keelson.dev/stage"].is_string())
+        .await;
     bus.inhibit(&[("APT", "block")]);
     world.api.patch(&world.node(1).path(), json!({"metadata": {"annotations": {"example.com/go": "true"}}})).await;
     world.reaches("node-1", "ShutdownInhibited").await;
