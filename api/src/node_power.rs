@@ -154,14 +154,15 @@ impl NodePower {
         self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == kind)
     }
 
-    /// A cycle has switched the machine off, and it has not been seen on since.
+    /// A cycle has switched the machine off, or may have, and it has not been seen on since.
     pub fn is_left_off(&self) -> bool {
         let state = self.status.as_ref().and_then(|status| status.power_state);
         self.cycle().is_some_and(|cycle| match cycle.stage {
             PowerStage::Off | PowerStage::Detaching | PowerStage::PoweringOn => true,
             PowerStage::On | PowerStage::Failed => state == Some(PowerState::Off),
             PowerStage::Abandoned => state != Some(PowerState::On),
-            PowerStage::PoweringOff | PowerStage::Booted | PowerStage::Done | PowerStage::Refused => false,
+            PowerStage::PoweringOff => state.is_none(),
+            PowerStage::Booted | PowerStage::Done | PowerStage::Refused => false,
         })
     }
 }

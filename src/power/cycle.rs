@@ -49,6 +49,8 @@ pub struct PowerView {
     /// The last reset has had its time to work.
     pub may_reset: bool,
     pub reset_error: Option<PowerError>,
+    /// Why the API server has refused the taint, or a pod's deletion.
+    pub write_error: Option<String>,
     pub now: Timestamp,
 }
 
@@ -207,10 +209,17 @@ impl PowerView {
         let name = self.power.name();
         PowerStep::Record(match cycle.stage {
             PowerStage::Booted => self.entering(cycle, PowerStage::Done, format!("{name} has booted")),
-            _ => {
+            stage => {
                 let message =
                     format!("the turn of {name} ended before it was back; if its machine is off, switch it on");
-                self.entering(cycle, PowerStage::Abandoned, message)
+                // A machine that is booting keeps the time at which it was switched on.
+                let since = if stage == PowerStage::On { cycle.since.clone() } else { stored_time(self.now) };
+                status::of(
+                    self,
+                    Some(PowerCycle { stage: PowerStage::Abandoned, since, message, ..cycle.clone() }),
+                    false,
+                )
+                .into()
             }
         })
     }
@@ -276,10 +285,8 @@ impl OpenCycle<'_> {
             PowerStage::PoweringOff if is_off => {
                 self.enter(PowerStage::Off, format!("the machine of {name} has reported Off"))
             }
-            PowerStage::PoweringOff if self.is_overdue() => {
-                let message = format!("the machine of {name} did not report Off in {}", show_duration(self.timeout()));
-                self.enter(PowerStage::Failed, self.with_error(message))
-            }
+            // While it cannot be read it may be off, and must not be forgotten.
+            PowerStage::PoweringOff if self.is_overdue() && state.is_some() => self.give_up(),
             PowerStage::PoweringOff => {
                 self.reset_or_wait(Reset::ForceOff, self.view.objection(self.order).is_none(), powering_off(name))
             }
@@ -314,7 +321,24 @@ impl OpenCycle<'_> {
         }
     }
 
+    fn give_up(&self) -> PowerStep {
+        match self.view.objection(self.order).filter(|_| self.view.state() == Ok(PowerState::On)) {
+            Some(objection) => self.enter(PowerStage::Refused, objection),
+            None => {
+                let (name, limit) = (self.node.name(), show_duration(self.timeout()));
+                self.enter(
+                    PowerStage::Failed,
+                    self.with_error(format!("the machine of {name} did not report Off in {limit}")),
+                )
+            }
+        }
+    }
+
     fn take_out_of_service(&self) -> PowerStep {
+        let refusal = self.view.write_error.as_ref().map(|error| format!("{} stays off: {error}", self.node.name()));
+        if let Some(record @ PowerStep::Record(_)) = refusal.map(|message| self.wait(message)) {
+            return record;
+        }
         if let Some(patch) = out_of_service::addition(&self.node.spec.taints, &self.cycle.turn) {
             return PowerStep::Taint(Write::patch_if_unchanged(self.node, patch));
         }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use keelson_api::{
@@ -30,6 +30,7 @@ use crate::{
         metrics::ControllerMetrics, write::Write,
     },
     disruption::{attachment::Attachment, out_of_service, pod::Pod},
+    text::clip,
 };
 
 /// A reset that was accepted can take over ten seconds to show, and one that is sent meanwhile may be lost.
@@ -69,6 +70,7 @@ struct PowerWorker<'a> {
     /// With what it was made from.
     executor: Option<(NodePowerSpec, Option<Arc<Secret>>, RedfishExecutor)>,
     last_reset: Option<LastReset>,
+    write_error: Option<String>,
     rechecks: Backoff,
 }
 
@@ -92,7 +94,14 @@ impl Inputs {
 #[tracing::instrument(name = "power", level = "error", skip_all, fields(node = name))]
 pub async fn run(context: &PowerContext<'_>, name: &str, mut changes: watch::Receiver<()>, checks: &Semaphore) {
     let (caches, mut backoff) = (context.caches, Backoff::default());
-    let mut worker = PowerWorker { context, name, executor: None, last_reset: None, rechecks: Backoff::default() };
+    let mut worker = PowerWorker {
+        context,
+        name,
+        executor: None,
+        last_reset: None,
+        write_error: None,
+        rechecks: Backoff::default(),
+    };
     while caches.has_work(name) {
         let inputs = Inputs::of(caches, name);
         let mut change = std::pin::pin!(async {
@@ -151,6 +160,7 @@ impl PowerWorker<'_> {
             machine: Err(PowerReason::Unreachable.because("the machine has not been read")),
             may_reset: last_reset.is_none_or(|last| last.again_at <= Instant::now()),
             reset_error: last_reset.and_then(|last| last.error.clone()),
+            write_error: self.write_error.clone(),
             now: Timestamp::now(),
             power,
             agent,
@@ -224,12 +234,16 @@ impl PowerWorker<'_> {
                 let power: NodePower = cluster.write(write).await?;
                 (!power.is_terminating()).then(|| self.context.caches.powers.remember(power));
             }
-            PowerStep::Taint(write) | PowerStep::Untaint(write) => self.write_node(write).await?,
+            PowerStep::Taint(write) => {
+                let written = self.write_node(write).await;
+                self.note_write(written)?;
+            }
+            PowerStep::Untaint(write) => self.write_node(write).await?,
             PowerStep::DeletePods(pods, status) => {
                 let deletions = stream::iter(&pods).map(|pod| cluster.write::<()>(Write::delete_at_once(&**pod)));
-                let unless_replaced = |error: ApiError| if error.is_conflict() { Ok(()) } else { Err(error) };
-                let deletions = deletions.buffer_unordered(DELETIONS_AT_ONCE).map(|it| it.or_else(unless_replaced));
-                deletions.try_collect::<()>().await?;
+                let results: Vec<_> = deletions.buffered(DELETIONS_AT_ONCE).collect().await;
+                let refusal = results.into_iter().filter_map(Result::err).find(|error| !error.is_conflict());
+                self.note_write(refusal.map_or(Ok(()), Err))?;
                 self.record(&view, &status).await?;
             }
             PowerStep::Reset(reset) => self.reset(reset, view).await?,
@@ -255,6 +269,12 @@ impl PowerWorker<'_> {
         let again_at = Instant::now() + if error.is_some() { RETRY_REFUSED_RESET_AFTER } else { RESET_AGAIN_AFTER };
         self.last_reset = Some(LastReset { reset, turn: cycle.turn.clone(), again_at, error });
         Ok(())
+    }
+
+    fn note_write(&mut self, result: Result<(), ApiError>) -> Result<(), ApiError> {
+        self.write_error =
+            result.as_ref().err().filter(|error| !error.is_conflict()).map(|it| clip(&it.to_string(), 512));
+        result
     }
 
     async fn write_node(&self, write: Write) -> Result<(), ApiError> {

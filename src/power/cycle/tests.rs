@@ -36,6 +36,7 @@ fn view(stage: &str, state: Option<PowerState>, change: Value) -> PowerView {
         machine: state.map(|state| Machine { uuid, state }).ok_or(PowerReason::Unreachable.because("no answer")),
         may_reset: true,
         reset_error: None,
+        write_error: None,
         now: NOW + Duration::from_secs(objects["later"].as_u64().unwrap_or(0)),
     }
 }
@@ -101,6 +102,8 @@ fn each_stage_takes_the_step_that_its_view_calls_for() {
         ("PoweringOff", on, &[&ready()], "Wait"),
         ("PoweringOff", on, &[&order(json!({"isWithdrawn": true}))], "Wait"),
         ("PoweringOff", changing, &[&late], "to Failed"),
+        ("PoweringOff", on, &[&late, &ready()], "to Refused"),
+        ("PoweringOff", None, &[&late], "Stalled"),
         ("PoweringOff", off, &[&late], "to Off"),
         ("Off", off, &[&nothing], "Taint"),
         ("Off", off, &[&tainted()], "DeletePods"),

@@ -145,7 +145,7 @@ pub fn repairs(pass: &Pass) -> Option<Vec<Finding>> {
         };
         Some(Finding::new(format!("NodePower {}: {problem}", power.name()), fix))
     });
-    let too_many = fleet.policies.declared.iter().filter_map(|policy| pass.health.too_many_unhealthy(policy, 0));
+    let too_many = fleet.policies.declared.iter().filter_map(|policy| pass.health.too_many_unhealthy(policy));
     let too_many = too_many.map(|blocker| Finding::new(blocker.message, "look for a cause that they share"));
     let is_used = !fleet.powers.is_empty() || fleet.policies.declared.iter().any(|policy| policy.repair.is_some());
     is_used.then(|| lacking.into_iter().chain(of_powers).chain(too_many).collect())

@@ -147,7 +147,7 @@ impl RebootMetrics {
             self.halted.get_or_create(&labels).set(blockers::halt(policy, &fleet.ledger, None).is_some().into());
             self.stalled.get_or_create(&labels).set((!policy.errors.is_empty()).into());
             if policy.repair.is_some() {
-                let Unhealthy { nodes, limit } = pass.health.unhealthy(policy);
+                let Unhealthy { nodes, limit, .. } = pass.health.unhealthy(policy);
                 self.unhealthy.get_or_create(&labels).set(nodes as i64);
                 self.unhealthy_limit.get_or_create(&labels).set(limit as i64);
             }

@@ -74,6 +74,15 @@ impl ControlPlane {
 
     /// Why the node must not go now. A sole member always may, or it never could.
     pub fn blocker(&self, node: &Node) -> Option<String> {
+        self.shortage(node, true).map(|shortage| format!("{shortage}, or set allowControlPlaneOutage"))
+    }
+
+    /// A reboot ends by itself. But with no API server, nothing would switch a machine on again.
+    pub fn power_blocker(&self, node: &Node) -> Option<String> {
+        self.shortage(node, false).map(|shortage| format!("{shortage}, or switch it off and on yourself"))
+    }
+
+    fn shortage(&self, node: &Node, excuses_sole_member: bool) -> Option<String> {
         let shortage = |members: &[Member], needed: usize, what: &str, goal: &str| {
             let others: Vec<_> = members.iter().filter(|member| member.node_uid != node.uid()).collect();
             let problems: Vec<_> = others.iter().filter_map(|member| member.problem.as_ref()).collect();
@@ -82,10 +91,12 @@ impl ControlPlane {
                 true => "Add a member".into(),
                 false => format!("Now {}. Bring the others back", some_of(problems)),
             };
-            (others.len() < all && all > 1 && up < needed).then(|| format!(
-                "without {} only {up} of {all} {what} would be up, and {goal} needs {needed}. {way_out}, or set allowControlPlaneOutage",
-                node.name()
-            ))
+            (others.len() < all && (all > 1 || !excuses_sole_member) && up < needed).then(|| {
+                format!(
+                    "without {} only {up} of {all} {what} would be up, and {goal} needs {needed}. {way_out}",
+                    node.name()
+                )
+            })
         };
         shortage(&self.datastore, self.datastore.len() / 2 + 1, "members of the datastore", "quorum")
             .or_else(|| shortage(&self.api_servers, 1, "API servers", "the cluster"))

@@ -96,7 +96,7 @@ fn status(pass: &Pass, policy: &Policy, pool: &Pool, entries: &[&QueueEntry], or
 fn fleet_blocker(pass: &Pass, policy: &Policy, entries: &[&QueueEntry]) -> Option<Blocker> {
     let lasting = blockers::on_policy(policy, &pass.fleet.ledger, None, pass.now)
         .filter(|blocker| ![Reason::Frozen, Reason::OutsideWindow].contains(&blocker.reason));
-    let too_many = pass.health.too_many_unhealthy(policy, 0);
+    let too_many = pass.health.too_many_unhealthy(policy);
     // An observer is to learn what would hold its repairs back.
     let lasting = lasting.filter(|it| too_many.is_none() || it.reason != Reason::Observing);
     lasting.or(too_many).or_else(|| {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelson_api::{
     NodeReboot,
+    node_power::{PowerStage, PowerState},
     node_reboot::{Action, NodeRebootSpec},
     reboot_policy::Mode,
     repair::RepairRecord,
@@ -30,13 +31,16 @@ use crate::{
 };
 
 const ATTEMPTS_COUNT_FOR: Duration = Duration::from_secs(24 * 3600);
-/// How the mark begins that keeps a node cordoned after `maxAttempts`.
+/// How the mark of a failed check begins, if another repair may follow.
+pub const REPAIR_FAILED: &str = "its repair failed: ";
 const EXHAUSTED: &str = "repair.maxAttempts is used up";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Unhealthy {
     pub nodes: usize,
     pub limit: usize,
+    /// There are too many if those in turns of their own are counted.
+    is_over_with_turns: bool,
 }
 
 /// What every repair needs to know of the fleet.
@@ -58,9 +62,11 @@ impl FleetHealth {
             let turns = fleet.requests.iter().filter(|it| it.turn().is_some() && !it.phase().is_finished());
             let turns = turns.filter(|it| it.spec.fault.is_none() && it.turn().is_some_and(|turn| !turn.is_undrained));
             let in_turn = Vec::from_iter(turns.map(|request| request.spec.node_name.as_str()));
-            let unhealthy = nodes.iter().filter(|node| repair.is_unhealthy(node) && !in_turn.contains(&node.name()));
+            let unhealthy = Vec::from_iter(nodes.iter().filter(|node| repair.is_unhealthy(node)));
             let all = nodes.len() + fleet.idle_summary.counts.get(policy.uid()).map_or(0, |counts| counts.nodes);
-            let unhealthy = Unhealthy { nodes: unhealthy.count(), limit: repair.max_unhealthy.rounded_up(all) };
+            let limit = repair.max_unhealthy.rounded_up(all);
+            let nodes = unhealthy.iter().filter(|node| !in_turn.contains(&node.name())).count();
+            let unhealthy = Unhealthy { nodes, limit, is_over_with_turns: unhealthy.len() > limit };
             health.unhealthy.insert(policy.uid().into(), unhealthy);
         }
         health
@@ -70,10 +76,9 @@ impl FleetHealth {
         self.unhealthy.get(policy.uid()).copied().unwrap_or_default()
     }
 
-    /// `more` are unhealthy too, but not counted.
-    pub fn too_many_unhealthy(&self, policy: &Policy, more: usize) -> Option<Blocker> {
-        let Unhealthy { nodes, limit } = self.unhealthy(policy);
-        (nodes + more > limit).then(|| {
+    pub fn too_many_unhealthy(&self, policy: &Policy) -> Option<Blocker> {
+        let Unhealthy { nodes, limit, .. } = self.unhealthy(policy);
+        (nodes > limit).then(|| {
             let message = format!(
                 "{} repairs nothing while more than {} unhealthy (repair.maxUnhealthy), since the cause is then seldom in the nodes. \
                  `keelson status` lists them, and `keelson reboot NODE --power-cycle` does not wait",
@@ -106,16 +111,23 @@ impl<'a> NodeState<'a> {
         self.agent?.spec.repair.as_deref()
     }
 
+    /// A machine that a cycle switched on late has its time to boot, although its turn has failed.
+    fn booted_by(&self) -> Option<Timestamp> {
+        let status = self.power?.status.as_ref().filter(|status| status.power_state != Some(PowerState::Off))?;
+        let cycle = status.cycle.as_ref().filter(|it| matches!(it.stage, PowerStage::On | PowerStage::Abandoned))?;
+        Some(cycle.since.0 + self.policy_match.policy.reboot_timeout)
+    }
+
     /// The rules whose conditions the node has, the strongest first, each with the time from which it acts.
     pub fn faults(&self) -> impl Iterator<Item = (&'a ParsedRule, Timestamp)> + use<'a> {
-        let (node, contact) = (self.node, self.health.contact);
+        let (node, contact, booted_by) = (self.node, self.health.contact, self.booted_by());
         let due = move |(rule, condition): (&'a ParsedRule, &NodeCondition)| {
             let lasted = match condition.since {
                 _ if rule.wait.is_zero() => Timestamp::MIN,
                 Some(since) => wait_ends(since, rule.wait),
                 None => Timestamp::MAX,
             };
-            let believed = [contact.believes_from(), contact.has_watched_from(rule.wait)];
+            let believed = [contact.believes_from(), contact.has_watched_from(rule.wait), booted_by];
             (rule, believed.into_iter().flatten().fold(lasted, Timestamp::max))
         };
         self.repair().into_iter().flat_map(move |repair| repair.matching(node)).map(due)
@@ -150,20 +162,19 @@ impl<'a> NodeState<'a> {
         self.repair_record().map_or(0, |record| recent_attempts(record, self.now).count())
     }
 
-    fn has_used_up_attempts(&self) -> bool {
+    pub fn has_used_up_attempts(&self) -> bool {
         self.repair().is_some_and(|repair| self.attempts() >= repair.max_attempts)
     }
 
     /// Only a repair that failed leads to another. After any other failure a person is to look first.
     pub fn is_left_to_a_person(&self) -> bool {
-        let check = self.node.failed_check();
-        check.is_some_and(|check| check.starts_with(EXHAUSTED) || self.attempts() == 0 || self.has_used_up_attempts())
+        self.node.failed_check().is_some_and(|check| !check.starts_with(REPAIR_FAILED))
     }
 
     pub fn why_no_repair(&self, action: Action) -> Option<NoRepair> {
         let (policy, name) = (self.policy_match.policy, self.node.name());
         let snoozed = self.repair_record().and_then(|it| it.snoozed_until.as_ref()).filter(|until| until.0 > self.now);
-        Some(NoRepair::Other(if self.health.too_many_unhealthy(policy, 0).is_some() {
+        Some(NoRepair::Other(if self.health.too_many_unhealthy(policy).is_some() {
             return Some(NoRepair::TooManyUnhealthy);
         } else if policy.spec().mode == Mode::Observe {
             format!("{} only observes", policy.label())
@@ -241,7 +252,7 @@ impl<'a> NodeState<'a> {
     /// What holds a repair back, besides what holds any turn.
     pub fn repair_blocker(&self, request: &NodeReboot) -> Option<Blocker> {
         let (rule, due) = self.rule_of(request).filter(|_| request.is_repair())?;
-        self.health.too_many_unhealthy(self.policy_match.policy, 0).or_else(|| {
+        self.health.too_many_unhealthy(self.policy_match.policy).or_else(|| {
             let message = format!(
                 "{} must be seen to last, and counts only {} after the operator has lost the API server",
                 rule.fault,
@@ -261,6 +272,9 @@ impl<'a> NodeState<'a> {
     /// Why its machine cannot be switched off.
     pub fn power_blocker(&self) -> Option<Blocker> {
         let name = self.node.name();
+        if let Some(message) = self.control_plane.power_blocker(self.node) {
+            return Some(Blocker::node(Reason::ControlPlaneQuorum, message));
+        }
         let Some(power) = self.power.filter(|power| !power.is_terminating()) else {
             let message = format!(
                 "{name} has no NodePower, so Keelson cannot switch it off; add one. Or switch the machine off yourself, and only then \
@@ -276,7 +290,7 @@ impl<'a> NodeState<'a> {
         Some(Blocker::node(Reason::NoPower, format!("NodePower {name} is not Ready: {why}")))
     }
 
-    /// For a reboot that has passed `rebootTimeout`. It needs no slot, but has every other brake of a repair.
+    /// For a reboot that has passed `rebootTimeout`. It has its slot already, and every other brake of a repair.
     pub fn may_fall_back_to_power_cycle(&self) -> bool {
         let policy = self.policy_match.policy;
         let ignore = policy.spec().repair.iter().flat_map(|it| it.ignore.clone()).collect();
@@ -284,6 +298,7 @@ impl<'a> NodeState<'a> {
         self.repair().is_some_and(ParsedRepair::power_cycles)
             && !self.node.status.ready
             && !self.has_used_up_attempts()
+            && !self.health.unhealthy(policy).is_over_with_turns
             && self.health.contact.believes_from().is_none_or(|from| from <= self.now)
             && self.power_blocker().is_none()
             && self

@@ -136,6 +136,7 @@ impl Sim {
                 machine: Err(PowerReason::Unreachable.because("no answer")),
                 may_reset: sim.hosts[host].power.next_reset_at <= sim.now,
                 reset_error: None,
+                write_error: None,
                 now: sim.clock(0),
             };
             then(sim, view);

@@ -32,6 +32,12 @@ impl Sim {
 
     /// At the moment at which the machine was read.
     pub fn judge_power_step(&mut self, host: usize, step: &PowerStep) {
+        if let PowerStep::Record(status) = step
+            && let Some(cycle) = status.cycle.as_ref().filter(|cycle| cycle.stage == PowerStage::Refused)
+        {
+            // Its reset did nothing, and the node is well again.
+            self.judge.repair.attempts.entry(self.hosts[host].name.clone()).or_default().remove(&cycle.turn);
+        }
         if matches!(step, PowerStep::Taint(_) | PowerStep::DeletePods(..)) {
             let power = self.truth.power(&self.hosts[host].name).unwrap();
             let is_recorded = power.cycle().is_some_and(|cycle| cycle.stage != PowerStage::PoweringOff);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keelson_api::{
-    node_reboot::{Ending, NodeRebootStatus, Outcome, Phase},
+    node_reboot::{Ending, NodeRebootStatus, Outcome, Phase, Stage},
     reboot_ledger::Failure,
     repair::RepairRecord,
     values::{stored_deadline, stored_time},
@@ -13,7 +13,7 @@ use super::{active::ActiveTurn, step::Step, teardown::undo, traces::is_abandoned
 use crate::{
     reboot::{
         model::reasons::Reason,
-        schedule::repair::recent_attempts,
+        schedule::repair::{REPAIR_FAILED, recent_attempts},
         turn::teardown::{Leftovers, postponed},
     },
     text::clip,
@@ -49,14 +49,20 @@ impl ActiveTurn<'_> {
         });
         // Without this the need would bring the node straight back, and cancelling would mean nothing.
         let called_off = ending.outcome == Outcome::Cancelled || is_abandoned(objects, &self.turn.id);
+        // The node is marked after the fence is cleared, which records this attempt.
+        let has_attempts_left =
+            objects.node.as_ref().is_some_and(|it| !self.view.node_state(it).has_used_up_attempts());
+        let prefix =
+            if self.request.is_repair() && self.changes_node() && has_attempts_left { REPAIR_FAILED } else { "" };
+        let check = clip(&format!("{prefix}{}", ending.message), 512);
         Leftovers {
             failure,
             quarantine: objects.node.as_ref().filter(|_| self.turn.need_survived).map(|node| node.boot_id().into()),
             snooze: called_off.then(|| stored_deadline(now, self.policy.retry_after)),
             upgrades: self.completed_upgrades(),
             repair: self.repair_record(ending, called_off),
-            failed_check: ending.keeps_cordon.then(|| clip(&ending.message, 512)),
-            has_marked_failure: self.view.mark_history.failed_check.as_deref() == Some(&clip(&ending.message, 512)),
+            has_marked_failure: self.view.mark_history.failed_check.as_ref() == Some(&check),
+            failed_check: ending.keeps_cordon.then_some(check),
             postponed: postponed(self.view),
         }
     }
@@ -68,8 +74,9 @@ impl ActiveTurn<'_> {
             return None;
         }
         let (record, now) = (self.fenced_agent()?.spec.repair.clone().unwrap_or_default(), self.view.clock.now);
-        let was_ordered = self.turn.boot_id.is_some() || self.claimed_cycle().is_some();
-        let is_attempt = was_ordered && matches!(ending.outcome, Outcome::Succeeded | Outcome::Failed | Outcome::Lost);
+        let may_have_acted =
+            self.turn.stage != Stage::Ordered || matches!(ending.outcome, Outcome::Failed | Outcome::Lost);
+        let is_attempt = (self.turn.boot_id.is_some() && may_have_acted) || self.claimed_cycle().is_some();
         let is_called_off = is_called_off || self.request.is_cancelled() || self.request.is_released();
         Some(RepairRecord {
             attempts: recent_attempts(&record, now).cloned().chain(is_attempt.then(|| stored_time(now))).collect(),
@@ -139,6 +146,8 @@ impl ActiveTurn<'_> {
                 (Phase::Failed, finished_at, format!("{undone}; once it is fixed, {}", self.how_to_resume(ending)))
             }
             Outcome::Held | Outcome::Cancelled => (Phase::Pending, None, undone.into()),
+            // It has no pods to spare another drain.
+            Outcome::TimedOut if self.turn.is_undrained => (Phase::Pending, None, undone.into()),
             Outcome::TimedOut => {
                 let retry_at = stored_deadline(now, retry_wait(self.policy.retry_after, status.setbacks));
                 let next_steps = format!("{undone}. Other nodes go first, and it tries again at {}", retry_at.0);

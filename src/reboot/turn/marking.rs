@@ -2,14 +2,23 @@
 
 use std::sync::Arc;
 
-use keelson_api::node_reboot::Stage;
+use keelson_api::{marks, node_reboot::Stage};
 
 use super::step::Step;
 use crate::reboot::{
     model::{node_marks, node_marks::Marks, objects::Node},
+    schedule::repair::REPAIR_FAILED,
     turn::ActiveTurn,
 };
+
 impl ActiveTurn<'_> {
+    /// The node has now passed the checks that it failed after an earlier repair.
+    pub fn forget_failed_repair(&self, node: &Arc<Node>) -> Option<Step> {
+        node.failed_check().filter(|check| self.changes_node() && check.starts_with(REPAIR_FAILED))?;
+        let patch = node_marks::amend(node, |_, annotations| drop(annotations.remove(marks::FAILED)))?;
+        Some(Step::Mark { node: node.clone(), patch })
+    }
+
     /// Puts on the node the marks of the present stage, unless it has them.
     pub fn mark(&self, node: &Arc<Node>) -> Option<Step> {
         // The cache of requests is behind that of nodes. Taking the marks over would get the other's cordon lifted.

@@ -53,12 +53,7 @@ impl<'a> ActiveTurn<'a> {
 
     /// In place of failing on `rebootTimeout`.
     pub fn fall_back_to_power_cycle(&self, node: &Node) -> Option<Step> {
-        let node_state = self.view.node_state(node);
-        // The count leaves out a node that is in a turn for any other reason.
-        let uncounted = usize::from(self.request.spec.fault.is_none());
-        let may = node_state.may_fall_back_to_power_cycle()
-            && node_state.health.too_many_unhealthy(self.policy, uncounted).is_none()
-            && !self.request.is_cancelled();
+        let may = self.view.node_state(node).may_fall_back_to_power_cycle() && !self.request.is_cancelled();
         self.give_power_order(node, true).filter(|_| may)
     }
 
@@ -94,6 +89,8 @@ impl<'a> ActiveTurn<'a> {
     /// A reboot that fell back to a power cycle has failed whatever becomes of that, and its own order may still fire.
     fn end_unclaimed(&self, reason: Reason, message: String) -> Step {
         match self.is_power_cycle() {
+            // So that a Ready node is not drained again and again for a controller that is down.
+            true if reason == Reason::OrderNotClaimed => self.end(Outcome::TimedOut, reason, message),
             true => self.end(Outcome::Held, reason, message),
             false => {
                 let message = format!("{} passed rebootTimeout, and was not power-cycled: {message}", self.name());
@@ -105,6 +102,11 @@ impl<'a> ActiveTurn<'a> {
     fn await_power_claim(&self, node: &Node) -> Step {
         if let Some(step) = self.step_back_if_blocked(node).filter(|_| self.is_power_cycle()) {
             return step;
+        }
+        let standing = self.fenced_agent().filter(|it| it.spec.power_order.as_ref().is_some_and(|it| !it.is_withdrawn));
+        if !self.is_power_cycle() && self.fall_back_to_power_cycle(node).is_none() {
+            let held = || self.end_unclaimed(Reason::Withdrawn, "a brake of its repair came on".into());
+            return standing.map_or_else(held, |agent| Step::WithdrawPowerOrder(agent.clone()));
         }
         let message = "the power controller did not take the order in time; see the pods of keelson-power";
         self.time_left(self.stage_timeout())

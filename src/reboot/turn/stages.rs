@@ -58,6 +58,7 @@ const BEFORE_UNCORDON: &[StageCheck] = &[
 ];
 /// The uncordon comes first, since some of the workloads can run nowhere else.
 const BEFORE_SUCCESS: &[StageCheck] = &[
+    |turn, node| turn.forget_failed_repair(node),
     |turn, node| turn.mark(node),
     |turn, node| turn.await_workloads(node),
     |turn, node| turn.await_return_to_balancers(node),

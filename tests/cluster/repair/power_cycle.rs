@@ -140,3 +140,15 @@ async fn a_persons_taint_stays_and_keelsons_goes_even_without_its_node_power() {
     keelson(&world, &["reboot", "node-1", "--power-cycle", "--wait"]).await;
     assert!(is_out_of_service(&world.node(1).node().await));
 }
+
+#[tokio::test]
+async fn a_second_attempt_that_succeeds_hands_the_node_back() {
+    let (world, bmc) = world_with_bmc(2, json!({"rebootTimeout": "16s"})).await;
+    let _controllers = start_controllers(&world).await;
+    bmc.state().is_deaf = true;
+    world.node(1).hang(&world.api).await;
+    until("the reset", async || !bmc.resets().is_empty()).await;
+    bmc.state().is_deaf = false;
+    world.reaches("node-1", "PowerCycleFailed").await;
+    until_repaired(&world).await;
+}

@@ -108,3 +108,39 @@ async fn a_cycle_is_finished_although_its_request_and_its_node_power_are_deleted
     until_no_marks(&world).await;
     assert_eq!(bmc.resets(), ["ForceOff", "On"]);
 }
+
+#[tokio::test]
+async fn a_refused_deletion_is_named_and_keeps_no_other_pod() {
+    let (world, bmc) = world_with_bmc(2, json!({})).await;
+    world.workload("StatefulSet", "archive", 1, preferring("node-1")).await;
+    let (_reboot, (proxy, _power)) = (world.start_operator().await, proxied_power_controller(&world).await);
+    proxy.refuse(|call| call.url.contains("/pods/archive-0"), json!({"code": 500, "message": "a webhook is down"}));
+    world.linger_pods("archive", true);
+    world.node(1).hang(&world.api).await;
+    until_db_serves_elsewhere(&world).await;
+    says(&world, "node-1", "a webhook is down").await;
+    assert!(bmc.state().is_off);
+    proxy.heal();
+    world.linger_pods("archive", false);
+    until_repaired(&world).await;
+}
+
+#[tokio::test]
+async fn a_hold_takes_back_the_power_cycle_that_a_reboot_has_fallen_back_to() {
+    let (world, bmc) = world_with_bmc(2, json!({"rebootTimeout": "20s"})).await;
+    let Controllers { reboot: _reboot, power } = start_controllers(&world).await;
+    drop(power);
+    world.node(1).boot_by_hand();
+    world.node(1).need_reboot();
+    world.node(1).ordered(1).await;
+    world.node(1).hang(&world.api).await;
+    world.reaches("node-1", "PowerCycling").await;
+    world.node(1).label("keelson.dev/hold", Some("true")).await;
+    says(&world, "node-1", "a brake of its repair came on").await;
+    assert_eq!(world.node(1).node_agent().await["spec"]["powerOrder"]["isWithdrawn"], true);
+    world.vacate_lease("power").await;
+    let before = bmc.state().calls;
+    let _power = world.start_power_controller().await;
+    until("a read", async || bmc.state().calls > before + 1).await;
+    assert_eq!(bmc.resets(), [""; 0]);
+}

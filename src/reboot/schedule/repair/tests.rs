@@ -97,8 +97,8 @@ fn attempts_count_for_a_day_and_a_failed_node_is_repaired_only_after_a_repair() 
     for (attempts, failed_check, expected) in [
         (&[DAY, 5][..], None, "PowerCycle"),
         (&[DAY - 1, 5], None, "Cordon"),
-        (&[5], Some("it did not recover"), "PowerCycle"),
-        (&[], Some("it did not recover"), "Announce"),
+        (&[5], Some(REPAIR_FAILED), "PowerCycle"),
+        (&[5], Some("its upgrade failed"), "Announce"),
         (&[DAY, 5], Some(EXHAUSTED), "Announce"),
     ] {
         let mut node = dead("a");
@@ -108,6 +108,36 @@ fn attempts_count_for_a_day_and_a_failed_node_is_repaired_only_after_a_repair() 
         let record = json!({"attempts": Vec::from_iter(attempts.iter().map(|age| ago(*age)))});
         Arc::make_mut(fleet.agents.get_mut("a").unwrap()).spec.repair = serde_json::from_value(record).unwrap();
         assert_eq!(ask(&mut fleet), [expected], "{attempts:?} {failed_check:?}");
+    }
+}
+
+#[test]
+fn a_machine_that_was_switched_on_late_is_not_switched_off_while_it_boots() {
+    for (age, state, expected) in [(899, "On", 0), (900, "On", 1), (0, "Off", 1)] {
+        let mut fleet = repairing(vec![dead("a")], json!({}));
+        let cycle = json!({"turn": "t", "nodeUID": "", "systemUUID": "", "bootID": "1", "stage": "Abandoned", "since": ago(age), "message": ""});
+        let status = serde_json::from_value(json!({"powerState": state, "cycle": cycle})).unwrap();
+        Arc::make_mut(fleet.powers.get_mut("a").unwrap()).status = status;
+        assert_eq!(ask(&mut fleet).len(), expected);
+    }
+}
+
+#[test]
+fn the_last_api_server_is_never_switched_off_whatever_the_policy_allows() {
+    let mut fleet = repairing(vec![crate::reboot::fixtures::control_plane(dead("a")), node("b")], json!({}));
+    Arc::make_mut(&mut Arc::make_mut(&mut fleet.policies.declared)[0].source).spec.allow_control_plane_outage = true;
+    ask(&mut fleet);
+    assert_eq!(states(&fleet), ["ControlPlaneQuorum"]);
+}
+
+#[test]
+fn reboots_that_hang_together_count_against_max_unhealthy() {
+    for (others, expected) in [(node("b"), true), (dead("b"), false)] {
+        let mut fleet = repairing(vec![dead("a"), others], json!({}));
+        let turn =
+            |node| json!({"metadata": {}, "spec": {"nodeName": node}, "status": {"phase": "Rebooting", "turn": {}}});
+        fleet.requests = ["a", "b"].map(|node| serde_json::from_value(turn(node)).unwrap()).into();
+        assert_eq!(Pass::new(&fleet, NOW).node_state(&fleet.nodes["a"]).may_fall_back_to_power_cycle(), expected);
     }
 }
 
