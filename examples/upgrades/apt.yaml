@@ -1,4 +1,5 @@
 # Installs the pending updates of Debian or Ubuntu, and reboots the nodes that then need it.
+# On Debian, only the package unattended-upgrades makes a new kernel ask for a reboot. Keep it installed, with its timer off.
 apiVersion: v1
 kind: PodTemplate
 metadata: {name: apt-download, namespace: keelson-jobs}
@@ -15,7 +16,7 @@ template:
       args:
       - |
         apt-get update --error-on=any
-        apt-get upgrade --yes --with-new-pkgs --download-only -o DPkg::Lock::Timeout=600
+        apt-get upgrade --yes --with-new-pkgs --no-install-recommends --download-only -o DPkg::Lock::Timeout=600
 ---
 apiVersion: v1
 kind: PodTemplate
@@ -35,8 +36,8 @@ template:
       - |
         # After a run that was killed, apt refuses to work until this has been done.
         test -z "`dpkg --audit`" || dpkg --configure --pending --force-confdef --force-confold
-        # Without --with-new-pkgs, apt would hold back every new kernel.
-        apt-get upgrade --yes --with-new-pkgs -o DPkg::Lock::Timeout=600 \
+        # apt holds a new kernel back without the first flag, and without the second if a mirror lacks what it recommends.
+        apt-get upgrade --yes --with-new-pkgs --no-install-recommends -o DPkg::Lock::Timeout=600 \
           -o Dpkg::Options::=--force-confdef -o Dpkg::Options::=--force-confold
 ---
 apiVersion: keelson.dev/v1alpha1
