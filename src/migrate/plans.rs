@@ -39,6 +39,9 @@ pub fn migrate(objects: &[Value]) -> Result<PlanMigration, MigrateError> {
     if let Some(twice) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
         return Err(MigrateError::Ambiguous { kind: "Plan of one name", workloads: vec![(*twice).into()] });
     }
+    if names.contains(&"") {
+        return Err(MigrateError::Setting { workload: "a Plan".into(), error: SettingError::Missing("metadata.name") });
+    }
     if plans.is_empty() {
         return Err(MigrateError::NotFound("Plan of system-upgrade-controller"));
     }
@@ -306,6 +309,11 @@ mod tests {
         );
         assert_eq!(spec["windows"], json!([{"days": ["Sat"], "start": "02:00", "duration": "2h", "timeZone": "UTC"}]));
         assert_eq!(objects[5]["spec"]["drain"]["mode"], "Skip");
+    }
+
+    #[test]
+    fn a_plan_with_no_name_is_refused() {
+        assert!(migrate(&[plan("", json!({}))]).is_err_and(|error| error.to_string().contains("metadata.name")));
     }
 
     #[test]
