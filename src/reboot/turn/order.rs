@@ -110,7 +110,7 @@ impl ActiveTurn<'_> {
     /// The node may have been down, and has not passed its own checks since. Without the fence, `keelson cleanup` is at work.
     pub fn owes_checks(&self, node: &Node) -> bool {
         let may_have_been_down = match self.turn.stage {
-            Stage::Evicting | Stage::Ordered if self.turn.has_started_upgrade() => return true,
+            Stage::Evicting | Stage::Ordered | Stage::Booted if self.turn.has_started_upgrade() => return true,
             Stage::Ordered => self.has_rebooted(node) || self.claimed_cycle().is_some(),
             stage => matches!(stage, Stage::Drained | Stage::Booted),
         };

@@ -114,3 +114,12 @@ fn the_node_is_uncordoned_only_once_verify_is_true() {
         ],
     );
 }
+
+#[test]
+fn neither_a_cancellation_nor_a_lost_node_agent_spares_it_verify() {
+    let cancelled = json!({"metadata": {"deletionTimestamp": NOW}});
+    assert_steps_from(
+        &upgrading("Booted", true, true),
+        &[(json!({"request": cancelled, "agent": null}), "Booted Verifying")],
+    );
+}
