@@ -27,10 +27,25 @@ pub type Wait = (String, Option<Duration>);
 impl ActiveTurn<'_> {
     /// The pods that must leave, and that a balancer reaches only through this node.
     pub fn local_pods<'t>(&self, workloads: &'t NodeWorkloads) -> Vec<&'t Arc<Pod>> {
+        self.local_pods_where(workloads, Pod::is_serving)
+    }
+
+    /// Such pods that are still starting go first. If one became ready once the node is out, a rollout would take it
+    /// for a replacement that no balancer reaches.
+    pub fn starting_local_pods<'t>(&self, workloads: &'t NodeWorkloads) -> Vec<&'t Arc<Pod>> {
+        let picker = self.view.picker(workloads, Some(self.turn));
+        self.local_pods_where(workloads, |pod| {
+            let is_evictable =
+                || !workloads.unread.contains_key(pod.uid()) && picker.strategy(pod, false) == Strategy::Evict;
+            !pod.status.ready && pod.is_active() && is_evictable()
+        })
+    }
+
+    fn local_pods_where<'t>(&self, workloads: &'t NodeWorkloads, test: impl Fn(&Pod) -> bool) -> Vec<&'t Arc<Pod>> {
         let filter = self.view.filter(workloads, Some(self.turn));
         let is_local = |pod: &Pod| self.view.balancers.route_locally_to(pod);
         let leaves = |pod: &Pod| self.view.evicts_for(self.request) && filter.action(pod) == PodAction::Evicted;
-        workloads.pods.iter().filter(|pod| pod.is_serving() && is_local(pod) && leaves(pod)).collect()
+        workloads.pods.iter().filter(|pod| is_local(pod) && leaves(pod) && test(pod)).collect()
     }
 
     /// The node stays in while such a pod's replacement starts, or the Service would have no node to go to.
@@ -46,7 +61,9 @@ impl ActiveTurn<'_> {
             Strategy::Surge | Strategy::AwaitReplacement | Strategy::AwaitSibling => true,
             _ => false,
         };
-        !self.local_pods(workloads).iter().any(is_needed) && !self.has_unseen_local_pod(workloads)
+        !self.local_pods(workloads).iter().any(is_needed)
+            && !self.has_unseen_local_pod(workloads)
+            && self.starting_local_pods(workloads).is_empty()
     }
 
     /// A surged Deployment's watch can show a pod ready on this node before the node's own watch does. That pod then

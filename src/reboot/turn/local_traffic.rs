@@ -14,7 +14,7 @@ use crate::{
 };
 
 impl ActiveTurn<'_> {
-    /// While the node is still in its load balancers, only these surges go on.
+    /// While the node is still in its load balancers, only these surges go on, and the eviction of pods that take no traffic yet.
     pub fn surge_local_pods(&self, workloads: &NodeWorkloads) -> DrainState {
         let (picker, local) = (self.view.picker(workloads, Some(self.turn)), self.local_pods(workloads));
         let mut readable =
@@ -30,8 +30,9 @@ impl ActiveTurn<'_> {
         }
         // A rollout can replace a detached pod with one on this very node, whose own surge waits for it to go.
         let replaced = Vec::from_iter(awaited.into_iter().filter(|pod| picker.strategy(pod, false) == Strategy::Evict));
-        if !replaced.is_empty() {
-            return self.evict(workloads, &replaced);
+        let going = [replaced, self.starting_local_pods(workloads)].concat();
+        if !going.is_empty() {
+            return self.evict(workloads, &going);
         }
         let error = local.iter().find_map(|pod| self.error_about(workloads, pod));
         let message = format!(

@@ -57,12 +57,13 @@ pub async fn start(world: &World, upgrade: &Upgrade) {
     world.job_template("download").await;
     let term =
         json!({"key": "kubernetes.io/hostname", "operator": "In", "values": Vec::from_iter(upgrade.jobs.keys())});
-    let spec = json!({
+    let mut spec = json!({
         "nodeSelector": {"matchExpressions": [term]},
         "prepare": upgrade.has_prepare.then(|| json!({"podTemplate": "download"})),
         "reboot": upgrade.reboot,
         "verify": upgrade.has_verify.then(|| kernel_is(1)),
     });
+    spec.as_object_mut().unwrap().retain(|_, value| !value.is_null());
     world.upgrade("kernel", spec).await;
 }
 

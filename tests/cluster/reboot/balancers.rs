@@ -133,6 +133,25 @@ async fn with_local_traffic_the_replacement_comes_first_then_the_exclusion_and_t
 }
 
 #[tokio::test]
+async fn with_local_traffic_a_pod_that_is_still_starting_goes_before_the_exclusion() {
+    let (world, _operator) = world_with_policy(2, json!({"drain": {"loadBalancerDelay": "10m"}})).await;
+    with_balancer(&world, "Local").await;
+    world.stall_pods("web", true);
+    let mut web = merged(deployment("web", 1), json!({"spec": {"template": {"spec": preferring("node-1")}}}));
+    web["metadata"]["namespace"] = json!(world.namespace);
+    world.api.apply(web).await;
+    let is_on_node = async || world.pods("web").await.iter().any(|pod| pod["spec"]["nodeName"] == "node-1");
+    until("the pod to be scheduled", is_on_node).await;
+
+    keelson(&world, &["reboot", "node-1"]).await;
+    waits_to(&world, "leave").await;
+    until("the pod to go while the balancer still has its delay", async || !is_on_node().await).await;
+    world.policy("all", json!({"drain": {"loadBalancerDelay": "0s"}})).await;
+    world.stall_pods("web", false);
+    world.reaches("node-1", "Succeeded").await;
+}
+
+#[tokio::test]
 async fn with_local_traffic_a_rollouts_new_pod_on_the_same_node_is_no_replacement() {
     let world = world(2).await;
     world.policy("all", json!({"drain": {"loadBalancerDelay": "10m"}})).await;
