@@ -31,6 +31,8 @@ use crate::{
 const POLL: Duration = Duration::from_millis(500);
 /// For a boot, and for any stage that has passed its timeout.
 const SLOW_POLL: Duration = Duration::from_secs(5);
+/// A machine's controller accepts a reset first, and carries it out later.
+const RESET_LANDS_WITHIN: Duration = Duration::from_secs(60);
 const CHECKED_EVERY: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
@@ -164,12 +166,21 @@ impl PowerView {
             return step;
         }
         // A cycle that may have left the machine off stays on record until the machine is back.
+        let may_still_go_off =
+            last.is_some_and(|cycle| cycle.stage == PowerStage::Abandoned && !self.is_older(cycle, RESET_LANDS_WITHIN));
         let is_back = |cycle: &&PowerCycle| match &self.node {
             _ if !matches!(cycle.stage, PowerStage::Failed | PowerStage::Abandoned) => false,
+            _ if may_still_go_off || self.state() == Ok(PowerState::Off) => false,
             Some(node) => node.has_booted_since(&cycle.boot_id),
             None => self.state() == Ok(PowerState::On),
         };
-        self.record_or_wait(status::of(self, last.filter(|cycle| !is_back(cycle)).cloned(), false), CHECKED_EVERY)
+        let status = status::of(self, last.filter(|cycle| !is_back(cycle)).cloned(), false);
+        self.record_or_wait(status, if may_still_go_off { SLOW_POLL } else { CHECKED_EVERY })
+    }
+
+    /// Whether the cycle has been in its stage for longer than `limit`.
+    fn is_older(&self, cycle: &PowerCycle, limit: Duration) -> bool {
+        self.now.duration_since(cycle.since.0).try_into().is_ok_and(|took: Duration| took > limit)
     }
 
     /// Why the machine must not be switched off on this order.
@@ -243,7 +254,7 @@ impl OpenCycle<'_> {
     }
 
     fn is_overdue(&self) -> bool {
-        self.view.now.duration_since(self.cycle.since.0).try_into().is_ok_and(|took: Duration| took > self.timeout())
+        self.view.is_older(self.cycle, self.timeout())
     }
 
     fn enter(&self, stage: PowerStage, message: String) -> PowerStep {

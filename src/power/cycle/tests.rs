@@ -132,6 +132,15 @@ fn each_stage_takes_the_step_that_its_view_calls_for() {
     }
 }
 
+#[test]
+fn an_abandoned_cycle_stays_on_record_while_its_reset_may_land_and_while_the_machine_is_off() {
+    let ended = json!({"power": {"metadata": {"finalizers": []}}});
+    for (state, later, stays) in [(PowerState::On, 5, true), (PowerState::Off, 61, true), (PowerState::On, 61, false)] {
+        let step = next(&view("Abandoned", Some(state), all(&[ended.clone(), booted(), json!({"later": later})])));
+        assert!(matches!(&step, PowerStep::Record(status) if status.cycle.is_some() == stays), "{step:?}");
+    }
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
 
