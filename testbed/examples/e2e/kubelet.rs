@@ -31,7 +31,10 @@ pub async fn nodes_go_to_the_next_version(cluster: &RealCluster) {
     let roll = async {
         let site = "https://dl.k8s.io/release/v1.34.3/bin/linux/amd64/kubelet";
         let checksum = format!("value: \"{}\"", &checksum[..64]);
-        cluster.apply_upgrade_example("kubelet", &[(site, &url), ("value: CHECKSUM", &checksum), ("v1.34.3", &newer)]);
+        // A node that is itself a container cannot grant every device, which `privileged` asks for.
+        let rights = ("privileged: true", "capabilities: {add: [SYS_ADMIN, SYS_CHROOT, SYS_PTRACE]}");
+        let changes = [(site, url.as_str()), ("value: CHECKSUM", &checksum), ("v1.34.3", &newer), rights];
+        cluster.apply_upgrade_example("kubelet", &changes);
         // The probe is done from the start.
         for done in 2..=4 {
             until("the next node", async || {
