@@ -70,7 +70,7 @@ impl ActiveTurn<'_> {
     /// `None` unless the turn was a repair, or fell back to one.
     fn repair_record(&self, ending: &Ending, is_called_off: bool) -> Option<RepairRecord> {
         let has_fallen_back = !self.is_power_cycle() && self.claimed_cycle().is_some();
-        if !self.request.is_repair() && !has_fallen_back && !(is_called_off && self.turn.is_undrained) {
+        if !(self.request.is_repair() || has_fallen_back || (is_called_off && self.turn.is_undrained)) {
             return None;
         }
         let (record, now) = (self.fenced_agent()?.spec.repair.clone().unwrap_or_default(), self.view.clock.now);

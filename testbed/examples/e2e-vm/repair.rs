@@ -23,7 +23,10 @@ async fn install(cluster: &RealCluster) -> Vec<Bmc> {
     for (node, vm) in cluster.nodes.iter().zip(cluster.vms()) {
         let (uuid, folder) = (vm.uuid(), cluster.processes().folder().join(format!("bmc-{}", node.name)));
         std::fs::create_dir(&folder).unwrap();
-        let switch = move |is_on| std::future::ready(vm.set_power(is_on)).boxed();
+        let switch = move |is_on| {
+            vm.set_power(is_on);
+            std::future::ready(()).boxed()
+        };
         let bmc = Bmc::start(&cluster.gateway, Some(&folder), &uuid, Arc::new(switch)).await;
         let authority = std::fs::read_to_string(folder.join("ca.crt")).unwrap();
         cluster.api.node_power(&node.name, json!({"url": bmc.url, "caBundle": authority})).await;
