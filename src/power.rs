@@ -3,6 +3,7 @@
 //! [`cycle`] decides, purely. A [`worker`] for each NodePower reads, asks it for a step, and takes that step through an
 //! [`executor`]. The reboot controller only orders a cycle, and waits for it.
 
+pub mod caches;
 pub mod controller;
 pub mod cycle;
 pub mod executor;
@@ -11,4 +12,5 @@ mod redfish;
 mod redfish_system;
 pub mod status;
 pub mod uuid;
+pub mod view;
 mod worker;

@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     cluster::{Cluster, metrics::ControllerMetrics},
-    power::controller::{self, PowerCaches, PowerContext},
+    power::{
+        caches::PowerCaches,
+        controller::{self, PowerContext},
+    },
 };
 
 pub const NAME: &str = "keelson-power";

@@ -8,7 +8,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use keelson_api::{
     NodeAgent, NodePower, marks,
     node_power::{NodePowerStatus, PowerCycle, PowerOrder, PowerStage, PowerState},
@@ -16,12 +15,7 @@ use keelson_api::{
 };
 use serde_json::json;
 
-use super::{
-    executor::{Machine, PowerError, PowerReason, Reset},
-    node::PowerNode,
-    status,
-    uuid::MachineUuid,
-};
+use super::{executor::Reset, node::PowerNode, status, view::PowerView};
 use crate::{
     cluster::{meta::Meta, write::Write},
     disruption::{out_of_service, pod::Pod},
@@ -34,27 +28,6 @@ const SLOW_POLL: Duration = Duration::from_secs(5);
 /// A machine's controller accepts a reset first, and carries it out later.
 const RESET_LANDS_WITHIN: Duration = Duration::from_secs(60);
 const CHECKED_EVERY: Duration = Duration::from_secs(300);
-
-#[derive(Clone)]
-pub struct PowerView {
-    pub power: Arc<NodePower>,
-    pub agent: Option<Arc<NodeAgent>>,
-    pub node: Option<Arc<PowerNode>>,
-    /// The other nodes that have the Node's UUID.
-    pub nodes_with_same_uuid: Vec<String>,
-    /// Read only in the stage `Off`.
-    pub pods: Vec<Arc<Pod>>,
-    /// Attached, and of no pod that stays. Read only in the stage `Detaching`.
-    pub volumes: Vec<String>,
-    /// Read after all of the above.
-    pub machine: Result<Machine, PowerError>,
-    /// The last reset has had its time to work.
-    pub may_reset: bool,
-    pub reset_error: Option<PowerError>,
-    /// Why the API server has refused the taint, or a pod's deletion.
-    pub write_error: Option<String>,
-    pub now: Timestamp,
-}
 
 #[derive(Clone, Debug)]
 pub enum PowerStep {
@@ -93,39 +66,6 @@ pub fn next(view: &PowerView) -> PowerStep {
 }
 
 impl PowerView {
-    /// The machine that is meant. A cycle keeps to the one that it began with.
-    pub fn uuid(&self) -> Result<MachineUuid, PowerError> {
-        let name = self.power.name();
-        let of_cycle = self.power.cycle().filter(|cycle| !cycle.stage.is_finished() || self.node.is_none());
-        if let Some(uuid) = of_cycle.and_then(|cycle| MachineUuid::parse(&cycle.system_uuid)) {
-            return Ok(uuid);
-        }
-        let absent = || PowerReason::NodeNotFound.because(format!("there is no Node {name}; name it after its Node"));
-        let uuid = self.node.as_ref().ok_or_else(absent)?.status.uuid.ok_or_else(|| {
-            let message =
-                format!("Node {name} reports no system UUID that identifies a machine; set one in its firmware");
-            PowerReason::UuidMismatch.because(message)
-        })?;
-        match self.nodes_with_same_uuid.is_empty() {
-            true => Ok(uuid),
-            false => Err(PowerReason::UuidMismatch.because(format!(
-                "Node {name} shares its system UUID with {}; delete a stale Node, or give each machine its own",
-                some_of(&self.nodes_with_same_uuid)
-            ))),
-        }
-    }
-
-    /// The power of the machine that is meant, and of no other.
-    pub fn state(&self) -> Result<PowerState, PowerError> {
-        let (uuid, machine) = (self.uuid()?, self.machine.clone()?);
-        let found = machine.uuid.map_or("no UUID that identifies it".into(), |found| format!("the UUID {found}"));
-        (machine.uuid == Some(uuid)).then_some(machine.state).ok_or_else(|| {
-            let name = self.power.name();
-            PowerReason::UuidMismatch
-                .because(format!("the machine at that address has {found}, but {name} has {uuid}; correct the address"))
-        })
-    }
-
     fn untaint(&self) -> Option<PowerStep> {
         self.node.as_deref().and_then(untaint).map(PowerStep::Untaint)
     }

@@ -6,7 +6,7 @@ use keelson_api::{
     node_power::{NodePowerStatus, PowerCycle, PowerStage, PowerState},
 };
 
-use super::cycle::PowerView;
+use super::view::PowerView;
 use crate::cluster::{
     conditions::Conditions,
     events::{PendingEvent, about, reference},

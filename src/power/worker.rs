@@ -17,12 +17,13 @@ use tokio::{
 };
 
 use super::{
-    controller::PowerCaches,
-    cycle::{self, PowerStep, PowerView},
+    caches::PowerCaches,
+    cycle::{self, PowerStep},
     executor::{Machine, PowerError, PowerExecutor, PowerReason, Reset},
     node::{PowerNode, PowerNodeStatus},
     redfish::RedfishExecutor,
     status,
+    view::PowerView,
 };
 use crate::{
     cluster::{

@@ -10,6 +10,7 @@ pub mod estimate;
 pub mod events;
 pub mod fleet;
 pub mod gates;
+pub mod health;
 pub mod housekeeping;
 pub mod idle_nodes;
 pub mod limits;

@@ -2,7 +2,13 @@ use proptest::{prelude::*, sample::select};
 use serde_json::Value;
 
 use super::*;
-use crate::testing::NOW;
+use crate::{
+    power::{
+        executor::{Machine, PowerReason},
+        uuid::MachineUuid,
+    },
+    testing::NOW,
+};
 
 const UUID: &str = "4c4c4544-0042-3510-8052-b4c04f564433";
 const STAGES: [&str; 7] = ["", "PoweringOff", "Off", "Detaching", "PoweringOn", "On", "Booted"];

@@ -17,7 +17,7 @@ use crate::{
     cluster::{meta::Meta, metrics::Labels},
     reboot::{
         model::objects::Node,
-        schedule::{blockers, fleet::Fleet, pass::Pass, repair::Unhealthy},
+        schedule::{blockers, fleet::Fleet, health::Unhealthy, pass::Pass},
     },
 };
 

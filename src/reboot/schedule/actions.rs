@@ -9,11 +9,11 @@ use keelson_api::{marks, reboot_ledger::Slot};
 
 use super::{
     fleet::Fleet,
+    health::FleetHealth,
     housekeeping,
     pass::Pass,
     policy_status,
     queue::{QueueEntry, QueueState},
-    repair::FleetHealth,
     soft_taint,
     tasks::Housekeeping,
     upgrade_status,

@@ -11,7 +11,7 @@ use keelson_api::{
     reboot_policy::Mode,
 };
 
-use super::{needs::Needs, repair::FleetHealth};
+use super::{health::FleetHealth, needs::Needs};
 use crate::{
     cluster::meta::Meta,
     reboot::{

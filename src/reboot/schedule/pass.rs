@@ -16,7 +16,7 @@ use super::{
     blockers::{self, Blocker, NodeState},
     fleet::{FinishedTurn, Fleet, NodeCounts},
     gates::GateState,
-    repair::FleetHealth,
+    health::FleetHealth,
 };
 use crate::{
     cluster::meta::Meta,

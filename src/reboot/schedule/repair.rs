@@ -1,6 +1,6 @@
 //! Whether a node is to be repaired, and what holds its repair back. Pure.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -16,7 +16,7 @@ use keelson_api::{
 use super::{
     blockers::{self, Blocker, NodeState},
     canary::wait_ends,
-    fleet::Fleet,
+    health::{FleetHealth, Unhealthy},
 };
 use crate::{
     cluster::meta::Meta,
@@ -25,7 +25,7 @@ use crate::{
         objects::NodeCondition,
         policy::Policy,
         reasons::Reason,
-        repair::{ApiContact, HEARTBEATS_ARRIVE_WITHIN, ParsedRepair, ParsedRule, strength},
+        repair::{HEARTBEATS_ARRIVE_WITHIN, ParsedRepair, ParsedRule, strength},
     },
     text::counted,
 };
@@ -35,47 +35,7 @@ const ATTEMPTS_COUNT_FOR: Duration = Duration::from_secs(24 * 3600);
 pub const REPAIR_FAILED: &str = "its repair failed: ";
 const EXHAUSTED: &str = "repair.maxAttempts is used up";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Unhealthy {
-    pub nodes: usize,
-    pub limit: usize,
-    /// There are too many if those in turns of their own are counted.
-    is_over_with_turns: bool,
-}
-
-/// What every repair needs to know of the fleet.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct FleetHealth {
-    pub contact: ApiContact,
-    /// By the UID of each policy that repairs.
-    unhealthy: BTreeMap<String, Unhealthy>,
-}
-
 impl FleetHealth {
-    pub fn of(fleet: &Fleet) -> Self {
-        let mut health = Self { contact: fleet.contact, ..Self::default() };
-        for (policy, repair) in fleet.policies.declared.iter().filter_map(|it| Some((it, it.repair.as_ref()?))) {
-            let is_its =
-                |node: &&_| fleet.policies.governing(Some(std::sync::Arc::as_ref(node))).policy.uid() == policy.uid();
-            let nodes = Vec::from_iter(fleet.nodes.values().filter(is_its));
-            // A node that is down for a turn of its own is no fault.
-            let turns = fleet.requests.iter().filter(|it| it.turn().is_some() && !it.phase().is_finished());
-            let turns = turns.filter(|it| it.spec.fault.is_none() && it.turn().is_some_and(|turn| !turn.is_undrained));
-            let in_turn = Vec::from_iter(turns.map(|request| request.spec.node_name.as_str()));
-            let unhealthy = Vec::from_iter(nodes.iter().filter(|node| repair.is_unhealthy(node)));
-            let all = nodes.len() + fleet.idle_summary.counts.get(policy.uid()).map_or(0, |counts| counts.nodes);
-            let limit = repair.max_unhealthy.rounded_up(all);
-            let nodes = unhealthy.iter().filter(|node| !in_turn.contains(&node.name())).count();
-            let unhealthy = Unhealthy { nodes, limit, is_over_with_turns: unhealthy.len() > limit };
-            health.unhealthy.insert(policy.uid().into(), unhealthy);
-        }
-        health
-    }
-
-    pub fn unhealthy(&self, policy: &Policy) -> Unhealthy {
-        self.unhealthy.get(policy.uid()).copied().unwrap_or_default()
-    }
-
     pub fn too_many_unhealthy(&self, policy: &Policy) -> Option<Blocker> {
         let Unhealthy { nodes, limit, .. } = self.unhealthy(policy);
         (nodes > limit).then(|| {

@@ -10,9 +10,10 @@ use super::timeline::{SECOND, Sim, Who};
 use crate::{
     cluster::{meta::Meta, write::Write},
     power::{
-        cycle::{self, PowerStep, PowerView},
+        cycle::{self, PowerStep},
         executor::{Machine, PowerReason, Reset},
         uuid::MachineUuid,
+        view::PowerView,
     },
     reboot::{model::objects::Node, schedule::idle_nodes::NodeIndex},
 };

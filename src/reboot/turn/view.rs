@@ -26,7 +26,7 @@ use crate::{
             upgrade::Upgrades,
             verify::VerifyResults,
         },
-        schedule::{blockers::NodeState, repair::FleetHealth},
+        schedule::{blockers::NodeState, health::FleetHealth},
     },
 };
 

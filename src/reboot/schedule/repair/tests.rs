@@ -8,8 +8,9 @@ use super::*;
 use crate::{
     reboot::{
         fixtures::{fleet, node, policy, states},
-        model::objects::Node,
+        model::{objects::Node, repair::ApiContact},
         schedule::{
+            fleet::Fleet,
             housekeeping::housekeeping,
             pass::Pass,
             tasks::{self, Housekeeping},
