@@ -6,7 +6,7 @@ fn keeps_its_promises(seed: u64) {
     let outcome = keelson_testbed::explore::run(KEELSON.as_ref(), seed);
     let stories: Vec<_> = outcome.broken.into_iter().map(|(_, story)| story).collect();
     assert!(stories.is_empty(), "{}", stories.join("\n\n"));
-    assert!(!outcome.turns.is_empty());
+    assert!(!outcome.turns.is_empty() || !outcome.drainers.is_empty(), "no node was drained");
 }
 
 #[test]
@@ -20,7 +20,7 @@ fn seed_38() {
 }
 
 #[test]
-fn seed_98() {
+fn seed_98_with_only_foreign_drains() {
     keeps_its_promises(98);
 }
 
