@@ -9,6 +9,8 @@ use super::support::*;
 
 /// The imitations' pauses are this many times shorter than the real ones.
 const SPEEDUP: u32 = 100;
+/// The webhook fails open if no examination ends in 1.5 s, which nine at once can cause on a starved machine.
+static ONE_EVICTION_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 #[derive(Clone, Copy, PartialEq)]
 enum GivesUp {
@@ -107,8 +109,11 @@ impl Drainer {
             };
             let Some(pod) = pod else { return true };
             let options = self.sends_uid.then(|| json!({"preconditions": {"uid": pod["metadata"]["uid"]}}));
-            match evict_with(&world.api, &pod, json!({"apiVersion": self.api_version, "deleteOptions": options})).await
-            {
+            let eviction = json!({"apiVersion": self.api_version, "deleteOptions": options});
+            let alone = ONE_EVICTION_AT_A_TIME.lock().await;
+            let answer = evict_with(&world.api, &pod, eviction).await;
+            drop(alone);
+            match answer {
                 Ok(_) | Err(Refusal { code: 404, .. }) => return true,
                 // Any other code ends a managed upgrade.
                 Err(refusal) => assert_eq!(refusal.code, 429, "{}: {refusal:?}", self.name),
