@@ -1,5 +1,6 @@
-//! `make chaos`: all four controllers at work on a real control plane, while everything around them fails.
+//! `make chaos`: every controller but surge at work on a real control plane, while everything around them fails.
 
+mod hanging;
 mod observer;
 mod replicas;
 mod work;
@@ -12,7 +13,7 @@ use std::{
 use keelson_testbed::{World, flaky_proxy::FlakyProxy};
 use tokio::time::sleep;
 
-use self::{observer::Observer, replicas::Replicas, work::Work};
+use self::{hanging::HangingMachine, observer::Observer, replicas::Replicas, work::Work};
 
 const NODES: usize = 8;
 const SLOTS: usize = 2;
@@ -24,11 +25,12 @@ async fn main() {
     let seed = std::env::var("KEELSON_SEED").map_or(1, |seed| seed.parse().expect("a number"));
     let mut world = World::new(&arguments[0], NODES).await;
     let proxy = FlakyProxy::start(&mut world, seed).await;
+    let hanging = HangingMachine::add(&mut world).await;
     for machine in &world.machines {
         machine.set_boot_time(Duration::from_secs(2));
         machine.start_agent().await;
     }
-    let (mut replicas, observer) = (Replicas::start(&world).await, Observer::start(&world));
+    let (mut replicas, observer) = (Replicas::start(&world).await, Observer::start(&world, &hanging));
     let mut work = Work::start(&world, seed).await;
 
     let (end, mut rng, mut faults) = (Instant::now() + length, fastrand::Rng::with_seed(seed), BTreeMap::new());
@@ -43,6 +45,7 @@ async fn main() {
     let keep_working = async {
         while Instant::now() < end {
             work.go_on().await;
+            hanging.hang_if_repaired(&world).await;
             observer.check();
             sleep(Duration::from_secs(2)).await;
         }

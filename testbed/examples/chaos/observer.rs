@@ -1,6 +1,7 @@
 //! Checks the run from its own watches, the hosts' snapshots, the cloud and the audit log.
 
 use std::{
+    collections::BTreeSet,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -12,25 +13,32 @@ use futures::StreamExt;
 use jiff::Timestamp;
 use keelson_testbed::{
     World,
-    api::{AGENTS, LEDGERS, NODES, REQUESTS, items, name, text},
+    api::{AGENTS, LEDGERS, NODES, POWERS, REQUESTS, items, name, text},
     azure::children,
 };
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use crate::{SLOTS, work::Work};
+use crate::{
+    SLOTS,
+    hanging::{self, HangingMachine},
+    work::Work,
+};
 
 /// A silent watch takes two minutes to notice, and then the queue must still empty.
 const SETTLES_WITHIN: Duration = Duration::from_secs(420);
 
 pub struct Observer<'a> {
     world: &'a World,
+    hanging: &'a HangingMachine,
+    /// Both without the node that hangs, whose repair has a slot of its own.
     most_slots: Arc<AtomicUsize>,
-    _watch: JoinSet<()>,
+    most_cordoned: Arc<AtomicUsize>,
+    _watches: JoinSet<()>,
 }
 
-fn slots(ledger: &Value) -> usize {
-    ledger["spec"]["slots"].as_object().map_or(0, |slots| slots.len())
+fn slots(ledger: &Value) -> impl Iterator<Item = &Value> {
+    ledger["spec"]["slots"].as_object().into_iter().flat_map(|slots| slots.values())
 }
 
 fn is_marked(object: &Value) -> bool {
@@ -39,19 +47,32 @@ fn is_marked(object: &Value) -> bool {
 }
 
 impl<'a> Observer<'a> {
-    pub fn start(world: &'a World) -> Self {
-        let (most_slots, mut watch) = (Arc::<AtomicUsize>::default(), JoinSet::new());
+    pub fn start(world: &'a World, hanging: &'a HangingMachine) -> Self {
+        let (most_slots, mut watches) = (Arc::<AtomicUsize>::default(), JoinSet::new());
         let (most, ledgers) = (most_slots.clone(), world.api.watch("keelson.dev/v1alpha1", "rebootledgers"));
-        watch.spawn(ledgers.for_each(move |(ledger, _)| {
-            most.fetch_max(slots(&ledger), Relaxed);
+        watches.spawn(ledgers.for_each(move |(ledger, _)| {
+            most.fetch_max(slots(&ledger).filter(|slot| slot["nodeName"] != hanging::NODE).count(), Relaxed);
             std::future::ready(())
         }));
-        Self { world, most_slots, _watch: watch }
+        let (most_cordoned, mut cordoned) = (Arc::<AtomicUsize>::default(), BTreeSet::new());
+        let others = format!("metadata.name!={}", hanging::NODE);
+        let (most, nodes) = (most_cordoned.clone(), world.api.watch_where("v1", "nodes", &others));
+        watches.spawn(nodes.for_each(move |(node, _)| {
+            if node["spec"]["unschedulable"] == true {
+                cordoned.insert(name(&node).to_owned());
+            } else {
+                cordoned.remove(name(&node));
+            }
+            most.fetch_max(cordoned.len(), Relaxed);
+            std::future::ready(())
+        }));
+        Self { world, hanging, most_slots, most_cordoned, _watches: watches }
     }
 
     pub fn check(&self) {
         assert!(self.most_slots.load(Relaxed) <= SLOTS, "the ledger held too many slots");
-        assert!(self.world.peak_cordoned() <= SLOTS, "too many nodes were cordoned");
+        assert!(self.most_cordoned.load(Relaxed) <= SLOTS, "too many nodes were cordoned");
+        self.hanging.check();
         for machine in &self.world.machines {
             let undrained =
                 machine.reboot_snapshots().into_iter().find(|snapshot| !snapshot.cordoned || !snapshot.pods.is_empty());
@@ -73,7 +94,8 @@ impl<'a> Observer<'a> {
         note("marks on", api.list(&format!("{apps}/pods")).await, &is_marked);
         note("Service", api.list(&format!("{apps}/services")).await, &|_| true);
         note("the fence of", api.list(AGENTS).await, &|agent| is_marked(agent) || agent["spec"]["turn"].is_string());
-        note("slots in", api.list(LEDGERS).await, &|ledger| slots(ledger) > 0);
+        note("slots in", api.list(LEDGERS).await, &|ledger| slots(ledger).count() > 0);
+        note("marks on NodePower", api.list(POWERS).await, &is_marked);
         note("request", api.list(REQUESTS).await, &|it| {
             it["status"]["phase"] != "Succeeded" || !it["metadata"]["finalizers"].is_null()
         });
@@ -97,6 +119,7 @@ impl<'a> Observer<'a> {
         left.extend(
             self.world.machines.iter().filter(|it| it.sentinel().exists()).map(|it| format!("the need of {}", it.name)),
         );
+        left.extend(self.hanging.is_down().then(|| format!("the hang of {}", hanging::NODE)));
         left
     }
 
@@ -113,7 +136,10 @@ impl<'a> Observer<'a> {
         let (audit, mut pruned) = (self.world.audit(), 0);
         for call in audit.iter().filter(|call| call["verb"] == "delete" && call["responseStatus"]["code"] == 200) {
             let (object, at) = (&call["objectRef"], text(&call["stageTimestamp"]).parse::<Timestamp>().unwrap());
-            assert_ne!(object["resource"], "pods", "a pod was deleted past its budget: {call}");
+            assert!(
+                object["resource"] != "pods" || self.hanging.excuses(call),
+                "a pod was deleted past its budget: {call}"
+            );
             if object["resource"] == "configmaps" {
                 assert!(
                     work.dropped.get(text(&object["name"])).is_some_and(|dropped| *dropped < at),
@@ -123,9 +149,9 @@ impl<'a> Observer<'a> {
             }
         }
         let cloud_writes = work.azure.calls(|call| call.is_write()).len();
-        let done = [reboots.iter().sum(), pruned, cloud_writes, work.admitted];
+        let done = [reboots.iter().sum(), self.hanging.power_cycles(), pruned, cloud_writes, work.admitted];
         println!(
-            "Reboots, prunings, cloud writes and admissions: {done:?}. Nothing was left after {:.0?}",
+            "Reboots, power cycles, prunings, cloud writes and admissions: {done:?}. Nothing was left after {:.0?}",
             began.elapsed()
         );
         assert!(!done.contains(&0), "the run did too little to prove anything");

@@ -13,7 +13,7 @@ use keelson_testbed::{
 };
 use serde_json::json;
 
-const CONTROLLERS: [&str; 4] = ["reboot", "bundle", "cloud", "admission"];
+const CONTROLLERS: [&str; 5] = ["reboot", "power", "bundle", "cloud", "admission"];
 const SECRETS: &str = "/api/v1/namespaces/keelson-system/secrets";
 
 struct Replica {

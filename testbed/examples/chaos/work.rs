@@ -7,6 +7,7 @@ use keelson_testbed::{
     World,
     api::text,
     azure::{Azure, Effect, Reply, balanced},
+    repair::power_cycling,
     tenant::Tenant,
     webhooks::StepServer,
     workloads::{config_map, merged},
@@ -30,7 +31,8 @@ pub struct Work<'a> {
 
 impl<'a> Work<'a> {
     pub async fn start(world: &'a World, seed: u64) -> Self {
-        world.policy("all", json!({"maxConcurrent": crate::SLOTS, "drain": {"retryAfter": "5s"}})).await;
+        let policy = json!({"maxConcurrent": crate::SLOTS, "drain": {"retryAfter": "5s"}});
+        world.policy("all", merged(policy, power_cycling(json!({"maxAttempts": 100})))).await;
         world.deploy("web", 4, json!({})).await;
         world.budget("web", "web", json!({"maxUnavailable": 2})).await;
         world.deploy("solo", 1, json!({})).await;
@@ -49,7 +51,7 @@ impl<'a> Work<'a> {
             world.api.active_step(word, steps.step(&format!("append/{word}"), extra)).await;
         }
         world.add_namespace("tenant").await;
-        let (tenant, needs) = (world.tenant("tenant").await, vec![0; crate::NODES]);
+        let (tenant, needs) = (world.tenant("tenant").await, vec![0; world.machines.len()]);
         world.api.apply(merged(config_map("bystander", ""), json!({"metadata": {"namespace": "tenant"}}))).await;
         Self {
             world,
