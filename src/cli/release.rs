@@ -90,7 +90,7 @@ async fn release(cluster: &Cluster, fleet: &Fleet, node: &str, abandon: bool) ->
         if !abandon && ordered.is_some_and(|turn| turn.power.is_some()) {
             return Err(CliError::Failed(format!(
                 "{node} is being power-cycled, and its machine may be off. \
-                 To leave its power as it is and lift its taint and cordon, run `keelson release {node} --abandon`"
+                 To leave its power as it is and lift its taint, run `keelson release {node} --abandon`"
             )));
         }
         if !abandon {

@@ -32,6 +32,11 @@ pub fn is_ours(node: &ObjectMeta) -> bool {
     marks::annotation(node, OUT_OF_SERVICE).is_some()
 }
 
+/// A person or another tool vouches that the machine is off.
+pub fn is_foreign(node: &ObjectMeta, taints: &[Taint]) -> bool {
+    taints.iter().any(is_it) && !is_ours(node)
+}
+
 /// `None` unless Keelson has tainted the node.
 pub fn removal(node: &ObjectMeta, taints: &[Taint]) -> Option<Value> {
     let others = || Vec::from_iter(taints.iter().filter(|taint| !is_it(taint)));

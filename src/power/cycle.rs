@@ -106,10 +106,12 @@ impl PowerView {
             return step;
         }
         // A cycle that may have left the machine off stays on record until the machine is back.
-        let may_still_go_off =
-            last.is_some_and(|cycle| cycle.stage == PowerStage::Abandoned && !self.is_older(cycle, RESET_LANDS_WITHIN));
+        let was_cut_short = |cycle: &PowerCycle| matches!(cycle.stage, PowerStage::Failed | PowerStage::Abandoned);
+        let may_still_go_off = last.is_some_and(|it| was_cut_short(it) && !self.is_older(it, RESET_LANDS_WITHIN));
         let is_back = |cycle: &&PowerCycle| match &self.node {
-            _ if !matches!(cycle.stage, PowerStage::Failed | PowerStage::Abandoned) => false,
+            _ if !was_cut_short(cycle) => false,
+            // Its turn has yet to count the attempt.
+            _ if fenced_order(self.agent.as_deref()).is_some_and(|order| order.turn == cycle.turn) => false,
             _ if may_still_go_off || self.state() == Ok(PowerState::Off) => false,
             Some(node) => node.has_booted_since(&cycle.boot_id),
             None => self.state() == Ok(PowerState::On),
@@ -272,7 +274,11 @@ impl OpenCycle<'_> {
         }
     }
 
+    /// Not while a ForceOff may still land, since nothing would switch the machine on again.
     fn give_up(&self) -> PowerStep {
+        if self.view.since_last_reset < RESET_LANDS_WITHIN.min(self.timeout()) {
+            return PowerStep::Wait(POLL);
+        }
         match self.view.objection(self.order).filter(|_| self.view.state() == Ok(PowerState::On)) {
             Some(objection) => self.enter(PowerStage::Refused, objection),
             None => {

@@ -179,8 +179,10 @@ impl RedfishExecutor {
         if members.len() == 1 { Ok(system) } else { self.read_system(link).await }
     }
 
-    fn reset_call(&self, reset: Reset) -> Result<(String, &'static str), PowerError> {
+    /// A list that lacks the reset is read again next time, since it may lag behind the machine's state.
+    fn reset_call(&mut self, reset: Reset) -> Result<(String, &'static str), PowerError> {
         let kind = system::reset_type(&self.system, self.action_info.as_ref().unwrap_or(&Value::Null), reset);
+        self.action_info.take_if(|_| kind.is_none());
         system::reset_target(&self.system).map(String::from).zip(kind).ok_or_else(|| {
             PowerReason::Unsupported.because(format!("the machine's controller does not offer the reset {reset:?}"))
         })

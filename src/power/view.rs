@@ -1,6 +1,6 @@
 //! What is known of one machine at one moment. Pure.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use keelson_api::{NodeAgent, NodePower, node_power::PowerState};
@@ -27,6 +27,8 @@ pub struct PowerView {
     pub machine: Result<Machine, PowerError>,
     /// The last reset has had its time to work.
     pub may_reset: bool,
+    /// Since any process can last have sent a reset.
+    pub since_last_reset: Duration,
     pub reset_error: Option<PowerError>,
     /// Why the API server has refused the taint, or a pod's deletion.
     pub write_error: Option<String>,

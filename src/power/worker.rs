@@ -71,6 +71,8 @@ struct PowerWorker<'a> {
     /// With what it was made from.
     executor: Option<(NodePowerSpec, Option<Arc<Secret>>, RedfishExecutor)>,
     last_reset: Option<LastReset>,
+    /// At first the worker's start, since the last leader may have sent one just before.
+    last_reset_at: Instant,
     write_error: Option<String>,
     rechecks: Backoff,
 }
@@ -100,6 +102,7 @@ pub async fn run(context: &PowerContext<'_>, name: &str, mut changes: watch::Rec
         name,
         executor: None,
         last_reset: None,
+        last_reset_at: Instant::now(),
         write_error: None,
         rechecks: Backoff::default(),
     };
@@ -160,6 +163,7 @@ impl PowerWorker<'_> {
             volumes: Vec::new(),
             machine: Err(PowerReason::Unreachable.because("the machine has not been read")),
             may_reset: last_reset.is_none_or(|last| last.again_at <= Instant::now()),
+            since_last_reset: self.last_reset_at.elapsed(),
             reset_error: last_reset.and_then(|last| last.error.clone()),
             write_error: self.write_error.clone(),
             now: Timestamp::now(),
@@ -267,7 +271,8 @@ impl PowerWorker<'_> {
         }
         tracing::info!(?reset, turn = cycle.turn, "resetting the machine");
         let error = executor.reset(reset).await.err();
-        let again_at = Instant::now() + if error.is_some() { RETRY_REFUSED_RESET_AFTER } else { RESET_AGAIN_AFTER };
+        self.last_reset_at = Instant::now();
+        let again_at = self.last_reset_at + if error.is_some() { RETRY_REFUSED_RESET_AFTER } else { RESET_AGAIN_AFTER };
         self.last_reset = Some(LastReset { reset, turn: cycle.turn.clone(), again_at, error });
         Ok(())
     }

@@ -41,6 +41,7 @@ fn view(stage: &str, state: Option<PowerState>, change: Value) -> PowerView {
         volumes: serde_json::from_value(objects["volumes"].take()).unwrap_or_default(),
         machine: state.map(|state| Machine { uuid, state }).ok_or(PowerReason::Unreachable.because("no answer")),
         may_reset: true,
+        since_last_reset: Duration::from_secs(objects["sinceReset"].as_u64().unwrap_or(60)),
         reset_error: None,
         write_error: None,
         now: NOW + Duration::from_secs(objects["later"].as_u64().unwrap_or(0)),
@@ -57,7 +58,7 @@ fn step(mut view: PowerView) -> String {
         }
         PowerStep::Record(status) => format!("to {:?}", stage(Some(&status)).unwrap()),
         PowerStep::Reset(reset) => format!("{reset:?}"),
-        PowerStep::Wait(_) if view.power.condition("Stalled").unwrap().status == "True" => "Stalled".into(),
+        PowerStep::Wait(_) if view.power.condition("Stalled").is_some_and(|it| it.status == "True") => "Stalled".into(),
         other => format!("{other:?}").split('(').next().unwrap().into(),
     }
 }
@@ -89,6 +90,7 @@ fn each_stage_takes_the_step_that_its_view_calls_for() {
     let (on, off, changing) = (Some(PowerState::On), Some(PowerState::Off), Some(PowerState::Changing));
     let (nothing, late, other) = (json!({}), json!({"later": 61}), json!({"machine": UUID.replace('3', "7")}));
     let (unfenced, drained) = (json!({"agent": {"spec": {"turn": "other"}}}), order(json!({"isNotReady": false})));
+    let just_reset = json!({"sinceReset": 59});
     let persons_taint = json!({"node": {"spec": tainted()["node"]["spec"]}});
     for (stage, state, changes, expected) in [
         ("", on, &[&nothing][..], "to PoweringOff"),
@@ -109,6 +111,8 @@ fn each_stage_takes_the_step_that_its_view_calls_for() {
         ("PoweringOff", on, &[&order(json!({"isWithdrawn": true}))], "Wait"),
         ("PoweringOff", changing, &[&late], "to Failed"),
         ("PoweringOff", on, &[&late, &ready()], "to Refused"),
+        ("PoweringOff", on, &[&late, &just_reset], "Wait"),
+        ("PoweringOff", on, &[&late, &just_reset, &ready()], "Wait"),
         ("PoweringOff", None, &[&late], "Stalled"),
         ("PoweringOff", off, &[&late], "to Off"),
         ("Off", off, &[&nothing], "Taint"),
@@ -139,12 +143,21 @@ fn each_stage_takes_the_step_that_its_view_calls_for() {
 }
 
 #[test]
-fn an_abandoned_cycle_stays_on_record_while_its_reset_may_land_and_while_the_machine_is_off() {
-    let ended = json!({"power": {"metadata": {"finalizers": []}}});
+fn a_cycle_that_was_cut_short_stays_on_record_while_its_reset_may_land_and_while_the_machine_is_off() {
+    let ended = json!({"power": {"metadata": {"finalizers": []}}, "agent": {"spec": {"turn": null}}});
     for (state, later, stays) in [(PowerState::On, 5, true), (PowerState::Off, 61, true), (PowerState::On, 61, false)] {
-        let step = next(&view("Abandoned", Some(state), all(&[ended.clone(), booted(), json!({"later": later})])));
-        assert!(matches!(&step, PowerStep::Record(status) if status.cycle.is_some() == stays), "{step:?}");
+        for stage in ["Abandoned", "Failed"] {
+            let step = next(&view(stage, Some(state), all(&[ended.clone(), booted(), json!({"later": later})])));
+            assert!(matches!(&step, PowerStep::Record(status) if status.cycle.is_some() == stays), "{step:?}");
+        }
     }
+}
+
+#[test]
+fn a_failed_cycle_stays_on_record_until_its_turn_has_ended() {
+    let back = all(&[json!({"power": {"metadata": {"finalizers": []}}, "later": 61}), booted()]);
+    let step = next(&view("Failed", Some(PowerState::On), back));
+    assert!(matches!(&step, PowerStep::Record(status) if status.cycle.is_some()), "{step:?}");
 }
 
 proptest! {

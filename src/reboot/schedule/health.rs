@@ -1,6 +1,8 @@
 //! How many nodes of each policy are unhealthy. Pure.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
+
+use keelson_api::NodeReboot;
 
 use super::fleet::Fleet;
 use crate::{
@@ -27,14 +29,15 @@ pub struct FleetHealth {
 impl FleetHealth {
     pub fn of(fleet: &Fleet) -> Self {
         let mut health = Self { contact: fleet.contact, ..Self::default() };
+        // A node that is down for a turn of its own is no fault.
+        let is_planned = |request: &&Arc<NodeReboot>| {
+            let is_drained = request.turn().is_some_and(|turn| !turn.is_undrained);
+            is_drained && request.spec.fault.is_none() && !request.phase().is_finished()
+        };
+        let in_turn = Vec::from_iter(fleet.requests.iter().filter(is_planned).map(|it| it.spec.node_name.as_str()));
         for (policy, repair) in fleet.policies.declared.iter().filter_map(|it| Some((it, it.repair.as_ref()?))) {
-            let is_its =
-                |node: &&_| fleet.policies.governing(Some(std::sync::Arc::as_ref(node))).policy.uid() == policy.uid();
+            let is_its = |node: &&_| fleet.policies.governing(Some(Arc::as_ref(node))).policy.uid() == policy.uid();
             let nodes = Vec::from_iter(fleet.nodes.values().filter(is_its));
-            // A node that is down for a turn of its own is no fault.
-            let turns = fleet.requests.iter().filter(|it| it.turn().is_some() && !it.phase().is_finished());
-            let turns = turns.filter(|it| it.spec.fault.is_none() && it.turn().is_some_and(|turn| !turn.is_undrained));
-            let in_turn = Vec::from_iter(turns.map(|request| request.spec.node_name.as_str()));
             let unhealthy = Vec::from_iter(nodes.iter().filter(|node| repair.is_unhealthy(node)));
             let all = nodes.len() + fleet.idle_summary.counts.get(policy.uid()).map_or(0, |counts| counts.nodes);
             let limit = repair.max_unhealthy.rounded_up(all);

@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use keelson_api::{
-    NodeReboot,
-    node_power::{PowerStage, PowerState},
+    NodePower, NodeReboot,
+    node_power::{PowerCycle, PowerStage, PowerState},
     node_reboot::{Action, NodeRebootSpec},
     reboot_policy::Mode,
     repair::RepairRecord,
@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     cluster::meta::Meta,
+    disruption::out_of_service,
     reboot::model::{
         ledger::Ledger,
         objects::NodeCondition,
@@ -131,6 +132,20 @@ impl<'a> NodeState<'a> {
         self.node.failed_check().is_some_and(|check| !check.starts_with(REPAIR_FAILED))
     }
 
+    /// A person may be at work on a machine that is off, and a power cycle would switch it on.
+    fn why_it_stays_off(&self) -> Option<&'static str> {
+        let turn = self.agent.and_then(|agent| agent.spec.turn.as_ref());
+        let is_abandoned = |power: &NodePower| {
+            let has_lost_turn = |it: &PowerCycle| Some(&it.turn) != turn && it.stage != PowerStage::Failed;
+            power.is_left_off() && power.cycle().is_some_and(has_lost_turn)
+        };
+        if self.power.is_some_and(is_abandoned) {
+            return Some("its last power cycle was abandoned, so its machine stays off until you switch it on");
+        }
+        out_of_service::is_foreign(&self.node.metadata, &self.node.spec.taints)
+            .then_some("somebody else has tainted it as out of service, so its power is left as it is")
+    }
+
     pub fn why_no_repair(&self, action: Action) -> Option<NoRepair> {
         let (policy, name) = (self.policy_match.policy, self.node.name());
         let snoozed = self.repair_record().and_then(|it| it.snoozed_until.as_ref()).filter(|until| until.0 > self.now);
@@ -140,6 +155,8 @@ impl<'a> NodeState<'a> {
             format!("{} only observes", policy.label())
         } else if self.is_left_to_a_person() {
             format!("it has failed before, and stays cordoned until `keelson release {name}`")
+        } else if let Some(why) = self.why_it_stays_off().filter(|_| action == Action::PowerCycle) {
+            why.into()
         } else if let Some(until) = snoozed {
             format!("its repair was called off, and is not tried again before {}", until.0)
         } else {
@@ -250,6 +267,14 @@ impl<'a> NodeState<'a> {
         Some(Blocker::node(Reason::NoPower, format!("NodePower {name} is not Ready: {why}")))
     }
 
+    /// How long a reboot that has passed `rebootTimeout` waits until this operator believes that its node is not Ready.
+    pub fn fallback_delay(&self) -> Option<Duration> {
+        let (rules, contact) = (self.repair()?.rules.iter(), self.health.contact);
+        let wait = rules.filter(|rule| rule.action == Action::PowerCycle).map(|rule| rule.wait).min()?;
+        let from = contact.believes_from().max(contact.has_watched_from(wait))?;
+        (!self.node.status.ready && from > self.now).then(|| from.duration_since(self.now).unsigned_abs())
+    }
+
     /// For a reboot that has passed `rebootTimeout`. It has its slot already, and every other brake of a repair.
     pub fn may_fall_back_to_power_cycle(&self) -> bool {
         let policy = self.policy_match.policy;
@@ -260,6 +285,7 @@ impl<'a> NodeState<'a> {
             && !self.has_used_up_attempts()
             && !self.health.unhealthy(policy).is_over_with_turns
             && self.health.contact.believes_from().is_none_or(|from| from <= self.now)
+            && self.why_it_stays_off().is_none()
             && self.power_blocker().is_none()
             && self
                 .blocker_under(|| blockers::on_policy(policy, &Ledger::default(), Some(&as_repair), self.now))

@@ -1,6 +1,6 @@
 //! Machines that hang or are cut off, their management controllers, and the power controller's process.
 
-use std::{ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use keelson_api::{NodePower, node_power::PowerState};
 use serde::Deserialize;
@@ -38,6 +38,7 @@ pub struct HostPower {
     is_acting: bool,
     is_woken: bool,
     next_reset_at: u64,
+    last_reset_at: u64,
     polls_at: u64,
 }
 
@@ -101,6 +102,7 @@ impl Sim {
         for host in 0..self.hosts.len() {
             let power = &mut self.hosts[host].power;
             (power.life, power.is_acting, power.next_reset_at) = (power.life + 1, true, 0);
+            power.last_reset_at = self.now;
             self.in_power_worker(host, 0..30 * SECOND, move |sim| sim.take_power_step(host));
         }
     }
@@ -136,6 +138,7 @@ impl Sim {
                 volumes: sim.truth.attachments.by_index(&name).iter().map(|_| "disk".into()).collect(),
                 machine: Err(PowerReason::Unreachable.because("no answer")),
                 may_reset: sim.hosts[host].power.next_reset_at <= sim.now,
+                since_last_reset: Duration::from_millis(sim.now - sim.hosts[host].power.last_reset_at),
                 reset_error: None,
                 write_error: None,
                 now: sim.clock(0),
@@ -212,6 +215,7 @@ impl Sim {
                 let at = address(&view.power);
                 sim.judge_reset(host, at, reset, &view.power.cycle().unwrap().turn);
                 sim.hosts[host].power.next_reset_at = sim.now + 15 * SECOND;
+                sim.hosts[host].power.last_reset_at = sim.now;
                 let HostPower { switches, is_deaf, .. } = sim.hosts[at].power;
                 sim.after(0..11 * SECOND, move |sim| {
                     if !is_deaf && sim.hosts[at].power.switches == switches {

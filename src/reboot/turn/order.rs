@@ -168,7 +168,8 @@ impl ActiveTurn<'_> {
             return self.await_claim(node);
         }
         let Some(left) = self.time_left(self.policy.reboot_timeout) else {
-            if let Some(step) = self.fall_back_to_power_cycle(node) {
+            let delay = self.view.node_state(node).fallback_delay().map(|delay| Step::Wait(Some(delay)));
+            if let Some(step) = delay.or_else(|| self.fall_back_to_power_cycle(node)) {
                 return step;
             }
             let limit = show_duration(self.policy.reboot_timeout);

@@ -27,6 +27,12 @@ impl<'a> ActiveTurn<'a> {
         self.view.objects.cycle_of(&self.turn.id).filter(|cycle| cycle.stage != PowerStage::Refused)
     }
 
+    /// Also if the NodePower that recorded the cycle has been deleted since.
+    pub fn has_used_power(&self) -> bool {
+        let was_claimed = self.turn.power.as_ref().is_some_and(|power| power.is_claimed);
+        self.view.objects.cycle_of(&self.turn.id).map_or(was_claimed, |cycle| cycle.stage != PowerStage::Refused)
+    }
+
     fn stage_timeout(&self) -> Duration {
         LONGEST_STAGE.min(self.policy.reboot_timeout / 2).max(Duration::from_secs(1))
     }

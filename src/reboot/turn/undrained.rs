@@ -12,7 +12,7 @@ impl ActiveTurn<'_> {
     pub fn step_back_if_readiness_changed(&self, node: &Node) -> Option<Step> {
         let message = match (self.turn.is_undrained, node.status.ready) {
             (true, true) => "is Ready again",
-            (false, false) if self.changes_node() && (self.is_power_cycle() || self.request.is_repair()) => {
+            (false, false) if self.is_power_cycle() || self.request.is_repair() => {
                 "is no longer Ready, so it cannot be drained"
             }
             _ => return None,

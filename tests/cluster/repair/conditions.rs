@@ -25,6 +25,20 @@ async fn a_drain_lasts_until_its_condition_clears() {
 }
 
 #[tokio::test]
+async fn a_node_that_dies_during_the_drain_for_its_fault_is_power_cycled_at_once() {
+    let rule = |kind, status, action| json!({"type": kind, "status": status, "action": action});
+    let conditions = [rule("DiskBadBlock", "True", "Drain"), rule("Ready", "Unknown", "PowerCycle")];
+    let (world, _bmc) = world_with_bmc(2, json!({"repair": {"conditions": conditions}})).await;
+    world.budget("db", "db", json!({"maxUnavailable": 0})).await;
+    let _controllers = start_controllers(&world).await;
+    world.node(1).set_condition(&world.api, "DiskBadBlock", "True").await;
+    world.reaches("node-1", "Draining").await;
+    world.node(1).hang(&world.api).await;
+    until_db_serves_elsewhere(&world).await;
+    until_repaired(&world).await;
+}
+
+#[tokio::test]
 async fn a_faulty_node_goes_first_is_drained_and_stays_cordoned_until_its_condition_has_cleared() {
     let (world, _operator) = world_with_policy(3, repairing("KernelReady", "False", "Reboot")).await;
     world.deploy("web", 1, on_node("node-1")).await;

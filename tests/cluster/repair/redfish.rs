@@ -130,6 +130,23 @@ async fn redirects_other_systems_listed_reset_types_and_refused_resets_are_got_p
 }
 
 #[tokio::test]
+async fn a_list_of_resets_that_lags_behind_the_power_is_read_again() {
+    const INFO: &str = "/redfish/v1/ResetActionInfo";
+    let (world, bmc) = world_with_bmc(2, json!({})).await;
+    let offering = |types: &[&str]| json!({"Parameters": [{"Name": "ResetType", "AllowableValues": types}]});
+    bmc.state().system = json!({"Actions": {"#ComputerSystem.Reset": {"@Redfish.ActionInfo": INFO}}});
+    // Once while it is on, and once more when it is off.
+    bmc.state().overrides = vec![
+        (INFO, 2, 200, String::new(), offering(&["ForceOff"])),
+        (INFO, usize::MAX, 200, String::new(), offering(&["ForceOff", "On"])),
+    ];
+    let _controllers = start_controllers(&world).await;
+    world.node(1).hang(&world.api).await;
+    says(&world, "node-1", "does not offer the reset On").await;
+    until_repaired(&world).await;
+}
+
+#[tokio::test]
 async fn a_machine_that_is_off_already_is_only_switched_on() {
     let (world, bmc) = world_with_bmc(2, json!({})).await;
     let _controllers = start_controllers(&world).await;

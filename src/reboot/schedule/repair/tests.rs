@@ -88,7 +88,10 @@ fn a_condition_counts_only_once_this_operator_has_been_in_contact_for_a_while() 
             usize::from(is_believed)
         );
         ask(&mut fleet);
-        assert_eq!(states(&Fleet { contact, ..fleet }), [if is_believed { "Starts" } else { "WaitingForHeartbeats" }]);
+        let fleet = Fleet { contact, ..fleet };
+        assert_eq!(states(&fleet), [if is_believed { "Starts" } else { "WaitingForHeartbeats" }]);
+        let delay = Pass::new(&fleet, NOW).node_state(&fleet.nodes["a"]).fallback_delay();
+        assert_eq!(delay, (!is_believed).then_some(Duration::from_secs(1)));
     }
 }
 
@@ -113,13 +116,32 @@ fn attempts_count_for_a_day_and_a_failed_node_is_repaired_only_after_a_repair() 
 }
 
 #[test]
-fn a_machine_that_was_switched_on_late_is_not_switched_off_while_it_boots() {
-    for (age, state, expected) in [(899, "On", 0), (900, "On", 1), (0, "Off", 1)] {
+fn a_machine_whose_cycle_was_abandoned_may_boot_in_peace_or_stay_off() {
+    for (stage, age, state, expected) in [
+        ("Abandoned", 899, "On", ""),
+        ("Abandoned", 900, "On", "PowerCycle"),
+        ("Abandoned", 9000, "Off", "Announce"),
+        // The power controller has yet to see that the turn is gone.
+        ("Detaching", 0, "Off", "Announce"),
+        ("Failed", 0, "Off", "PowerCycle"),
+    ] {
         let mut fleet = repairing(vec![dead("a")], json!({}));
-        let cycle = json!({"turn": "t", "nodeUID": "", "systemUUID": "", "bootID": "1", "stage": "Abandoned", "since": ago(age), "message": ""});
+        let cycle = json!({"turn": "t", "nodeUID": "", "systemUUID": "", "bootID": "1", "stage": stage, "since": ago(age), "message": ""});
         let status = serde_json::from_value(json!({"powerState": state, "cycle": cycle})).unwrap();
         Arc::make_mut(fleet.powers.get_mut("a").unwrap()).status = status;
-        assert_eq!(ask(&mut fleet).len(), expected);
+        assert_eq!(ask(&mut fleet).concat(), expected, "{stage} {age} {state}");
+    }
+}
+
+#[test]
+fn a_machine_that_somebody_else_has_put_out_of_service_is_not_switched_on() {
+    for (is_ours, expected) in [(false, "Announce"), (true, "PowerCycle")] {
+        let (mut node, patch) = (dead("a"), out_of_service::addition(&[], "t").unwrap());
+        node.spec.taints = serde_json::from_value(patch["spec"]["taints"].clone()).unwrap();
+        node.metadata.annotations = is_ours.then(|| [(marks::OUT_OF_SERVICE.into(), "t".into())].into());
+        let mut fleet = repairing(vec![node], json!({}));
+        assert_eq!(Pass::new(&fleet, NOW).node_state(&fleet.nodes["a"]).may_fall_back_to_power_cycle(), is_ours);
+        assert_eq!(ask(&mut fleet), [expected]);
     }
 }
 
