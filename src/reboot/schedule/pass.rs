@@ -59,14 +59,20 @@ impl<'a> Pass<'a> {
         let slots = fleet.ledger.slots().filter(|(_, slot)| slot.is_undrained).map(|(_, slot)| &*slot.node_name);
         let turns = fleet.requests.iter().filter(|request| request.turn().is_some_and(|turn| turn.is_undrained));
         let undrained = BTreeSet::from_iter(slots.chain(turns.map(|request| &*request.spec.node_name)));
+        let freed = Vec::from_iter(fleet.requests.iter().filter(|request| request.has_freed_slot()));
+        let mut without_slot = undrained.clone();
+        without_slot.extend(freed.iter().map(|request| &*request.spec.node_name));
+        // The ledger decides, since a request in the cache may still show the node's last turn.
+        for (_, slot) in fleet.ledger.slots().filter(|(_, slot)| !slot.is_undrained) {
+            if freed.iter().all(|request| request.uid() != slot.request_uid) {
+                without_slot.remove(&*slot.node_name);
+            }
+        }
         Self {
             fleet,
             now,
             busy: fleet.busy_nodes(),
-            without_slot: (fleet.requests.iter().filter(|it| it.has_freed_slot()))
-                .map(|it| &*it.spec.node_name)
-                .chain(undrained.iter().copied())
-                .collect(),
+            without_slot,
             undrained,
             health: FleetHealth::of(fleet),
             control_plane: fleet.control_plane(),

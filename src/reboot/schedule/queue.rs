@@ -273,6 +273,21 @@ mod tests {
     }
 
     #[test]
+    fn a_slot_counts_although_the_cache_still_shows_an_earlier_turn_of_its_node_that_did_not() {
+        for (free_slot, is_undrained) in [(true, false), (false, true)] {
+            let mut fleet = fleet(["a", "b"].map(node).into(), vec![policy("p", json!({"maxUnavailable": 2}))]);
+            fixtures::give_slots(&mut fleet, &["a".into()]);
+            let earlier = json!({
+                "metadata": {"name": "earlier", "uid": "earlier"}, "spec": {"nodeName": "a", "freeSlot": free_slot},
+                "status": {"phase": "Drained", "turn": {"id": "earlier", "isUndrained": is_undrained}},
+            });
+            fleet.requests[0] = serde_json::from_value(earlier).unwrap();
+            assert!(fleet.requests[0].has_freed_slot() || fleet.requests[0].turn().unwrap().is_undrained);
+            assert_eq!(states(&fleet), ["Queued"]);
+        }
+    }
+
+    #[test]
     fn two_control_plane_nodes_cannot_keep_quorum_but_one_needs_none() {
         let members = |names: &[&str]| names.iter().map(|name| fixtures::control_plane(node(name))).collect();
         assert_eq!(states(&fleet(members(&["a"]), vec![])), ["Starts"]);

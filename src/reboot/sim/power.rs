@@ -173,7 +173,9 @@ impl Sim {
             PowerStep::Reset(reset) => return self.confirm_reset(host, reset, view),
             PowerStep::Wait(wait) => {
                 self.hosts[host].power.is_acting = false;
-                let is_at_rest = cycle::open_cycle(&view.power).is_none() && view.state() == Ok(PowerState::On);
+                let is_idle = cycle::open_cycle(&view.power).is_none() && view.state() == Ok(PowerState::On);
+                // Only the check of every few minutes is left out, so that the run can end.
+                let is_at_rest = is_idle && wait > Duration::from_secs(60);
                 let wait = if self.hosts[host].power.is_woken {
                     0
                 } else {
