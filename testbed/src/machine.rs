@@ -109,6 +109,14 @@ impl Machine {
         }
     }
 
+    /// As a kubelet does after an outage in which the controller manager missed its heartbeats.
+    pub async fn correct_unknown_status(&self) {
+        let is_unknown = |node: Value| items(&node["status"]["conditions"]).iter().any(|it| it["status"] == "Unknown");
+        if self.environment.api.try_get(&self.path()).await.is_ok_and(is_unknown) && !self.state().down {
+            self.set_ready(true).await;
+        }
+    }
+
     async fn heartbeat(&self) {
         let lease = json!({
             "apiVersion": "coordination.k8s.io/v1",

@@ -11,7 +11,7 @@ use std::{
 };
 
 use keelson_testbed::{World, flaky_proxy::FlakyProxy};
-use tokio::time::sleep;
+use tokio::{task::JoinSet, time::sleep};
 
 use self::{hanging::HangingMachine, observer::Observer, replicas::Replicas, work::Work};
 
@@ -29,6 +29,15 @@ async fn main() {
     for machine in &world.machines {
         machine.set_boot_time(Duration::from_secs(2));
         machine.start_agent().await;
+    }
+    let mut kubelets = JoinSet::new();
+    for machine in world.machines.clone() {
+        kubelets.spawn(async move {
+            loop {
+                sleep(Duration::from_secs(10)).await;
+                machine.correct_unknown_status().await;
+            }
+        });
     }
     let (mut replicas, observer) = (Replicas::start(&world).await, Observer::start(&world, &hanging));
     let mut work = Work::start(&world, seed).await;

@@ -54,10 +54,14 @@ async fn node_of_pod<'a>(cluster: &'a RealCluster, path: &str) -> &'a RealNode {
 pub async fn the_leaders_own_node_reboots(cluster: &RealCluster) {
     let leader =
         async || text(&cluster.api.get(&format!("{LEASES}/keelson-reboot")).await["spec"]["holderIdentity"]).to_owned();
-    let before = until("a leader", async || Some(leader().await).filter(|holder| !holder.is_empty())).await;
-    let node =
-        node_of_pod(cluster, &format!("/api/v1/namespaces/keelson-system/pods/{}", before.split('_').next().unwrap()))
-            .await;
+    let pod_of = |holder: &str| format!("/api/v1/namespaces/keelson-system/pods/{}", holder.split('_').next().unwrap());
+    // A pod that was lost holds the Lease until that expires.
+    let before = until("a leader that runs", async || {
+        let holder = leader().await;
+        (!holder.is_empty() && !cluster.api.get(&pod_of(&holder)).await.is_null()).then_some(holder)
+    })
+    .await;
+    let node = node_of_pod(cluster, &pod_of(&before)).await;
     let boots = node.boots();
     let reboot = async { succeeds(cluster, &format!("reboot {} --wait --timeout=90s", node.name)) };
     assert_eq!(TRAFFIC.during(cluster, reboot).await.1.map(|(failed, _)| failed), [0, 0]);
