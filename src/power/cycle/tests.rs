@@ -144,7 +144,7 @@ fn each_stage_takes_the_step_that_its_view_calls_for() {
 
 #[test]
 fn a_cycle_that_was_cut_short_stays_on_record_while_its_reset_may_land_and_while_the_machine_is_off() {
-    let ended = json!({"power": {"metadata": {"finalizers": []}}, "agent": {"spec": {"turn": null}}});
+    let ended = json!({"power": {"metadata": {"finalizers": []}}, "agent": {"spec": {"turn": "other"}}});
     for (state, later, stays) in [(PowerState::On, 5, true), (PowerState::Off, 61, true), (PowerState::On, 61, false)] {
         for stage in ["Abandoned", "Failed"] {
             let step = next(&view(stage, Some(state), all(&[ended.clone(), booted(), json!({"later": later})])));
