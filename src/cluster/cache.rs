@@ -5,6 +5,7 @@ mod budgeted;
 mod cached;
 pub mod contents;
 mod follow;
+mod object_set;
 mod raw;
 mod sink;
 mod splitter;

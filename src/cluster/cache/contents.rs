@@ -7,6 +7,7 @@ use kube::api::ObjectMeta;
 
 use super::{
     cached::Cached,
+    object_set::ObjectSet,
     raw::{Raw, Unreadable},
 };
 use crate::cluster::meta::version;
@@ -18,7 +19,7 @@ pub type CacheKey = (String, String);
 const UNREADABLE_BYTES: usize = 2048;
 
 pub struct Contents<K> {
-    objects: BTreeMap<CacheKey, Arc<K>>,
+    objects: ObjectSet<K>,
     /// By UID.
     unreadable: BTreeMap<String, Unreadable>,
     watched_version: u64,
@@ -27,7 +28,7 @@ pub struct Contents<K> {
 
 impl<K> Default for Contents<K> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), unreadable: BTreeMap::new(), watched_version: 0, object_bytes: 0 }
+        Self { objects: ObjectSet::default(), unreadable: BTreeMap::new(), watched_version: 0, object_bytes: 0 }
     }
 }
 
@@ -41,7 +42,7 @@ impl<K: Cached> Contents<K> {
         object.meta_mut().managed_fields = None;
         object.slim();
         let (key, mut changed) = (key(&object), true);
-        if let Some(old) = self.objects.get(&key) {
+        if let Some(old) = self.objects.get(&key.0, &key.1) {
             if version(old.meta()) > version(object.meta()) {
                 return None;
             }
@@ -57,8 +58,8 @@ impl<K: Cached> Contents<K> {
     fn replace(&mut self, key: &CacheKey, new: Option<K>) {
         self.object_bytes += new.as_ref().map_or(0, K::held_bytes);
         let old = match new {
-            Some(new) => self.objects.insert(key.clone(), Arc::new(new)),
-            None => self.objects.remove(key),
+            Some(new) => self.objects.insert(Arc::new(new)),
+            None => self.objects.remove(&key.0, &key.1),
         };
         self.object_bytes = self.object_bytes.saturating_sub(old.map_or(0, |old| old.held_bytes()));
     }
@@ -70,7 +71,7 @@ impl<K: Cached> Contents<K> {
 
     /// After a list has been given up.
     pub(super) fn recount(&mut self) {
-        self.object_bytes = self.objects.values().map(|object| object.held_bytes()).sum();
+        self.object_bytes = self.objects.iter().map(|object| object.held_bytes()).sum();
     }
 
     /// Takes in the answer to a write.
@@ -87,7 +88,7 @@ impl<K: Cached> Contents<K> {
             return self.put(object);
         }
         let key = key(&object);
-        if self.objects.get(&key).is_some_and(|held| version(held.meta()) <= seen) {
+        if self.objects.get(&key.0, &key.1).is_some_and(|held| version(held.meta()) <= seen) {
             self.replace(&key, object.remains());
         }
         Some(key)
@@ -103,7 +104,7 @@ impl<K: Cached> Contents<K> {
         self.watched_version = self.watched_version.max(version(&raw.metadata));
         let mut held = None;
         if was_unreadable.is_none() {
-            held = self.objects.iter().find(|(_, held)| held.meta().uid == *uid).map(|(key, _)| key.clone());
+            held = self.objects.iter().find(|held| held.meta().uid == *uid).map(|held| key(&**held));
             held.iter().for_each(|key| self.replace(key, None));
             if !is_deleted {
                 tracing::warn!(name, error = unreadable.error, "an object cannot be read; correct or delete it");
@@ -115,26 +116,25 @@ impl<K: Cached> Contents<K> {
 
     /// Takes in an item of a list. The earlier list's copy is let go, so that a list does not double the memory.
     pub(super) fn relist(&mut self, raw: &Raw, earlier: &mut Self) {
-        if let Some(key) = self.observe_raw(raw, false)
-            && let Some((old, new)) = earlier.objects.get_mut(&key).zip(self.objects.get(&key))
+        if let Some((index_key, name)) = self.observe_raw(raw, false)
+            && let Some((old, new)) = earlier.objects.get(&index_key, &name).zip(self.objects.get(&index_key, &name))
             && version(old.meta()) <= version(new.meta())
         {
             earlier.object_bytes = earlier.object_bytes.saturating_sub(old.held_bytes());
-            *old = new.clone();
+            earlier.objects.insert(new.clone());
         }
     }
 
     pub fn get(&self, index_key: &str, name: &str) -> Option<Arc<K>> {
-        self.objects.get(&(index_key.to_owned(), name.to_owned())).cloned()
+        self.objects.get(index_key, name).cloned()
     }
 
     pub fn all(&self) -> impl ExactSizeIterator<Item = &Arc<K>> {
-        self.objects.values()
+        self.objects.iter()
     }
 
     pub fn by_index(&self, index_key: &str) -> Vec<Arc<K>> {
-        let from = self.objects.range((index_key.to_owned(), String::new())..);
-        from.take_while(|((held, _), _)| held == index_key).map(|(_, object)| object.clone()).collect()
+        self.objects.by_index(index_key).cloned().collect()
     }
 
     pub fn unreadable(&self) -> Vec<Unreadable> {
@@ -176,10 +176,10 @@ mod tests {
         let mut contents = Contents::<ConfigMap>::default();
         contents.observe_raw(&map(1, json!({})), false);
         contents.observe_raw(&map(2, json!({"v": 5})), false);
-        assert!(contents.objects.is_empty());
+        assert_eq!(contents.all().len(), 0);
         assert!(contents.unreadable["1"].error.starts_with("data.v:"));
         contents.observe_raw(&map(3, json!({})), false);
-        assert_eq!((contents.objects.len(), contents.unreadable.len()), (1, 0));
+        assert_eq!((contents.all().len(), contents.unreadable.len()), (1, 0));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use k8s_openapi::{
 use keelson_api::{
     NodeReboot, RebootLedger, RebootPolicy, marks,
     repair::{ConditionStatus, Fault},
-    turn_record::NodeVersions,
+    turn_record::{NodeVersions, Phase},
 };
 use kube::Resource;
 use serde::Deserialize;
@@ -321,18 +321,66 @@ impl Cached for NodeReboot {
         &self.spec.node_name
     }
 
-    /// Most are history, whose marks, reason and record no decision reads.
+    /// Most are history, whose marks, reason and record no decision reads. A whole fleet's may wait.
     fn slim(&mut self) {
-        let is_history = self.is_history();
+        let (is_history, is_waiting) = (self.is_history(), self.is_waiting());
         for marks in [&mut self.metadata.labels, &mut self.metadata.annotations] {
             marks.iter_mut().for_each(|marks| marks.retain(|key, _| key.starts_with(marks::PREFIX) && !is_history));
             marks.take_if(|marks| marks.is_empty());
         }
         if is_history {
             (self.spec.reason, self.spec.requested_by) = Default::default();
-            for status in self.status.iter_mut() {
-                (status.before, status.after, status.phases, status.conditions) = Default::default();
-            }
         }
+        let Some(status) = &mut self.status else { return };
+        if is_history {
+            (status.before, status.after, status.phases, status.conditions) = Default::default();
+            // A NodeUpgrade's status quotes a failure.
+            if status.phase == Phase::Succeeded && status.failed_job.is_none() {
+                status.message = String::new();
+            }
+        } else if is_waiting {
+            // Every write makes the conditions anew, and takes only their times from the old ones.
+            status.conditions.iter_mut().for_each(|it| (it.reason, it.message) = Default::default());
+            status.conditions.shrink_to_fit();
+            status.phases.shrink_to_fit();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keelson_api::node_reboot::NodeRebootStatus;
+
+    use super::*;
+    use crate::reboot::model::record;
+
+    fn stored(phase: Phase) -> NodeReboot {
+        let mut request = NodeReboot::new("a-1", Default::default());
+        let mut status = NodeRebootStatus { phase, reason: "Why".into(), message: "why".into(), ..Default::default() };
+        record::complete(&request, &mut status, Timestamp::UNIX_EPOCH);
+        request.status = Some(status);
+        request
+    }
+
+    fn cached(phase: Phase) -> NodeReboot {
+        let mut request = stored(phase);
+        request.slim();
+        request
+    }
+
+    #[test]
+    fn a_status_that_is_written_from_the_cache_lacks_nothing() {
+        let rewritten = |request: NodeReboot| {
+            let mut status = request.status.clone().unwrap();
+            record::complete(&request, &mut status, Timestamp::MAX);
+            status
+        };
+        assert_ne!(cached(Phase::Pending), stored(Phase::Pending));
+        assert_eq!(Some(rewritten(cached(Phase::Pending))), stored(Phase::Pending).status);
+    }
+
+    #[test]
+    fn cached_history_keeps_only_the_message_of_a_failure() {
+        assert_eq!([Phase::Failed, Phase::Succeeded].map(|phase| cached(phase).status.unwrap().message), ["why", ""]);
     }
 }
