@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelson_api::{
     NodeReboot,
-    node_reboot::Phase,
+    node_reboot::{NodeRebootStatus, Phase},
     values::{parse_duration, show_duration},
 };
+use kube::Resource;
+use serde::Deserialize;
 
 use super::{
     error::CliError,
@@ -16,9 +19,9 @@ use super::{
 use crate::{
     cluster::{
         Cluster, ResourceRef,
-        cache::{Cache, ChangeSignal},
+        cache::{Cache, Cached, ChangeSignal},
         lease,
-        meta::Meta,
+        meta::{Meta, slim_metadata},
     },
     operator,
     reboot::model::{ledger::Ledger, reasons::Reason},
@@ -33,6 +36,17 @@ pub struct WaitOptions {
     #[arg(long, requires = "wait", value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
 }
+
+/// A NodeReboot with its whole status. The operator's cached form drops the message of a success.
+#[derive(Clone, Debug, PartialEq, Deserialize, Resource)]
+#[resource(inherit = NodeReboot)]
+struct RequestProgress {
+    #[serde(deserialize_with = "slim_metadata")]
+    metadata: ObjectMeta,
+    status: Option<NodeRebootStatus>,
+}
+
+impl Cached for RequestProgress {}
 
 pub async fn wait(
     cluster: &Cluster,
@@ -68,7 +82,7 @@ pub async fn wait(
 async fn follow(cluster: &Cluster, requests: &[NodeReboot], goal: Phase) -> Result<(), CliError> {
     let signal = ChangeSignal::default();
     let mut changes = signal.subscribe();
-    let cache = Cache::<NodeReboot>::watch(cluster, &ResourceRef::all::<NodeReboot>(), &signal);
+    let cache = Cache::<RequestProgress>::watch(cluster, &ResourceRef::all::<NodeReboot>(), &signal);
     let mut progress = ProgressTable::new(row(["NODE", "PHASE", "DETAIL"]));
     let mut states: Vec<_> = requests.iter().map(|request| request.status.clone().unwrap_or_default()).collect();
     loop {
@@ -80,7 +94,7 @@ async fn follow(cluster: &Cluster, requests: &[NodeReboot], goal: Phase) -> Resu
             continue;
         }
         for (request, state) in requests.iter().zip(&mut states).filter(|(_, state)| !state.phase.is_finished()) {
-            match cache.by_index(&request.spec.node_name).into_iter().find(|seen| seen.uid() == request.uid()) {
+            match cache.get(request.name()).filter(|seen| seen.uid() == request.uid()) {
                 Some(seen) => *state = seen.status.clone().unwrap_or_default(),
                 None => (state.phase, state.message) = (Phase::Failed, "the NodeReboot was deleted".into()),
             }

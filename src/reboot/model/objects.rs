@@ -352,35 +352,15 @@ mod tests {
     use keelson_api::node_reboot::NodeRebootStatus;
 
     use super::*;
-    use crate::reboot::model::record;
-
-    fn stored(phase: Phase) -> NodeReboot {
-        let mut request = NodeReboot::new("a-1", Default::default());
-        let mut status = NodeRebootStatus { phase, reason: "Why".into(), message: "why".into(), ..Default::default() };
-        record::complete(&request, &mut status, Timestamp::UNIX_EPOCH);
-        request.status = Some(status);
-        request
-    }
-
-    fn cached(phase: Phase) -> NodeReboot {
-        let mut request = stored(phase);
-        request.slim();
-        request
-    }
-
-    #[test]
-    fn a_status_that_is_written_from_the_cache_lacks_nothing() {
-        let rewritten = |request: NodeReboot| {
-            let mut status = request.status.clone().unwrap();
-            record::complete(&request, &mut status, Timestamp::MAX);
-            status
-        };
-        assert_ne!(cached(Phase::Pending), stored(Phase::Pending));
-        assert_eq!(Some(rewritten(cached(Phase::Pending))), stored(Phase::Pending).status);
-    }
 
     #[test]
     fn cached_history_keeps_only_the_message_of_a_failure() {
-        assert_eq!([Phase::Failed, Phase::Succeeded].map(|phase| cached(phase).status.unwrap().message), ["why", ""]);
+        let cached_message = |phase| {
+            let mut request = NodeReboot::new("a-1", Default::default());
+            request.status = Some(NodeRebootStatus { phase, message: "why".into(), ..Default::default() });
+            request.slim();
+            request.status.unwrap().message
+        };
+        assert_eq!([Phase::Failed, Phase::Succeeded].map(cached_message), ["why", ""]);
     }
 }

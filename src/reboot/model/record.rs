@@ -12,7 +12,7 @@ use crate::cluster::conditions::Conditions;
 
 const PHASES_KEPT: usize = 16;
 
-/// For a status that is about to be written.
+/// For every status that is about to be written, since a cache drops the texts of the conditions.
 pub fn complete(request: &NodeReboot, status: &mut NodeRebootStatus, now: Timestamp) {
     let created = request.metadata.creation_timestamp.clone().filter(|_| request.phase() == Phase::Pending);
     if status.phases.is_empty() {

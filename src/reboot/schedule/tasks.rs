@@ -232,10 +232,37 @@ pub fn write_of(task: &Housekeeping, user: &str, now: Timestamp) -> Write {
             Write::status_of(&**request, &failed_for_missing_node(request, now))
         }
         Housekeeping::GiveNotice { request, .. } => {
-            let status = request.status.clone().unwrap_or_default();
-            Write::status_of(&**request, &NodeRebootStatus { announced_at: Some(stored_time(now)), ..status })
+            let mut status = request.status.clone().unwrap_or_default();
+            status.announced_at = Some(stored_time(now));
+            record::complete(request, &mut status, now);
+            Write::status_of(&**request, &status)
         }
         Housekeeping::ReportPolicy { policy, status, .. } => Write::status_of(&**policy, status),
         Housekeeping::ReportUpgrade { upgrade, status, .. } => Write::status_of(&**upgrade, status),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::cache::Cached;
+
+    #[test]
+    fn a_status_that_is_written_from_the_cache_lacks_nothing() {
+        let mut stored = NodeReboot::new("a-1", Default::default());
+        let mut status = NodeRebootStatus { reason: "Queued".into(), message: "it waits".into(), ..Default::default() };
+        record::complete(&stored, &mut status, Timestamp::UNIX_EPOCH);
+        stored.status = Some(status);
+        let mut cached = stored.clone();
+        cached.slim();
+        assert_ne!(cached, stored);
+
+        let now = Timestamp::from_second(60).unwrap();
+        let writes = |request: NodeReboot| {
+            let request = Arc::new(request);
+            let notice = Housekeeping::GiveNotice { request: request.clone(), message: String::new() };
+            [notice, Housekeeping::FailForMissingNode(request)].map(|task| write_of(&task, "operator", now).body)
+        };
+        assert_eq!(writes(cached), writes(stored));
     }
 }
