@@ -41,6 +41,8 @@ struct State {
     /// Those that are running, and installed for the next boot.
     kernels: (u32, u32),
     snapshots: Vec<RebootSnapshot>,
+    /// Orders that came in a boot that was already ending, as a restarted agent's do. They reboot nothing.
+    repeated_orders: usize,
 }
 
 pub struct Machine {
@@ -245,13 +247,18 @@ impl Machine {
         fs::read(self.folder.join("orders")).map_or(0, |lines| lines.len())
     }
 
+    /// How many of those orders it has acted on.
+    pub fn reboots(&self) -> usize {
+        self.state().snapshots.len()
+    }
+
     pub(crate) fn take_order(&self) {
         let mut orders = fs::File::options().create(true).append(true).open(self.folder.join("orders")).unwrap();
         std::io::Write::write_all(&mut orders, b"\n").unwrap();
     }
 
     pub async fn ordered(&self, times: usize) {
-        until(&format!("{times} orders on {}", self.name), async || self.reboot_snapshots().len() >= times).await;
+        until(&format!("{times} orders on {}", self.name), async || self.reboots() >= times).await;
     }
 
     pub fn reboot_snapshots(&self) -> Vec<RebootSnapshot> {
@@ -317,7 +324,7 @@ impl Machine {
                 last_heartbeat = Instant::now();
                 self.heartbeat().await;
             }
-            if self.orders() == self.state().snapshots.len() {
+            if self.orders() == self.reboots() + self.state().repeated_orders {
                 continue;
             }
             let Some(snapshot) = self.take_snapshot().await else { continue };
@@ -329,6 +336,10 @@ impl Machine {
             if !by_hand {
                 self.power_off();
                 tokio::time::sleep(boot_time).await;
+                // A test may have started an agent meanwhile.
+                self.kill_agent();
+                let repeated_orders = self.orders() - self.reboots();
+                self.state().repeated_orders = repeated_orders;
                 self.boot(true).await;
             }
         }

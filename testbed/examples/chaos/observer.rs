@@ -130,7 +130,7 @@ impl<'a> Observer<'a> {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         self.check();
-        let reboots: Vec<_> = self.world.machines.iter().map(|machine| machine.orders()).collect();
+        let reboots: Vec<_> = self.world.machines.iter().map(|machine| machine.reboots()).collect();
         assert_eq!(reboots, work.needs, "each need must lead to one reboot");
 
         let (audit, mut pruned) = (self.world.audit(), 0);

@@ -106,9 +106,8 @@ impl<'a> Replicas<'a> {
                 fault
             }
             _ => {
-                // One that had just run its command would rightly repeat it, which this host takes for another reboot.
                 let machine = self.world.node(rng.usize(1..=crate::NODES));
-                if machine.has_agent() && machine.orders() == machine.reboot_snapshots().len() {
+                if machine.has_agent() {
                     machine.start_agent().await;
                 }
                 "SIGKILL of an agent"

@@ -75,7 +75,7 @@ impl<'a> Work<'a> {
         // A need that comes back within its own turn would rightly count as having survived it.
         let machine = &world.machines[nth];
         let agent = world.api.try_get(&format!("{}/{}", keelson_testbed::api::AGENTS, machine.name)).await;
-        if machine.orders() == self.needs[nth]
+        if machine.reboots() == self.needs[nth]
             && !machine.sentinel().exists()
             && agent.is_ok_and(|it| it["spec"]["turn"].is_null())
         {
