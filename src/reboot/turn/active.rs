@@ -128,29 +128,30 @@ impl<'a> ActiveTurn<'a> {
 
     /// Decides how the attempt ends. The decision is stored first, so that the teardown survives a crash.
     pub fn end(&self, outcome: Outcome, reason: Reason, message: impl Into<String>) -> Step {
+        self.report_ending(self.ending(outcome, reason, message.into()))
+    }
+
+    pub fn ending(&self, outcome: Outcome, reason: Reason, message: String) -> Ending {
         let is_half_upgraded =
             self.turn.has_started_upgrade() && matches!(self.turn.stage, Stage::Evicting | Stage::Ordered);
         match outcome {
             // Whatever would send another turn back to the queue leaves this one's node unproved.
             Outcome::Held | Outcome::TimedOut | Outcome::Failed if is_half_upgraded => {
-                self.fail_node(reason, message.into())
+                self.node_failure(reason, message)
             }
-            _ => self.report_ending(Ending {
-                outcome,
-                reason: reason.into(),
-                message: message.into(),
-                keeps_cordon: false,
-            }),
+            _ => Ending { outcome, reason: reason.into(), message, keeps_cordon: false },
         }
     }
 
     fn report_ending(&self, ending: Ending) -> Step {
-        self.report(self.amended(|status, turn| {
-            if !turn.is_draining() || turn.has_started_upgrade() {
-                status.after = status.after.take().or_else(|| self.versions());
-            }
-            turn.ending = Some(ending);
-        }))
+        self.report(self.amended(|status, turn| self.store_ending(ending, status, turn)))
+    }
+
+    pub fn store_ending(&self, ending: Ending, status: &mut NodeRebootStatus, turn: &mut Turn) {
+        if !turn.is_draining() || turn.has_started_upgrade() {
+            status.after = status.after.take().or_else(|| self.versions());
+        }
+        turn.ending = Some(ending);
     }
 
     /// What the node runs now. Only a live view has that.
@@ -158,14 +159,14 @@ impl<'a> ActiveTurn<'a> {
         self.view.objects.node.as_ref().filter(|node| self.request.is_for_node(node.uid()))?.status.versions.clone()
     }
 
-    /// Ends a turn whose node failed its own checks. A cluster's only node must take pods whatever its state.
+    /// Ends a turn whose node failed its own checks.
     pub fn fail_node(&self, reason: Reason, message: String) -> Step {
-        self.report_ending(Ending {
-            outcome: Outcome::Failed,
-            reason: reason.into(),
-            message,
-            keeps_cordon: !self.view.only_node,
-        })
+        self.report_ending(self.node_failure(reason, message))
+    }
+
+    /// A cluster's only node must take pods whatever its state.
+    fn node_failure(&self, reason: Reason, message: String) -> Ending {
+        Ending { outcome: Outcome::Failed, reason: reason.into(), message, keeps_cordon: !self.view.only_node }
     }
 
     pub fn may_write(&self, pod: &Pod) -> bool {

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use keelson_api::{
     marks,
-    node_reboot::{Ending, Outcome, Refusal, Stage},
+    node_reboot::{Outcome, Refusal, Stage},
     values::{Stamp, show_duration, whole_seconds},
 };
 
@@ -70,8 +70,8 @@ impl ActiveTurn<'_> {
                         message
                     }
                     Due::StepBack(message) => {
-                        let (outcome, reason) = (Outcome::TimedOut, Reason::SurgeFailed.into());
-                        turn.ending = Some(Ending { outcome, reason, message: message.clone(), keeps_cordon: false });
+                        let ending = self.ending(Outcome::TimedOut, Reason::SurgeFailed, message.clone());
+                        self.store_ending(ending, status, turn);
                         message
                     }
                     _ => continue,
