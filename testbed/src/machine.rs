@@ -41,7 +41,9 @@ struct State {
     /// Those that are running, and installed for the next boot.
     kernels: (u32, u32),
     snapshots: Vec<RebootSnapshot>,
-    /// Orders that came in a boot that was already ending, as a restarted agent's do. They reboot nothing.
+    /// Since its last reboot.
+    agent_starts: usize,
+    /// Orders that a restarted agent gave again in the same boot. They reboot nothing.
     repeated_orders: usize,
 }
 
@@ -143,6 +145,7 @@ impl Machine {
     /// Starts the agent, in place of a running one.
     pub async fn start_agent(&self) {
         self.kill_agent();
+        self.state().agent_starts += 1;
         let mut command = self.environment.keelson(&self.agent_kubeconfig().await);
         command.args(["agent", "--node", &self.name, "--boot-id-file"]).arg(self.folder.join("boot_id"));
         command.current_dir(&self.folder).env("DBUS_SYSTEM_BUS_ADDRESS", self.bus_address());
@@ -316,6 +319,14 @@ impl Machine {
         Some(RebootSnapshot { cordoned: node["spec"]["unschedulable"] == true, pods })
     }
 
+    /// One for each restart of the agent. Any further order causes a reboot of its own, for a test to see.
+    fn excuse_repeated_orders(&self) {
+        let without_reboot = self.orders() - self.reboots();
+        let mut state = self.state();
+        let restarts = std::mem::take(&mut state.agent_starts).saturating_sub(1);
+        state.repeated_orders = without_reboot.min(state.repeated_orders + restarts);
+    }
+
     pub(crate) async fn run(&self) {
         let mut last_heartbeat = Instant::now();
         loop {
@@ -338,8 +349,7 @@ impl Machine {
                 tokio::time::sleep(boot_time).await;
                 // A test may have started an agent meanwhile.
                 self.kill_agent();
-                let repeated_orders = self.orders() - self.reboots();
-                self.state().repeated_orders = repeated_orders;
+                self.excuse_repeated_orders();
                 self.boot(true).await;
             }
         }

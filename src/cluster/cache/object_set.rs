@@ -1,5 +1,5 @@
-//! Objects in the order of their index keys and names. Each is its own key, since copies of the keys would be
-//! a tenth of a large fleet's memory.
+//! Objects in the order of their index keys and names. Each is its own key, since copies of the keys would cost
+//! a large fleet megabytes.
 
 use std::{borrow::Borrow, cmp::Ordering, collections::BTreeSet, ops::Bound, sync::Arc};
 

@@ -321,7 +321,7 @@ impl Cached for NodeReboot {
         &self.spec.node_name
     }
 
-    /// Most are history, whose marks, reason and record no decision reads. A whole fleet's may wait.
+    /// Most are history, whose marks, reason and record no decision reads. Thousands more may be waiting.
     fn slim(&mut self) {
         let (is_history, is_waiting) = (self.is_history(), self.is_waiting());
         for marks in [&mut self.metadata.labels, &mut self.metadata.annotations] {
