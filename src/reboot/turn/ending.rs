@@ -67,16 +67,22 @@ impl ActiveTurn<'_> {
         }
     }
 
-    /// `None` unless the turn was a repair, or fell back to one.
+    /// `None` unless the turn was a repair, or fell back to one, and its NodeAgent has yet to learn of that.
     fn repair_record(&self, ending: &Ending, is_called_off: bool) -> Option<RepairRecord> {
         let has_fallen_back = !self.is_power_cycle() && self.has_used_power();
         if !(self.request.is_repair() || has_fallen_back || (is_called_off && self.turn.is_undrained)) {
             return None;
         }
-        let (record, now) = (self.fenced_agent()?.spec.repair.clone().unwrap_or_default(), self.view.clock.now);
+        let (agent, now) = (self.view.objects.agent.as_ref()?, self.view.clock.now);
+        let record = agent.spec.repair.clone().unwrap_or_default();
         let may_have_acted =
             self.turn.stage != Stage::Ordered || matches!(ending.outcome, Outcome::Failed | Outcome::Lost);
         let is_attempt = (self.turn.boot_id.is_some() && may_have_acted) || self.has_used_power();
+        // A NodeAgent that was made anew during the turn has no fence, and must still count this attempt.
+        let is_replacement = record.attempts.is_empty() && self.request.is_for_node(&agent.spec.node_uid);
+        if self.fenced_agent().is_none() && !(is_replacement && is_attempt) {
+            return None;
+        }
         let is_called_off = is_called_off || self.request.is_cancelled() || self.request.is_released();
         Some(RepairRecord {
             attempts: recent_attempts(&record, now).cloned().chain(is_attempt.then(|| stored_time(now))).collect(),

@@ -310,3 +310,25 @@ fn the_teardown_clears_the_fence_then_the_node_then_the_slot() {
         ],
     );
 }
+
+#[test]
+fn a_repair_is_counted_once_even_on_a_node_agent_that_was_made_anew() {
+    let mut world = at("Returning");
+    let mut request = turn(json!({"ending": {"outcome": "Succeeded", "reason": "Rebooted", "message": ""}}));
+    request["metadata"] = json!({"labels": {marks::AUTOMATIC: "true"}});
+    request["spec"] = json!({"fault": {"type": "KernelDeadlock", "status": "True"}});
+    json_patch::merge(&mut world, &json!({"request": request, "agent": {"spec": {"turn": null, "order": null}}}));
+
+    let Step::Unfence { repair: Some(record), .. } = decide(&world) else { panic!("the attempt is not recorded") };
+    assert_eq!(record.attempts.len(), 1);
+    let before_its_order = turn(json!({"stage": "Evicting", "bootID": null}));
+    assert_steps_from(
+        &world,
+        &[
+            (json!({"agent": {"spec": {"repair": record}}}), "Unmark"),
+            (json!({"agent": {"spec": {"nodeUID": "uid-of-another-machine"}}}), "Unmark"),
+            (json!({"request": before_its_order}), "Unmark"),
+            (json!({"request": {"spec": {"fault": null}}}), "Unmark"),
+        ],
+    );
+}
