@@ -10,6 +10,7 @@ use crate::{
     cluster::{
         ApiError, Cluster, ResourceRef,
         cache::{Raw, Unreadable},
+        error::ErrorKind,
     },
     disruption::pod::Pod,
     reboot::{
@@ -36,6 +37,12 @@ pub fn published_gates(policies: &Policies) -> GateStates {
     gates
         .filter_map(|(policy, gate)| Some(((policy.uid().into(), gate.name.clone()), state(gate.open?, &gate.message))))
         .collect()
+}
+
+/// Without its managed fields. Every turn reads the ledger, whose managed fields are twice the size of its slots.
+pub async fn get<K: DeserializeOwned>(cluster: &Cluster, target: &ResourceRef) -> Result<Option<K>, ApiError> {
+    let parsed = cluster.get::<Raw>(target).await?.map(|raw| raw.parse()).transpose();
+    parsed.map_err(|it| ApiError::new("get", target, ErrorKind::Unreadable(it.error)))
 }
 
 /// Lists a kind, setting aside what cannot be read.
@@ -122,7 +129,7 @@ impl Fleet {
 
 impl Ledger {
     pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
-        Ok(Self(cluster.get(&Self::target()).await?))
+        Ok(Self(get(cluster, &Self::target()).await?))
     }
 }
 
