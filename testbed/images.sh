@@ -54,8 +54,8 @@ if [[ $(label_of keelson-e2e-rust) != "$made_from" ]]; then
   tar -C "${CARGO_HOME:-$HOME/.cargo}" -c registry/index registry/cache | tar -C "$scratch/rust/root/cargo" -x
   printf '%s\n' "FROM $base" 'COPY root /' 'ENV PATH=/rust/bin:/usr/bin:/bin CARGO_HOME=/cargo CARGO_NET_OFFLINE=true' >"$scratch/rust/Dockerfile"
   build --tag keelson-e2e-rust "$scratch/rust"
-  build --build-arg BUILD_BASE=keelson-e2e-rust --target build --tag keelson-e2e-rust .
-  # Only the dependencies may be reused.
-  printf '%s\n' 'FROM keelson-e2e-rust' 'RUN rm -rf /keelson /src/api /src/src /src/target/release/.fingerprint/keelson-*' |
-    build --label "made-from=$made_from" --tag keelson-e2e-rust -
+  # Only the dependencies may be reused, so an empty program stands in for Keelson, whose linking takes minutes.
+  printf '%s\n' 'FROM keelson-e2e-rust' 'WORKDIR /src' 'COPY . .' \
+    'RUN echo "fn main() {}" >src/main.rs && cargo build-static && rm -rf api src target/release/.fingerprint/keelson-*' |
+    build --label "made-from=$made_from" --tag keelson-e2e-rust --file - .
 fi
