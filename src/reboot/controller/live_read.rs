@@ -10,7 +10,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use futures::future::try_join_all;
 use keelson_api::{NodeAgent, NodePower, NodeReboot};
 
-use super::{job_watch, reads};
+use super::{job_watch, reads::get_without_managed_fields};
 use crate::{
     cluster::{
         ApiError, Cluster, ResourceRef,
@@ -50,7 +50,7 @@ async fn verified_node(
 }
 
 async fn traces(cluster: &Cluster, name: &str, verifier: &Verifier) -> Result<NodeObjects, ApiError> {
-    let agent = reads::get(cluster, &ResourceRef::all::<NodeAgent>().named(name)).await?;
+    let agent = get_without_managed_fields(cluster, &ResourceRef::all::<NodeAgent>().named(name)).await?;
     let (node, ledger) = futures::try_join!(verified_node(cluster, name, verifier), Ledger::read(cluster))?;
     let (node, verify_results) = node.unzip();
     Ok(NodeObjects { name: name.into(), node, verify_results, agent, ledger, ..NodeObjects::default() })
@@ -59,7 +59,8 @@ async fn traces(cluster: &Cluster, name: &str, verifier: &Verifier) -> Result<No
 /// After the NodeAgent: a claim that this does not show will find any withdrawal that the NodeAgent did.
 async fn with_power(cluster: &Cluster, mut objects: NodeObjects) -> Result<NodeObjects, ApiError> {
     if objects.involves_power() {
-        objects.power = reads::get(cluster, &ResourceRef::all::<NodePower>().named(&objects.name)).await?;
+        objects.power =
+            get_without_managed_fields(cluster, &ResourceRef::all::<NodePower>().named(&objects.name)).await?;
     }
     Ok(objects)
 }
@@ -102,7 +103,8 @@ async fn read_again(cluster: &Cluster, cached: &NodeObjects, verifier: &Verifier
     let traces = traces(cluster, &cached.name, verifier).await?;
     let open = cached.open_requests();
     let requests =
-        try_join_all(open.map(async |request| reads::get(cluster, &ResourceRef::of(&**request)).await)).await?;
+        try_join_all(open.map(async |request| get_without_managed_fields(cluster, &ResourceRef::of(&**request)).await))
+            .await?;
     let mut objects = NodeObjects {
         surged: cached.surged.clone(),
         requests: requests.into_iter().flatten().collect(),

@@ -39,8 +39,11 @@ pub fn published_gates(policies: &Policies) -> GateStates {
         .collect()
 }
 
-/// Without its managed fields. Every turn reads the ledger, whose managed fields are twice the size of its slots.
-pub async fn get<K: DeserializeOwned>(cluster: &Cluster, target: &ResourceRef) -> Result<Option<K>, ApiError> {
+/// Every turn reads the ledger, whose managed fields take twice the memory of its slots.
+pub async fn get_without_managed_fields<K: DeserializeOwned>(
+    cluster: &Cluster,
+    target: &ResourceRef,
+) -> Result<Option<K>, ApiError> {
     let parsed = cluster.get::<Raw>(target).await?.map(|raw| raw.parse()).transpose();
     parsed.map_err(|it| ApiError::new("get", target, ErrorKind::Unreadable(it.error)))
 }
@@ -129,7 +132,7 @@ impl Fleet {
 
 impl Ledger {
     pub async fn read(cluster: &Cluster) -> Result<Self, ApiError> {
-        Ok(Self(get(cluster, &Self::target()).await?))
+        Ok(Self(get_without_managed_fields(cluster, &Self::target()).await?))
     }
 }
 

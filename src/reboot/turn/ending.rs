@@ -78,9 +78,9 @@ impl ActiveTurn<'_> {
         let may_have_acted =
             self.turn.stage != Stage::Ordered || matches!(ending.outcome, Outcome::Failed | Outcome::Lost);
         let is_attempt = (self.turn.boot_id.is_some() && may_have_acted) || self.has_used_power();
-        // A NodeAgent that was made anew during the turn has no fence, and must still count this attempt.
-        let is_replacement = record.attempts.is_empty() && self.request.is_for_node(&agent.spec.node_uid);
-        if self.fenced_agent().is_none() && !(is_replacement && is_attempt) {
+        // A NodeAgent that was recreated during the turn has no fence, and must still count this attempt.
+        let is_unrecorded = is_attempt && record.attempts.is_empty() && self.request.is_for_node(&agent.spec.node_uid);
+        if self.fenced_agent().is_none() && !is_unrecorded {
             return None;
         }
         let is_called_off = is_called_off || self.request.is_cancelled() || self.request.is_released();

@@ -91,8 +91,9 @@ pub fn undo(objects: &NodeObjects, turn: &str, leftovers: &Leftovers) -> Undo {
     if let Some(job) = objects.jobs.unfinished(turn) {
         return Undo::Next(Step::DeleteJob(job.clone()));
     }
-    let is_due = |fence: Option<&str>| fence.map_or(leftovers.repair.is_some(), |fence| fence == turn);
-    if let Some(agent) = objects.agent.as_ref().filter(|agent| is_due(agent.spec.turn.as_deref())) {
+    // The write that clears the fence also records a repair, so a recreated NodeAgent gets it without a fence.
+    let needs_unfence = |fence: Option<&str>| fence.map_or(leftovers.repair.is_some(), |fence| fence == turn);
+    if let Some(agent) = objects.agent.as_ref().filter(|agent| needs_unfence(agent.spec.turn.as_deref())) {
         if agent.spec.power_order.as_ref().is_some_and(|it| !it.is_withdrawn) && objects.cycle_of(turn).is_none() {
             return Undo::Next(Step::WithdrawPowerOrder(agent.clone()));
         }
