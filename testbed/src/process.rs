@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    net::TcpListener,
+    net::Ipv4Addr,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
@@ -15,6 +15,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
+use tokio::net::TcpSocket;
 
 /// Runs a command to its end, and returns what it printed.
 pub fn output_of(command: &mut Command) -> Result<String> {
@@ -29,10 +30,14 @@ pub fn free_port() -> u16 {
     static TRIED: AtomicUsize = AtomicUsize::new(0);
     let candidate =
         || 10_000 + ((std::process::id() as usize * 997 + TRIED.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
-    std::iter::repeat_with(candidate)
-        .take(20_000)
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .expect("a free port")
+    std::iter::repeat_with(candidate).take(20_000).find(|port| can_bind(*port)).expect("a free port")
+}
+
+/// It does not listen: a child that is being started has a copy of the socket, and a listening one would keep the port.
+fn can_bind(port: u16) -> bool {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind((Ipv4Addr::LOCALHOST, port).into()).is_ok()
 }
 
 /// A scratch folder and a process group. Two shells wait for our end of their pipes to close, and then remove both.
@@ -156,4 +161,29 @@ impl Drop for Process {
         let _ = child.kill();
         let _ = child.wait();
     }
+}
+
+/// Starts processes until it is dropped, as other tests do. Each has a copy of every socket of ours until its `exec`.
+#[cfg(test)]
+pub(crate) fn keep_spawning() -> impl Sized {
+    let (guard, dropped) = std::sync::mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        while dropped.try_recv() == Err(std::sync::mpsc::TryRecvError::Empty) {
+            output_of(&mut Command::new("true")).unwrap();
+        }
+    });
+    guard
+}
+
+#[test]
+fn a_free_port_can_be_bound_at_once_while_processes_start() {
+    let _spawning = keep_spawning();
+    let refused = (0..5000).filter(|_| std::net::TcpListener::bind(("127.0.0.1", free_port())).is_err());
+    assert_eq!(refused.count(), 0);
+}
+
+#[test]
+fn a_port_with_a_server_is_not_free() {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    assert!(!can_bind(server.local_addr().unwrap().port()));
 }

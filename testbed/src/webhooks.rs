@@ -1,6 +1,7 @@
 //! Ordinary admission webhooks, well and badly behaved, and the means to make them steps.
 
 use std::{
+    net::TcpListener,
     path::Path,
     sync::{Arc, Mutex},
 };
@@ -35,32 +36,35 @@ pub struct StepServer {
     pub url: String,
     pub ca_bundle: String,
     calls: Arc<Mutex<usize>>,
+    /// Kept for the next server. Closing it would not free the port while a child that is being started has a copy.
+    listener: TcpListener,
     server: JoinSet<std::io::Result<()>>,
 }
 
 impl StepServer {
     /// Its certificate is for loopback and for `names`.
     pub async fn start(address: &str, names: &[String]) -> Self {
-        Self::start_on(address, 0, names).await
+        Self::serve(TcpListener::bind((address, 0)).unwrap(), names)
     }
 
     /// On the same port of loopback, with a certificate that the former `ca_bundle` does not verify.
     pub async fn with_new_authority(mut self) -> Self {
         self.server.shutdown().await;
-        Self::start_on("127.0.0.1", self.port, &[]).await
+        Self::serve(self.listener, &[])
     }
 
-    async fn start_on(address: &str, port: u16, names: &[String]) -> Self {
-        let (keys, listener) =
-            (tempfile::tempdir().unwrap(), tokio::net::TcpListener::bind((address, port)).await.unwrap());
-        let (port, calls, mut server) = (listener.local_addr().unwrap().port(), Arc::default(), JoinSet::new());
+    fn serve(listener: TcpListener, names: &[String]) -> Self {
+        listener.set_nonblocking(true).unwrap();
+        let tcp = tokio::net::TcpListener::from_std(listener.try_clone().unwrap()).unwrap();
+        let (address, keys) = (listener.local_addr().unwrap(), tempfile::tempdir().unwrap());
+        let (calls, mut server) = (Arc::default(), JoinSet::new());
         let routes = axum::Router::new()
             .fallback(answer)
             .layer(axum::extract::DefaultBodyLimit::disable())
             .with_state(Arc::clone(&calls));
-        server.spawn(axum::serve(TlsListener::new(listener, keys.path(), names), routes).into_future());
+        server.spawn(axum::serve(TlsListener::new(tcp, keys.path(), names), routes).into_future());
         let ca_bundle = BASE64_STANDARD.encode(std::fs::read(keys.path().join("ca.crt")).unwrap());
-        Self { port, url: format!("https://{address}:{port}"), ca_bundle, calls, server }
+        Self { port: address.port(), url: format!("https://{address}"), ca_bundle, calls, listener, server }
     }
 
     /// A step's spec: fail-closed, for new ConfigMaps, with `extra` merged in.
@@ -185,5 +189,17 @@ impl World {
         let operator = self.spawn_admission(&self.account("admission").await, port, port, flags);
         until("the admission controller", async || operator.is_ready() && operator.leads()).await;
         operator
+    }
+}
+
+#[tokio::test]
+async fn a_server_keeps_its_port_through_renewals_while_processes_start() {
+    let _spawning = crate::process::keep_spawning();
+    let mut server = StepServer::start("127.0.0.1", &[]).await;
+    for _ in 0..300 {
+        let (url, ca_bundle) = (server.url.clone(), server.ca_bundle.clone());
+        server = server.with_new_authority().await;
+        assert_eq!(server.url, url);
+        assert_ne!(server.ca_bundle, ca_bundle);
     }
 }
