@@ -33,7 +33,8 @@ pub fn free_port() -> u16 {
     std::iter::repeat_with(candidate).take(20_000).find(|port| can_bind(*port)).expect("a free port")
 }
 
-/// It does not listen: a child that is being started has a copy of the socket, and a listening one would keep the port.
+/// A child that is being started has a copy of the socket. With `SO_REUSEADDR`, which servers set too, that copy keeps
+/// nobody from the port unless it listens.
 fn can_bind(port: u16) -> bool {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_reuseaddr(true).unwrap();
@@ -166,20 +167,17 @@ impl Drop for Process {
 /// Starts processes until it is dropped, as other tests do. Each has a copy of every socket of ours until its `exec`.
 #[cfg(test)]
 pub(crate) fn keep_spawning() -> impl Sized {
-    let (guard, dropped) = std::sync::mpsc::channel::<()>();
-    std::thread::spawn(move || {
-        while dropped.try_recv() == Err(std::sync::mpsc::TryRecvError::Empty) {
-            output_of(&mut Command::new("true")).unwrap();
-        }
-    });
-    guard
+    let (spawned, spawns) = std::sync::mpsc::channel();
+    std::thread::spawn(move || while output_of(&mut Command::new("true")).is_ok() && spawned.send(()).is_ok() {});
+    spawns.recv().expect("a first process");
+    spawns
 }
 
 #[test]
-fn a_free_port_can_be_bound_at_once_while_processes_start() {
-    let _spawning = keep_spawning();
-    let refused = (0..5000).filter(|_| std::net::TcpListener::bind(("127.0.0.1", free_port())).is_err());
-    assert_eq!(refused.count(), 0);
+fn trying_a_port_leaves_it_free_while_processes_start() {
+    let (_spawning, port) = (keep_spawning(), free_port());
+    assert_eq!((0..20_000).filter(|_| !can_bind(port)).count(), 0);
+    assert!(std::net::TcpListener::bind(("127.0.0.1", port)).is_ok());
 }
 
 #[test]

@@ -42,12 +42,12 @@ pub struct StepServer {
 }
 
 impl StepServer {
-    /// Its certificate is for loopback and for `names`.
+    /// Its certificate is for loopback and for `names`. No other test gets its port after it is dropped.
     pub async fn start(address: &str, names: &[String]) -> Self {
-        Self::serve(TcpListener::bind((address, 0)).unwrap(), names)
+        Self::serve(TcpListener::bind((address, free_port())).unwrap(), names)
     }
 
-    /// On the same port of loopback, with a certificate that the former `ca_bundle` does not verify.
+    /// On the same socket, with a certificate for loopback that the former `ca_bundle` does not verify.
     pub async fn with_new_authority(mut self) -> Self {
         self.server.shutdown().await;
         Self::serve(self.listener, &[])

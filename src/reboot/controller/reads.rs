@@ -141,3 +141,14 @@ pub async fn pods_on(cluster: &Cluster, node: &str) -> Result<Vec<Arc<Pod>>, Api
     sort(&mut pods);
     Ok(pods)
 }
+
+#[tokio::test]
+async fn the_ledger_is_read_with_its_slots_and_without_its_managed_fields() {
+    let metadata = serde_json::json!({"name": "cluster", "managedFields": [{"manager": "keelson"}]});
+    let stored = serde_json::json!({"metadata": metadata, "spec": {"slots": {"uid": {"turn": "t"}}}}).to_string();
+    let api_server = tower::service_fn(move |_: http::Request<kube::client::Body>| {
+        std::future::ready(http::Response::builder().body(kube::client::Body::from(stored.clone().into_bytes())))
+    });
+    let ledger = Ledger::read(&Cluster::new(kube::Client::new(api_server, "a"))).await.unwrap().0.unwrap();
+    assert_eq!((ledger.spec.slots["uid"].turn.as_str(), &ledger.metadata.managed_fields), ("t", &None));
+}

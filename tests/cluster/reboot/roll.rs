@@ -116,6 +116,19 @@ async fn a_lost_api_server_loses_no_turn() {
 }
 
 #[tokio::test]
+async fn wait_prints_the_message_of_a_success_that_has_no_turn_left() {
+    let world = world(1).await;
+    world.policy("all", json!({})).await;
+    let finish = async {
+        let request = until("the request", async || world.requests("node-1").await.pop()).await;
+        let status = json!({"phase": "Succeeded", "message": "back on the new kernel"});
+        world.api.patch(&format!("{}/status", path_of(&request)), json!({"status": status})).await;
+    };
+    let (printed, ()) = tokio::join!(keelson(&world, &["reboot", "node-1", "--wait"]), finish);
+    assert_says(&printed, &["back on the new kernel"]);
+}
+
+#[tokio::test]
 async fn events_that_cannot_be_posted_stop_nothing() {
     let world = world(2).await;
     let (proxy, _operator) = proxied_operator(&world, &[]).await;
