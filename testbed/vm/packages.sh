@@ -25,6 +25,9 @@ echo "${newer#linux-image-}" >/var/local/upgrade/release
 # QEMU starts GRUB as if it were a kernel, and GRUB starts whichever kernel the disk's link names at that boot.
 # The last three options are for emulation: its timers are uneven, and the others only cost time.
 options='root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet net.ifnames=0 no_timer_check cryptomgr.notests mitigations=off'
+# Under emulation, QEMU 7.2's NVMe disk can miss commands that come while it reads others, and the guest then hangs.
+# This depth allows one at a time.
+options+=' nvme.io_queue_depth=2'
 printf '%s\n' 'set root=(hd0)' "linux /vmlinuz $options" boot >/tmp/grub.cfg
 grub-mkimage --format=i386-pc --prefix=/ --config=/tmp/grub.cfg --output=/tmp/core.img biosdisk ext2 linux boot
 cat /usr/lib/grub/i386-pc/lnxboot.img /tmp/core.img >/boot/grub.img
