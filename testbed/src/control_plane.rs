@@ -13,6 +13,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::{
+    admission_policies,
     api::{AGENTS, Api},
     assets, pki,
     process::{Process, ProcessGroup, Signal, free_port, output_of},
@@ -177,15 +178,8 @@ impl ControlPlane {
         let (api, probe) = (self.api().await, format!("{AGENTS}/probe"));
         let agent = json!({"apiVersion": "keelson.dev/v1alpha1", "kind": "NodeAgent", "metadata": {"name": "probe"}});
         until("the CRDs", async || api.try_apply(agent.clone()).await.is_ok()).await;
-        let kubeconfig = self.account("keelson-system", "keelson-agent", Value::Null).await;
-        let unbound_agent = Api::connect(&kubeconfig).await;
-        until("the admission policies", async || {
-            let answer =
-                unbound_agent.try_patch(&format!("{probe}/status"), json!({"status": {"running": true}})).await;
-            answer.is_err_and(|refusal| refusal.message.contains("ValidatingAdmissionPolicy"))
-        })
-        .await;
         api.delete(&probe).await;
+        admission_policies::until_in_force(&api).await;
         let admin = "/apis/rbac.authorization.k8s.io/v1/clusterroles/admin";
         until("the aggregated roles", async || {
             api.get(admin).await["rules"].to_string().matches("bundles").count() >= 2

@@ -3,6 +3,7 @@
 //! It shares no code with the product, which it runs as processes with the service accounts of `deploy/`.
 //! It talks only to loopback, and never reads the ambient kubeconfig.
 
+mod admission_policies;
 pub mod alertmanager;
 pub mod api;
 pub mod assets;

@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
+    admission_policies,
     api::{
         AGENTS, ATTACHMENTS, Api, JOBS, LEASES, LEDGERS, NODES, POLICIES, POWERS, PROVIDERS, REQUESTS, RULES, STEPS,
         SURGE_REGISTRATION, TEMPLATES, UPGRADES, WEBHOOKS, items, name, path_of, text,
@@ -70,12 +71,7 @@ fn take_idle(install: Install) -> Option<Arc<ControlPlane>> {
 pub async fn install_surge(plane: &ControlPlane, folder: &str) {
     plane.kubectl(&["apply", "-k", folder]).unwrap();
     plane.kubectl(&["delete", "deployment", "keelson-surge", "--namespace=keelson-system"]).unwrap();
-    let account = Api::connect(&plane.account("keelson-system", "keelson-surge", Value::Null).await).await;
-    until("the surge controller's admission policies", async || {
-        let answer = account.try_create(&format!("{LEASES}?dryRun=All"), json!({"metadata": {"name": "other"}})).await;
-        answer.is_err_and(|refusal| refusal.message.contains("ValidatingAdmissionPolicy"))
-    })
-    .await;
+    admission_policies::until_in_force(&plane.api().await).await;
 }
 
 impl Drop for PooledPlane {
